@@ -1,0 +1,35 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(abspath $(VENV))/bin
+NATIVE := setup.py $(wildcard models/kernels/csrc/*)
+# The package takes a range of torch versions; development and CI use this one.
+TORCH := torch==2.13.0
+
+.PHONY: chat test lint types
+
+chat: $(VENV)/.installed
+	@$(BIN)/beamchat chat
+
+test: lint types
+	$(BIN)/pytest -q
+
+lint: $(VENV)/.installed-dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+
+# mypy takes the package's name from its folder, so it gets a link called beamchat.
+types: $(VENV)/.installed-dev
+	mkdir -p $(VENV)/typecheck && ln -sfn $(CURDIR) $(VENV)/typecheck/beamchat
+	cd $(VENV)/typecheck && $(BIN)/mypy --config-file $(CURDIR)/pyproject.toml \
+		beamchat/__init__.py beamchat/cli.py beamchat/chat beamchat/models
+
+$(BIN)/pip:
+	$(PYTHON) -m venv $(VENV)
+
+$(VENV)/.installed: setup.cfg $(NATIVE) | $(BIN)/pip
+	$(BIN)/pip install --quiet $(TORCH) --editable .
+	touch $@
+
+$(VENV)/.installed-dev: setup.cfg $(NATIVE) | $(BIN)/pip
+	$(BIN)/pip install --quiet $(TORCH) --editable '.[dev]'
+	touch $@ $(VENV)/.installed

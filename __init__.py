@@ -1,0 +1,1 @@
+"""A chatbot that answers by beam search."""

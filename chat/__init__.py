@@ -1,0 +1,1 @@
+"""Text in, text out: prompts, searches, the engine that runs them, and the front ends."""

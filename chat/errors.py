@@ -1,0 +1,17 @@
+"""Expected failures of a request."""
+
+from beamchat.models.errors import BeamchatError, ModelError
+
+__all__ = ["BeamchatError", "ConstraintError", "InputError", "ModelError", "UsageError"]
+
+
+class UsageError(BeamchatError, ValueError):
+    """An option is unknown, out of range, or can't be honoured together with another."""
+
+
+class InputError(BeamchatError, ValueError):
+    """A prompt or a user's file can't be used: malformed, unreadable or too long."""
+
+
+class ConstraintError(BeamchatError):
+    """No complete answer met the constraint."""

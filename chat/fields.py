@@ -1,0 +1,175 @@
+"""How an option is declared once and then read from flags, variables, files and Python alike.
+
+An option is a dataclass field made by `option`. Its `Kind` takes a Python value or its spelling
+as text, and returns the checked value or raises ValueError with what it expected.
+"""
+
+import dataclasses
+import difflib
+import json
+import math
+import os
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, TypeVar
+
+from beamchat.chat.errors import UsageError
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class Kind:
+    metavar: str  # empty for a switch, which takes no value
+    parse: Callable[[Any], Any]
+    repeatable: bool = False
+    words: tuple[str, ...] = ()  # for shell and chat completion
+
+
+@dataclass(frozen=True)
+class Option:
+    name: str
+    default: Any
+    kind: Kind
+    help: str
+    short: str | None
+
+    @property
+    def flag(self) -> str:
+        return "--" + self.name.replace("_", "-")
+
+    def parse(self, value: object) -> Any:
+        if value is None and self.default is None:
+            return None
+        try:
+            return self.kind.parse(value)
+        except ValueError as error:
+            raise UsageError(f"{self.flag} needs {error}, not {value!r:.80}.") from None
+
+
+def option(default: T, kind: Kind, help: str, short: str | None = None) -> T:
+    return dataclasses.field(default=default, metadata={"option": (kind, help, short)})
+
+
+def options_of(group: type) -> dict[str, Option]:
+    """The options that a dataclass declares, by name."""
+    return {
+        field.name: Option(field.name, field.default, *field.metadata["option"])
+        for field in dataclasses.fields(group)
+    }
+
+
+def parse_options(known: Mapping[str, Option], given: Mapping[str, object]) -> dict[str, Any]:
+    """Check the names and values in `given`."""
+    for name in given.keys() - known.keys():
+        near = difflib.get_close_matches(name, known, n=1)
+        hint = f" Did you mean {near[0]!r}?" if near else ""
+        raise UsageError(f"There is no option {name!r:.80}.{hint}")
+    return {name: known[name].parse(value) for name, value in given.items()}
+
+
+def integer(low: int, high: int | None = None, *, or_off: bool = False) -> Kind:
+    """A whole number; with `or_off`, "off" is None."""
+    wanted = f"a whole number from {low}" + (f" to {high}" if high else " up")
+    wanted += ' or "off"' if or_off else ""
+
+    def parse(value: Any) -> int | None:
+        if or_off and (value is None or value is False or value == "off"):
+            return None
+        number = _convert(value, int, wanted)
+        if number != value and not isinstance(value, str):
+            raise ValueError(wanted)
+        if number < low or (high is not None and number > high):
+            raise ValueError(wanted)
+        return number
+
+    return Kind("N|off" if or_off else "N", parse)
+
+
+def number(low: float, high: float) -> Kind:
+    wanted = f"a number from {low:g} to {high:g}"
+
+    def parse(value: Any) -> float:
+        parsed = _convert(value, float, wanted)
+        if math.isnan(parsed) or not low <= parsed <= high:
+            raise ValueError(wanted)
+        return parsed
+
+    return Kind("X", parse)
+
+
+def one_of(*words: str) -> Kind:
+    def parse(value: Any) -> str:
+        if not isinstance(value, str) or value not in words:
+            raise ValueError("one of " + ", ".join(words))
+        return value
+
+    return Kind("|".join(words), parse, words=words)
+
+
+def text(metavar: str = "TEXT") -> Kind:
+    def parse(value: Any) -> str:
+        value = os.fspath(value) if isinstance(value, os.PathLike) else value
+        if not isinstance(value, str):
+            raise ValueError("text")
+        return value
+
+    return Kind(metavar, parse)
+
+
+def _convert(value: Any, to: Callable[[Any], T], wanted: str) -> T:
+    if isinstance(value, bool):
+        raise ValueError(wanted)
+    try:
+        return to(value)
+    except (TypeError, ValueError, OverflowError):
+        raise ValueError(wanted) from None
+
+
+def _switch(value: Any) -> bool:
+    word = str(value).lower()
+    if word not in ("true", "on", "yes", "1", "false", "off", "no", "0"):
+        raise ValueError("on or off")
+    return word in ("true", "on", "yes", "1")
+
+
+def _texts(value: Any) -> tuple[str, ...]:
+    items = [value] if isinstance(value, str) else value
+    if not isinstance(items, list | tuple) or not all(isinstance(s, str) and s for s in items):
+        raise ValueError("text that is not empty, or a list of such texts")
+    return tuple(dict.fromkeys(items))
+
+
+def _path(value: Any) -> Path:
+    if not isinstance(value, str | os.PathLike) or not os.fspath(value):
+        raise ValueError("a file's path")
+    return Path(value).expanduser()
+
+
+def _function(value: Any) -> Any:
+    if not callable(value):
+        raise ValueError("a Python function")
+    return value
+
+
+def _assignments(value: Any) -> dict[str, Any]:
+    if isinstance(value, Mapping):
+        return dict(value)
+    assigned = {}
+    for item in _texts(value):
+        name, equals, spelled = item.partition("=")
+        if not equals or not name.isidentifier():
+            raise ValueError("NAME=VALUE")
+        try:
+            assigned[name] = json.loads(spelled)
+        except ValueError:
+            assigned[name] = spelled
+    return assigned
+
+
+SWITCH = Kind("", _switch, words=("on", "off"))
+TEXTS = Kind("TEXT", _texts, repeatable=True)
+PATH = Kind("FILE", _path)
+FUNCTION = Kind("FUNCTION", _function)
+ASSIGNMENTS = Kind("NAME=VALUE", _assignments, repeatable=True)

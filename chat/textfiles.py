@@ -1,0 +1,51 @@
+"""Small text files that users hand us: schemas, lists of choices, message lists, templates."""
+
+import codecs
+import json
+from pathlib import Path
+from typing import Any
+
+from beamchat.chat.errors import InputError
+
+# UTF-32's marks come first: the little-endian one begins with UTF-16's.
+_BYTE_ORDER_MARKS = {
+    codecs.BOM_UTF32_LE: "utf-32",
+    codecs.BOM_UTF32_BE: "utf-32",
+    codecs.BOM_UTF16_LE: "utf-16",
+    codecs.BOM_UTF16_BE: "utf-16",
+    codecs.BOM_UTF8: "utf-8-sig",
+}
+
+
+def marked_encoding(head: bytes) -> str | None:
+    """The encoding that a byte order mark at the start of `head` announces."""
+    return next((name for mark, name in _BYTE_ORDER_MARKS.items() if head.startswith(mark)), None)
+
+
+def decode_text(content: bytes, source: str) -> str:
+    """Decode UTF-8, or what Windows saves: marked Unicode or Windows-1252. Lines end in LF."""
+    marked = marked_encoding(content)
+    for encoding in [marked] if marked else ["utf-8", "cp1252"]:
+        try:
+            decoded = content.decode(encoding)
+        except UnicodeDecodeError:
+            continue
+        if "\0" not in decoded:
+            return decoded.replace("\r\n", "\n")
+    raise InputError(f"{source} is not text in an encoding that we know. Save it as UTF-8.")
+
+
+def read_text(path: Path) -> str:
+    try:
+        return decode_text(path.read_bytes(), str(path))
+    except OSError as error:
+        raise InputError(f"Can't read {path}: {error.strerror}.") from error
+
+
+def read_json(path: Path) -> Any:
+    try:
+        return json.loads(read_text(path))
+    except json.JSONDecodeError as error:
+        raise InputError(f"{path} is not valid JSON: {error.msg} (line {error.lineno}).") from error
+    except RecursionError as error:
+        raise InputError(f"{path} is nested too deeply.") from error

@@ -1,0 +1,1 @@
+"""Token ids in, logits out. Nothing here knows of `chat`."""

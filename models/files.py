@@ -1,0 +1,38 @@
+"""Reading and writing whole files safely."""
+
+import json
+import os
+import secrets
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from beamchat.models.errors import ModelError
+
+
+@contextmanager
+def replacing(path: Path, *, private: bool = False) -> Iterator[Path]:
+    """Yield a scratch file that takes `path`'s place, whole, if the block ends without error."""
+    scratch = path.with_name(f".{path.name[:100]}.{secrets.token_hex(4)}.tmp")
+    scratch.touch(mode=0o600 if private else 0o666, exist_ok=False)
+    try:
+        yield scratch
+        with scratch.open("rb+") as written:
+            os.fsync(written.fileno())
+        scratch.replace(path)
+    finally:
+        scratch.unlink(missing_ok=True)
+
+
+def read_model_json(path: Path) -> dict[str, Any]:
+    """One of a checkpoint's JSON files; empty if the checkpoint has no such file."""
+    try:
+        content = json.loads(path.read_bytes())
+    except FileNotFoundError:
+        return {}
+    except (OSError, ValueError, RecursionError) as error:
+        raise ModelError(f"Can't read {path}: {error}. Download or copy it again.") from error
+    if not isinstance(content, dict):
+        raise ModelError(f"{path} should hold a JSON object. Download or copy it again.")
+    return content

@@ -1,0 +1,27 @@
+import pytest
+from hypothesis import HealthCheck, settings
+
+from support import checkpoints
+
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    deadline=None,
+    database=None,
+    suppress_health_check=list(HealthCheck),
+)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(autouse=True)
+def home(tmp_path_factory, monkeypatch):
+    """Every test has its own BEAMCHAT_HOME, so none sees the developer's config or chats."""
+    folder = tmp_path_factory.mktemp("home")
+    monkeypatch.setenv("BEAMCHAT_HOME", str(folder))
+    return folder
+
+
+@pytest.fixture(scope="session")
+def tiny_model(tmp_path_factory):
+    """The folder of a tiny random Llama with a SentencePiece tokenizer and ChatML markers."""
+    return checkpoints.save_tiny_chat_model(tmp_path_factory.mktemp("tiny"))

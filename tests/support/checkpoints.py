@@ -1,0 +1,66 @@
+"""Tiny random checkpoints, saved by transformers."""
+
+import io
+import json
+import random
+
+VOCABULARY = 400
+SIZES = {
+    "vocab_size": VOCABULARY,
+    "hidden_size": 48,
+    "intermediate_size": 80,
+    "num_hidden_layers": 2,
+    "num_attention_heads": 4,
+    "num_key_value_heads": 2,
+    "max_position_embeddings": 2048,
+    "bos_token_id": 1,
+    "eos_token_id": 2,
+    "pad_token_id": None,
+}
+
+
+def random_model(model_type="llama", seed=0, **settings):
+    """A transformers model whose every parameter, norms and biases too, is random."""
+    import torch
+    from transformers import AutoConfig, AutoModelForCausalLM
+
+    config = AutoConfig.for_model(model_type, **SIZES | settings)
+    model = AutoModelForCausalLM.from_config(config, attn_implementation="eager").eval()
+    generator = torch.Generator().manual_seed(seed)
+    with torch.no_grad():
+        for name, parameter in model.named_parameters():
+            noise = torch.randn(parameter.shape, generator=generator)
+            parameter.copy_(parameter + 0.2 * noise if "norm" in name else 0.2 * noise)
+    return model
+
+
+def save_tokenizer(folder):
+    """A BPE model with byte fallback, in which the ChatML markers are ids 3 and 4."""
+    import sentencepiece
+
+    words = "the a quick brown fox user assistant system hello world one two three is of and to"
+    rng = random.Random(0)
+    letters = "abcdefghijklmnopqrstuvwxyz"
+    pool = words.split() * 20 + ["".join(rng.choices(letters, k=4)) for _ in range(200)]
+    model = io.BytesIO()
+    sentencepiece.SentencePieceTrainer.train(
+        sentence_iterator=(" ".join(rng.choices(pool, k=10)) + "." for _ in range(300)),
+        model_writer=model,
+        model_type="bpe",
+        vocab_size=VOCABULARY,
+        byte_fallback=True,
+        normalization_rule_name="identity",
+        remove_extra_whitespaces=False,
+        control_symbols=["<|im_start|>", "<|im_end|>"],
+        num_threads=1,
+        minloglevel=2,
+    )
+    (folder / "tokenizer.model").write_bytes(model.getvalue())
+    config = {"bos_token": "<s>", "eos_token": "<|im_end|>", "legacy": False}
+    (folder / "tokenizer_config.json").write_text(json.dumps(config))
+
+
+def save_tiny_chat_model(folder, **settings):
+    random_model(**settings).save_pretrained(folder)
+    save_tokenizer(folder)
+    return folder
