@@ -1,0 +1,86 @@
+"""The options of `beamchat batch`, beside those of the model and the search."""
+
+import codecs
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Self
+
+from beamchat.chat.errors import UsageError
+from beamchat.chat.fields import (
+    PATH,
+    SWITCH,
+    Kind,
+    integer,
+    one_of,
+    option,
+    options_of,
+    parse_options,
+    text,
+)
+
+FORMATS = ("text", "jsonl", "json", "csv", "tsv")
+
+
+def _encoding(value: Any) -> str:
+    try:
+        "".encode(value)  # unlike a look-up, this refuses codecs such as base64
+        return codecs.lookup(value).name
+    except (LookupError, TypeError, ValueError):
+        raise ValueError("an encoding, such as utf-8, cp1252 or shift_jis") from None
+
+
+def _delimiter(value: Any) -> str:
+    character = "\t" if value in ("tab", "\\t") else value
+    if not isinstance(character, str) or len(character) != 1 or character in '"\r\n':
+        raise ValueError('one character, or "tab"')
+    return character
+
+
+@dataclass(frozen=True)
+class BatchSettings:
+    """How a file of prompts is read, and where its answers go."""
+
+    output: Path | None = option(
+        None, PATH, "A .jsonl or .csv file, which can be resumed; else JSONL on stdout.", "-o"
+    )
+    prompt_column: str | None = option(
+        None, text("NAME"), "The column that holds the prompt; else prompt, or the only one."
+    )
+    template: str | None = option(
+        None, text(), "Build the prompt from columns, as in 'Translate: {text}'."
+    )
+    format: str | None = option(
+        None, one_of(*FORMATS), "The input's format; else told from its name and content."
+    )
+    encoding: str | None = option(
+        None, Kind("NAME", _encoding), "The input's encoding; else Unicode or Windows-1252."
+    )
+    delimiter: str | None = option(
+        None, Kind("CHAR", _delimiter), "What separates a table's columns; else told from it."
+    )
+    header_line: int | None = option(
+        None, integer(0), "The line that names a table's columns; 0 if there is none."
+    )
+    batch_size: int | None = option(None, integer(1, 1024), "Rows to search for at once.")
+    ray: str | None = option(
+        None, text("ADDRESS"), "Spread the rows over a Ray cluster; local starts one here."
+    )
+    ray_workers: int | None = option(
+        None, integer(1, 4096), "Models to load with --ray; else as many as the cluster fits."
+    )
+    overwrite: bool = option(False, SWITCH, "Start the output afresh instead of resuming it.")
+    dry_run: bool = option(False, SWITCH, "Print each row's messages and load no model.")
+
+    @classmethod
+    def of(cls, given: Mapping[str, object]) -> Self:
+        return cls(**parse_options(BATCH_OPTIONS, given))
+
+    def __post_init__(self) -> None:
+        if self.prompt_column is not None and self.template is not None:
+            raise UsageError("--prompt-column and --template can't be combined: give one of them.")
+        if self.ray_workers is not None and self.ray is None:
+            raise UsageError("--ray-workers needs --ray.")
+
+
+BATCH_OPTIONS = options_of(BatchSettings)
