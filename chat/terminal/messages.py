@@ -1,0 +1,59 @@
+"""Everything that is not an answer goes to stderr, through here."""
+
+import os
+import re
+import sys
+from typing import TextIO
+
+from beamchat.chat.results import Result
+
+# Controls but for tab and line feed; line separators and bidirectional overrides; lone surrogates.
+_UNPRINTABLE = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
+_DIM, _RED, _RESET = "\x1b[2m", "\x1b[31m", "\x1b[0m"
+
+
+def printable(text: str) -> str:
+    """`text` with whatever a terminal would act on spelled out, as in a Python literal."""
+    return _UNPRINTABLE.sub(lambda found: found[0].encode("unicode_escape").decode(), text)
+
+
+def one_line(text: str) -> str:
+    """`text` made printable on a single row."""
+    return printable(text).replace("\n", "↵").replace("\t", " ")
+
+
+def is_screen(stream: TextIO) -> bool:
+    """Whether `stream` is a terminal that can show styles and move its cursor."""
+    return stream.isatty() and os.environ.get("TERM") not in ("dumb", "unknown")
+
+
+def wants_color() -> bool:
+    return not os.environ.get("NO_COLOR")
+
+
+def notice(text: str) -> None:
+    _say(text, _DIM)
+
+
+def error(text: str) -> None:
+    _say(f"Error: {text}", _RED)
+
+
+def stats_line(result: Result) -> str:
+    usage, timing = result.usage, result.timing
+    line = (
+        f"reused {usage.reused_tokens} of {usage.prompt_tokens} prompt tokens, "
+        f"read the rest in {timing.prefill_s:.2f} s; "
+        f"wrote {usage.completion_tokens} in {timing.decode_s:.2f} s"
+    )
+    if timing.decode_s > 0 and timing.steps:
+        speed, step_s = usage.completion_tokens / timing.decode_s, timing.decode_s / timing.steps
+        line += f" ({speed:.1f} tokens/s, {1000 * step_s:.1f} ms a step)"
+    return line
+
+
+def _say(text: str, style: str) -> None:
+    text = printable(text)
+    if is_screen(sys.stderr) and wants_color():
+        text = style + text + _RESET
+    print(text, file=sys.stderr, flush=True)

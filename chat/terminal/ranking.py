@@ -1,0 +1,86 @@
+"""Several answers side by side: ranked, scored, and marked where they differ."""
+
+import difflib
+import re
+from collections.abc import Sequence
+from itertools import groupby
+from os import terminal_size
+
+from rich.cells import cell_len
+from rich.text import Text
+
+from beamchat.chat.results import Answer
+from beamchat.chat.terminal.page import Page
+from beamchat.chat.terminal.paint import displayed, paint, wrap
+
+DIFFERENCE_STYLE = "bold yellow"
+CONTEXT_WORDS = 12  # kept on each side of a long stretch that the answers share
+_WORD = re.compile(r"\s*(?:\w+|\S)|\s+")
+
+
+def ranked_rows(answers: Sequence[Answer], size: terminal_size) -> list[str]:
+    """Every answer in full under its score, or beside it if all are short."""
+    captions = [_caption(rank, answer) for rank, answer in enumerate(answers, start=1)]
+    texts = [displayed(answer.text) for answer in answers]
+    column = max(map(len, captions)) + 2
+    if all("\n" not in text and column + cell_len(text) <= size.columns for text in texts):
+        pairs = zip(captions, texts, strict=True)
+        return [paint(caption) + " " * (column - len(caption)) + text for caption, text in pairs]
+    rows: list[str] = []
+    for caption, answer in zip(captions, answers, strict=True):
+        rows += ["", paint(caption), *Page().add(answer.text + "\n", size)]
+    return rows[1:]
+
+
+def compared_rows(answers: Sequence[tuple[str, float | None]], width: int) -> list[str]:
+    """Texts and their scores, with the words highlighted where the first and the others differ."""
+    texts = _mark_differences([displayed(text) for text, _ in answers])
+    labels = [
+        Text.assemble(
+            (f"{rank:>{len(str(len(answers)))}}", "bold"),
+            (f" {score:7.3f}  " if score is not None else " " * 10, "cyan"),
+        )
+        for rank, (_, score) in enumerate(answers, start=1)
+    ]
+    indent = max(map(len, labels))
+    indent = indent if width >= 4 * indent else 0  # a narrow window has the label on its own row
+    rows = []
+    for label, text in zip(labels, texts, strict=True):
+        lines = text.split("\n", allow_blank=True)
+        body = [paint(row) for line in lines for row in wrap(line, width - indent)]
+        label.pad_right(max(indent - len(label), 0))
+        rows.append(paint(label) + (body.pop(0) if indent else ""))
+        rows += [" " * indent + row for row in body]
+    return rows
+
+
+def _caption(rank: int, answer: Answer) -> Text:
+    details = f" score {answer.score:.3f}"
+    if answer.probability is not None:
+        details += f", probability {answer.probability:.1%}"
+    return Text.assemble((f"{rank}.", "bold"), (details, "cyan"))
+
+
+def _mark_differences(texts: list[str]) -> list[Text]:
+    """Compare each text with the first. In the first, mark what none of the others has."""
+    first, *others = words = [_WORD.findall(text) for text in texts]
+    shared: list[set[int]] = [set() for _ in texts]
+    for number, other in enumerate(others, start=1):
+        matcher = difflib.SequenceMatcher(None, first, other, autojunk=len(other) > 2000)
+        for in_first, in_other, length in matcher.get_matching_blocks():
+            shared[0].update(range(in_first, in_first + length))
+            shared[number].update(range(in_other, in_other + length))
+    if not others:
+        shared[0].update(range(len(first)))
+    return [_marked(*pair) for pair in zip(words, shared, strict=True)]
+
+
+def _marked(words: list[str], shared: set[int]) -> Text:
+    text = Text()
+    for is_shared, positions in groupby(range(len(words)), shared.__contains__):
+        run = [words[position] for position in positions]
+        if is_shared and len(run) > 3 * CONTEXT_WORDS:
+            text.append("".join(run[:CONTEXT_WORDS])).append(" […]", "dim")
+            run = run[-CONTEXT_WORDS:]
+        text.append("".join(run), None if is_shared else DIFFERENCE_STYLE)
+    return text
