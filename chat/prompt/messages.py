@@ -1,0 +1,72 @@
+"""OpenAI-style message lists, checked and reduced to a role and a text each."""
+
+from pathlib import Path
+from reprlib import repr as brief
+
+from beamchat.chat.errors import InputError
+from beamchat.chat.request import Message
+from beamchat.chat.textfiles import read_json
+
+MAX_MESSAGES = 100_000
+MAX_FILE_BYTES = 128 << 20  # room for the longest prompt with every character escaped
+
+_ROLES = {"system": "system", "developer": "system", "user": "user", "assistant": "assistant"}
+
+
+def check_messages(value: object) -> list[Message]:
+    """A clean copy of `value`, with text parts joined and `developer` called `system`."""
+    if not isinstance(value, list | tuple) or not value:
+        raise InputError('Messages must be a list such as [{"role": "user", "content": "Hi"}].')
+    if len(value) > MAX_MESSAGES:
+        raise InputError(f"There are {len(value):,} messages; the limit is {MAX_MESSAGES:,}.")
+    return [_message(item, f"Message {number}") for number, item in enumerate(value, 1)]
+
+
+def read_messages(path: Path) -> list[Message]:
+    """From a JSON file that holds a list, or an object with "messages"."""
+    require_at_most(MAX_FILE_BYTES, path)
+    value = read_json(path)
+    try:
+        return check_messages(value.get("messages") if isinstance(value, dict) else value)
+    except InputError as error:
+        raise InputError(f"{path}: {error}") from error
+
+
+def with_system(messages: list[Message], system: str | None) -> list[Message]:
+    """Put `system` first, unless the list begins with a system message."""
+    if system is None or (messages and messages[0]["role"] == "system"):
+        return list(messages)
+    return [{"role": "system", "content": system}, *messages]
+
+
+def require_at_most(size: int, path: Path) -> None:
+    if path.is_file() and path.stat().st_size > size:
+        raise InputError(f"{path} is larger than the limit of {size >> 20} MB.")
+
+
+def _message(item: object, where: str) -> Message:
+    if not isinstance(item, dict):
+        raise InputError(f'{where} must be an object with "role" and "content".')
+    role = item.get("role")
+    if not isinstance(role, str) or role not in _ROLES:
+        raise InputError(f"{where} has the role {brief(role)}. Use system, user or assistant.")
+    if item.get("tool_calls") or item.get("function_call"):
+        raise InputError(f"{where} calls a tool, which is not supported.")
+    return {"role": _ROLES[role], "content": _text(item.get("content"), where)}
+
+
+def _text(content: object, where: str) -> str:
+    if isinstance(content, str):
+        return content
+    if not isinstance(content, list):
+        raise InputError(f'{where} needs a "content" that is text, or a list of text parts.')
+    return "\n".join(_part(part, where) for part in content)
+
+
+def _part(part: object, where: str) -> str:
+    match part:
+        case {"type": "text" | "input_text" | "output_text", "text": str(text)}:
+            return text
+        case {"type": str(kind)} if kind != "text":
+            raise InputError(f"{where} has a part of type {brief(kind)}; only text is supported.")
+    raise InputError(f'{where} has a part that is not like {{"type": "text", "text": "Hi"}}.')

@@ -1,0 +1,96 @@
+"""Turns a chat or a raw text into the ids that a model sees, and knows which ids end an answer."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from beamchat.chat.errors import InputError, ModelError
+from beamchat.chat.prompt.messages import check_messages
+from beamchat.chat.prompt.sources import choose_template
+from beamchat.chat.request import Message
+from beamchat.models.files import read_model_json
+from beamchat.models.tokenizer import Tokenizer
+
+MAX_PROMPT_BYTES = 16 << 20
+
+_ANSWER = "sample answer"
+_EXCHANGE = [{"role": "user", "content": "hi"}, {"role": "assistant", "content": _ANSWER}]
+
+
+class Prompter:
+    def __init__(
+        self,
+        tokenizer: Tokenizer,
+        folder: Path | None,
+        template: str | None = None,
+        variables: Mapping[str, Any] | None = None,
+    ) -> None:
+        """`folder` is the checkpoint's; `template` is a template's name or a Jinja file."""
+        self.tokenizer = tokenizer
+        self.name, self._template = choose_template(tokenizer, folder, template, variables or {})
+        self.answer_strips_space = False  # whether an answer's first space is not part of it
+        ends = {tokenizer.eos_id, tokenizer.markers.get("[EOS]"), *_configured_ends(folder)}
+        if self._template:
+            with suppress(InputError):  # a template may refuse the sample, and take real chats
+                ends.add(self._end_of_turn())
+                self.answer_strips_space = self._spaces_answers()
+        self.end_ids = frozenset(id for id in ends if id is not None and 0 <= id < tokenizer.size)
+
+    def chat(self, messages: list[Message]) -> list[int]:
+        """The conversation, up to where the assistant's next answer begins."""
+        messages = check_messages(messages)
+        _require_short(message["content"] for message in messages)
+        ids = self.tokenizer.encode_parts(self._render(messages, opening=True))
+        if not ids:
+            raise InputError(f"The chat template {self.name} made an empty prompt.")
+        return ids
+
+    def raw(self, text: str) -> list[int]:
+        """Text to continue. Markers are recognised, and BOS comes first if the model wants it."""
+        _require_short([text])
+        ids = self.tokenizer.encode_marked(text)
+        bos = self.tokenizer.bos_id
+        if ids and bos is not None and self.tokenizer.adds_bos and ids[0] != bos:
+            ids.insert(0, bos)
+        return ids
+
+    def _render(self, messages: list[Message], *, opening: bool) -> list[str | int]:
+        if self._template is None:
+            raise ModelError(
+                "The model has no chat template and no ChatML markers. "
+                "Use --raw to continue text, or give --chat-template a Jinja file."
+            )
+        return list(self._template.render(messages, opening=opening))
+
+    def _end_of_turn(self) -> int | None:
+        """The marker that the template puts right after an answer."""
+        parts = self._render(_EXCHANGE, opening=False)
+        for part, following in zip(parts, parts[1:], strict=False):
+            if isinstance(part, str) and part.rstrip().endswith(_ANSWER):
+                return following if isinstance(following, int) else None
+        return None
+
+    def _spaces_answers(self) -> bool:
+        """Whether the template or the tokenizer puts a space between the opening and the answer."""
+        opened = self._spelling(self._render(_EXCHANGE[:1], opening=True))
+        answered = self._spelling(self._render(_EXCHANGE, opening=False))
+        return answered.startswith(opened + b" ")
+
+    def _spelling(self, parts: list[str | int]) -> bytes:
+        return b"".join(self.tokenizer.token_bytes[id] for id in self.tokenizer.encode_parts(parts))
+
+
+def _configured_ends(folder: Path | None) -> Iterator[int]:
+    for name in ("config.json", "generation_config.json") if folder else ():
+        assert folder
+        value = read_model_json(folder / name).get("eos_token_id")
+        yield from (id for id in (value if isinstance(value, list) else [value]) if type(id) is int)
+
+
+def _require_short(texts: Iterable[str]) -> None:
+    size = sum(len(text.encode(errors="surrogatepass")) for text in texts)
+    if size > MAX_PROMPT_BYTES:
+        raise InputError(
+            f"The prompt has {size:,} bytes; the limit is {MAX_PROMPT_BYTES:,}. Shorten or split it."
+        )

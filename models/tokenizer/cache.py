@@ -1,0 +1,55 @@
+"""Keeps vocabularies between runs. Nothing here can fail: a bad entry is built again."""
+
+import hashlib
+import json
+import zlib
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from pathlib import Path
+
+from beamchat.models.files import replacing
+from beamchat.models.tokenizer.vocabulary import AddedToken, Vocabulary
+
+VERSION = 1  # raise it whenever the same files would give another entry
+
+
+def cached(folder: Path, sources: Iterable[Path], build: Callable[[], Vocabulary]) -> Vocabulary:
+    """What `build` makes of the files `sources`, from `folder` if it was made before."""
+    try:
+        entry = folder / f"{_fingerprint(sources)}.v{VERSION}.vocabulary"
+    except OSError:
+        return build()  # which explains the unreadable file
+    with suppress(OSError, ValueError, TypeError, KeyError):
+        return unpack(entry.read_bytes())
+    vocabulary = build()
+    with suppress(OSError):
+        folder.mkdir(parents=True, exist_ok=True)
+        with replacing(entry) as scratch:
+            scratch.write_bytes(pack(vocabulary))
+    return vocabulary
+
+
+def pack(vocabulary: Vocabulary) -> bytes:
+    """A line with a checksum, a line of JSON, then the SentencePiece model."""
+    fields = {name: value for name, value in vars(vocabulary).items() if name != "model"}
+    body = json.dumps(fields).encode() + b"\n" + vocabulary.model
+    return b"%d\n" % zlib.crc32(body) + body
+
+
+def unpack(entry: bytes) -> Vocabulary:
+    checksum, body = entry.split(b"\n", 1)
+    if int(checksum) != zlib.crc32(body):
+        raise ValueError("damaged entry")
+    header, model = body.split(b"\n", 1)
+    fields = json.loads(header)
+    added = [AddedToken(*token) for token in fields.pop("added")]
+    return Vocabulary(model=model, added=added, **fields)
+
+
+def _fingerprint(sources: Iterable[Path]) -> str:
+    digest = hashlib.sha256()
+    for source in sources:
+        with source.open("rb") as file:
+            digest.update(hashlib.file_digest(file, "sha256").digest())
+        digest.update(source.name.encode(errors="replace"))
+    return digest.hexdigest()[:32]

@@ -1,0 +1,108 @@
+"""What is done to a text before the merges: each step turns a list of words into another."""
+
+import unicodedata
+from collections.abc import Callable, Iterable, Iterator
+from itertools import groupby, pairwise
+from typing import Literal
+
+import regex
+
+from beamchat.models.errors import ModelError
+from beamchat.models.tokenizer.vocabulary import Step
+
+MAX_PATTERN_SECONDS = 30  # a checkpoint's pattern may backtrack without end
+
+# The byte-level alphabet: visible Latin-1 stands for itself, and the rest moves to U+0100 and on.
+_VISIBLE = [*range(0x21, 0x7F), *range(0xA1, 0xAD), *range(0xAE, 0x100)]
+_MOVED = sorted(set(range(256)) - set(_VISIBLE))
+LETTER_OF_BYTE = {byte: byte for byte in _VISIBLE} | {b: 256 + n for n, b in enumerate(_MOVED)}
+BYTE_OF_LETTER = {letter: byte for byte, letter in LETTER_OF_BYTE.items()}
+
+Words = Iterable[str]
+
+
+def run(steps: list[Step], text: str, *, spaced: bool) -> Words:
+    """The words that `steps` make of `text`; without `spaced`, no dummy space is added."""
+    words: Words = [text]
+    for name, *arguments in steps:
+        if spaced or name != "prefix":
+            words = _STEPS[name](words, *arguments)
+    return words
+
+
+def _unicode(words: Words, form: Literal["NFC", "NFD", "NFKC", "NFKD"]) -> Words:
+    return (unicodedata.normalize(form, word) for word in words)
+
+
+def _replace(words: Words, old: str, new: str) -> Words:
+    return (word.replace(old, new) for word in words)
+
+
+def _prefix(words: Words, space: str, even_if_present: bool) -> Words:
+    return (space + w if even_if_present or not w.startswith(space) else w for w in words)
+
+
+def _bytes(words: Words) -> Words:
+    return (word.encode().decode("latin-1").translate(LETTER_OF_BYTE) for word in words)
+
+
+def _drop(words: Words, pattern: str) -> Words:
+    unwanted = regex.compile(pattern)
+    return (unwanted.sub("", word) for word in words)
+
+
+def _split(words: Words, pattern: str, behavior: str, invert: bool) -> Words:
+    delimiter, arrange = regex.compile(pattern), BEHAVIORS[behavior]
+    try:
+        for word in words:
+            yield from arrange(_spans(word, delimiter, invert))
+    except TimeoutError as error:
+        raise ModelError(
+            f"The tokenizer's pattern {pattern!r} is too slow on this text."
+        ) from error
+
+
+Spans = Iterator[tuple[str, bool]]  # the stretches of a word, and whether each is a delimiter
+
+
+def _spans(word: str, delimiter: "regex.Pattern[str]", invert: bool) -> Spans:
+    done = 0
+    for match in delimiter.finditer(word, timeout=MAX_PATTERN_SECONDS):
+        start, end = match.span()
+        if start > done:
+            yield word[done:start], invert
+        if end > start:
+            yield word[start:end], not invert
+        done = end
+    if done < len(word):
+        yield word[done:], invert
+
+
+def _merged(spans: Spans, joined: tuple[bool, bool]) -> Words:
+    """Join each two neighbours that are of the kinds `joined`."""
+    word = ""
+    for (text, kind), (_, next_kind) in pairwise([*spans, ("", None)]):
+        word += text
+        if (kind, next_kind) != joined:
+            yield word
+            word = ""
+
+
+BEHAVIORS: dict[str, Callable[[Spans], Words]] = {
+    "Isolated": lambda spans: (text for text, _ in spans),
+    "Removed": lambda spans: (text for text, is_delimiter in spans if not is_delimiter),
+    "Contiguous": lambda spans: (
+        "".join(text for text, _ in alike) for _, alike in groupby(spans, lambda span: span[1])
+    ),
+    "MergedWithPrevious": lambda spans: _merged(spans, (False, True)),
+    "MergedWithNext": lambda spans: _merged(spans, (True, False)),
+}
+
+_STEPS: dict[str, Callable[..., Words]] = {
+    "unicode": _unicode,
+    "replace": _replace,
+    "prefix": _prefix,
+    "bytes": _bytes,
+    "drop": _drop,
+    "split": _split,
+}
