@@ -1,0 +1,1 @@
+"""Speed and quality measurements. Run each from the repository root: python -m benchmarks.NAME."""

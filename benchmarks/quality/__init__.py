@@ -1,0 +1,1 @@
+"""How good the answers are under each setting, beside greedy's, on public data sets."""

@@ -1,0 +1,132 @@
+"""Compare search settings with greedy on public data sets. Answers are stored, so runs resume."""
+
+import argparse
+import dataclasses
+import json
+import math
+import sys
+import time
+from functools import partial
+from pathlib import Path
+
+from benchmarks.quality import report, step_cost
+from benchmarks.quality.answers import Answers, Reply
+from benchmarks.quality.datasets import Example
+from benchmarks.quality.tasks import TASKS, Options, Task
+from benchmarks.record import Record, parser_for
+
+CHUNK = 20  # rows that go through every setting before the next ones start
+
+
+def parse() -> argparse.Namespace:
+    parser = parser_for("quality", __doc__)
+    add, tasks = parser.add_argument, [*TASKS, report.STEP_COST]
+    add("data", type=Path, help="the folder of data sets")
+    add("--tasks", nargs="+", choices=tasks, default=tasks, help="tasks")
+    add("--split", choices=["report", "tune"], default="report", help="which half of the rows")
+    add("--rows", type=int, help="rows of each set, instead of its usual number")
+    add("--seconds", type=float, default=math.inf, help="for each task; 0 uses stored answers only")
+    add(
+        "--settings",
+        nargs="+",
+        metavar="SETTING",
+        help="beside the baseline, instead of the task's own: their names, or ad-hoc options "
+        "such as beams=8,length_penalty=1.5",
+    )
+    add("--system", help="another system prompt; empty for the model's own")
+    add("--template", help="another template for the user's message")
+    add("--model", default="360m", help="an alias, a hub id or a folder")
+    add("--quantize", choices=["int8"], help="quantise the model")
+    add("--tag", default="", help="part of each stored answer's key: change it with the code")
+    return parser.parse_args()
+
+
+def ad_hoc(setting: str) -> Options:
+    """The options in "name=value,name=value". A value is JSON, or else text."""
+    options = {}
+    for name, _, value in (assignment.partition("=") for assignment in setting.split(",")):
+        try:
+            options[name] = json.loads(value)
+        except ValueError:
+            options[name] = value
+    return options
+
+
+def adjusted(task: Task, flags: argparse.Namespace) -> Task:
+    changes = {name: getattr(flags, name) for name in ("rows", "system", "template")}
+    if flags.settings:
+        names = [next(iter(task.settings)), *flags.settings]
+        changes["settings"] = {
+            name: ad_hoc(name) if "=" in name else task.settings[name]
+            for name in names
+            if "=" in name or name in task.settings
+        }
+    return dataclasses.replace(task, **{k: v for k, v in changes.items() if v is not None})
+
+
+def choose(task: Task, folder: Path, split: str) -> list[Example]:
+    """The split's first rows, with questions on one passage together so that it is read once."""
+    examples = task.load(folder)[split][: task.rows]
+    passages = [example.fields.get("passage", row) for row, example in enumerate(examples)]
+    order = sorted(range(len(examples)), key=lambda row: passages.index(passages[row]))
+    return [examples[row] for row in order]
+
+
+def answer(
+    name: str, task: Task, examples: list[Example], answers: Answers, seconds: float
+) -> dict[str, list[Reply]]:
+    """Each setting's replies to as many of the first examples as there is time for."""
+    replies: dict[str, list[Reply]] = {setting: [] for setting in task.settings}
+    start = time.perf_counter()
+    for first in range(0, len(examples), CHUNK):
+        chunk = examples[first : first + CHUNK]
+        questions = {
+            setting: [task.question(example, options) for example in chunk]
+            for setting, options in task.settings.items()
+        }
+        missing = [q for asked in questions.values() for q in asked if not answers.stored(q)]
+        if missing:
+            if time.perf_counter() - start >= seconds:
+                break
+            answers.compute(missing)
+            progress = f"{first + len(chunk)} of {len(examples)} rows"
+            print(f"{name}: {progress}, {time.perf_counter() - start:.0f} s", file=sys.stderr)
+        for setting, asked in questions.items():
+            replies[setting] += map(answers.stored, asked)
+    return replies
+
+
+def measure(name: str, flags: argparse.Namespace, answers: Answers, record: Record) -> None:
+    rows = {}
+    if name != report.STEP_COST:
+        task = adjusted(TASKS[name], flags)
+        examples = choose(task, flags.data, flags.split)
+        replies = answer(name, task, examples, answers, flags.seconds)
+        if any(replies.values()):
+            rows = {
+                setting: report.summarise(task, setting, examples, replies) for setting in replies
+            }
+    elif flags.seconds:
+        task = adjusted(TASKS["extraction"], flags)
+        examples = choose(task, flags.data, flags.split)[: step_cost.ROWS]
+        rows = step_cost.step_costs(task, examples, answers)
+    for setting, row in rows.items():
+        record.measure(f"{name} {setting}", partial(dict, row))
+        for error in row.get("errors", [])[:3]:
+            print(f"    error: {error}", file=sys.stderr)
+
+
+def main() -> None:
+    flags = parse()
+    model = {"model": flags.model} | ({"quantize": flags.quantize} if flags.quantize else {})
+    answers = Answers(flags.out / "answers.jsonl", model, flags.threads, flags.tag, flags.again)
+    record = Record(flags.out / f"quality-{flags.split}.json", again=True)  # scoring is cheap
+    try:
+        for name in flags.tasks:
+            measure(name, flags, answers, record)
+    finally:
+        record.publish(*report.sections(record))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,153 @@
+"""The public data sets in their upstream formats, as examples in two disjoint splits."""
+
+import csv
+import json
+import random
+import re
+import tomllib
+from collections import defaultdict
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+SEED = 0
+
+_E2E_VALUES = {
+    "eatType": ["coffee shop", "pub", "restaurant"],
+    "food": ["Chinese", "English", "Fast food", "French", "Indian", "Italian", "Japanese"],
+    "priceRange": ["cheap", "moderate", "high", "less than £20", "£20-25", "more than £30"],
+    "customer rating": ["low", "average", "high", "1 out of 5", "3 out of 5", "5 out of 5"],
+    "area": ["city centre", "riverside"],
+    "familyFriendly": ["yes", "no"],
+}
+_QUOTED = {"type": "string", "x-quote": True}
+_E2E_FIELDS = {
+    "name": _QUOTED,
+    **{name: {"enum": [*values, None]} for name, values in _E2E_VALUES.items()},
+    "near": {"anyOf": [_QUOTED, {"type": "null"}]},
+}
+E2E_SCHEMA = {
+    "type": "object",
+    "properties": _E2E_FIELDS,
+    "required": list(_E2E_FIELDS),
+    "additionalProperties": False,
+}
+
+
+@dataclass(frozen=True)
+class Example:
+    fields: dict[str, str]  # what the prompt's templates may name
+    wanted: Any = None  # what the answer is scored against
+    options: dict[str, Any] = field(default_factory=dict)  # that a setting may take from the row
+
+
+Splits = dict[str, list[Example]]  # "report" and "tune", each in random order
+
+
+def split(examples: list[Example]) -> Splits:
+    shuffled = random.Random(SEED).sample(examples, len(examples))
+    return {"report": shuffled[0::2], "tune": shuffled[1::2]}
+
+
+def xquad(folder: Path) -> Splits:
+    articles = json.loads((folder / "xquad.en.json").read_bytes())["data"]
+    return split(
+        [
+            Example(
+                {"passage": paragraph["context"], "question": item["question"].strip()},
+                [answer["text"] for answer in item["answers"]],
+            )
+            for article in articles
+            for paragraph in article["paragraphs"]
+            for item in paragraph["qas"]
+        ]
+    )
+
+
+def e2e_sentences(folder: Path) -> Splits:
+    """Facts in, a sentence out."""
+    return split(
+        [
+            Example(
+                {"facts": "\n".join(f"{name}: {value}" for name, value in facts.items())},
+                references,
+                {"require": [facts[name] for name in ("name", "near") if name in facts]},
+            )
+            for facts, references in _e2e(folder)
+        ]
+    )
+
+
+def e2e_fields(folder: Path) -> Splits:
+    """The other way round: one sentence for each set of facts in, the facts out."""
+    choose = random.Random(SEED).choice
+    listed = "\n".join(f"{name}: {', '.join(values)}" for name, values in _E2E_VALUES.items())
+    return split(
+        [
+            Example(
+                {"sentence": choose(references), "values": listed},
+                {name: facts.get(name) for name in _E2E_FIELDS},
+                {"json_schema": E2E_SCHEMA},
+            )
+            for facts, references in _e2e(folder)
+        ]
+    )
+
+
+def banking77(folder: Path) -> Splits:
+    """Labels are spelled as words: "card arrival" for card_arrival."""
+    rows = [
+        (row["text"].strip(), row["category"].lower().replace("_", " ").rstrip("?"))
+        for row in _csv(folder / "banking77.csv")
+    ]
+    labels = sorted({label for _, label in rows})
+    listed = ", ".join(labels)
+    return split(
+        [
+            Example({"text": text, "labels": listed}, label, {"choice": labels})
+            for text, label in rows
+        ]
+    )
+
+
+def gsm8k(folder: Path) -> Splits:
+    return split(
+        [
+            Example(
+                {"text": row["question"]}, float(row["answer"].split("####")[1].replace(",", ""))
+            )
+            for row in _jsonl(folder / "gsm8k.jsonl")
+        ]
+    )
+
+
+def mt_bench(folder: Path) -> Splits:
+    """Every first turn is reported, so tuning has prompts of our own."""
+    examples = [Example({"text": row["turns"][0]}) for row in _jsonl(folder / "mt_bench.jsonl")]
+    return {"report": random.Random(SEED).sample(examples, len(examples)), "tune": _own("long")}
+
+
+def writing(folder: Path) -> Splits:
+    return split(_own("short"))
+
+
+def _own(kind: str) -> list[Example]:
+    prompts = tomllib.loads(Path(__file__).with_name("prompts.toml").read_text(encoding="utf-8"))
+    return [Example({"text": text}) for text in prompts[kind]]
+
+
+def _e2e(folder: Path) -> list[tuple[dict[str, str], list[str]]]:
+    """Each set of facts, with all the sentences that people wrote for it."""
+    references = defaultdict(list)
+    for row in _csv(folder / "e2e.csv"):
+        references[row["mr"]].append(row["ref"])
+    return [(dict(re.findall(r"(\w[\w ]*)\[(.*?)\]", mr)), refs) for mr, refs in references.items()]
+
+
+def _csv(path: Path) -> list[dict[str, str]]:
+    with path.open(encoding="utf-8", newline="") as file:
+        return list(csv.DictReader(file))
+
+
+def _jsonl(path: Path) -> list[dict[str, Any]]:
+    return [json.loads(line) for line in path.read_bytes().splitlines()]

@@ -1,0 +1,156 @@
+"""For each data set: its prompt, the settings that are compared, and how a reply is scored."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from benchmarks.quality import datasets, metrics
+from benchmarks.quality.answers import Question, Reply
+from benchmarks.quality.datasets import Example
+
+FROM_ROW = "@row"  # as an option's value: take it from the example
+LOOP_SHARE = 0.2
+ALIKE_CHRF = 80
+ALTERNATIVES = 5
+
+Options = dict[str, Any]
+Scores = dict[str, float]
+
+GREEDY = {"beams": 1, "repetition_penalty": 1.0, "no_repeat_ngram": 0}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Task:
+    load: Callable[[Path], datasets.Splits]
+    rows: int
+    system: str | None = None  # None leaves the model's own
+    template: str = "{text}"
+    common: Options  # to all its settings
+    settings: dict[str, Options]  # the first is the baseline
+    score: Callable[[Example, Reply], Scores]  # the first is compared with the baseline's
+    overall: Callable[[Sequence[Reply]], Scores] = lambda replies: {}
+
+    def question(self, example: Example, setting: Options) -> Question:
+        turns = {"system": self.system, "user": self.template}
+        return Question(
+            [
+                {"role": role, "content": text.format_map(example.fields)}
+                for role, text in turns.items()
+                if text
+            ],
+            {
+                name: example.options[name] if value == FROM_ROW else value
+                for name, value in (self.common | setting).items()
+            },
+        )
+
+
+def _loops(example: Example, reply: Reply) -> Scores:
+    share = metrics.repeated_share(reply.best["token_ids"])
+    return {
+        "Repeated 8-grams (%)": 100 * share,
+        f"Answers over {LOOP_SHARE:.0%} (%)": 100 * (share > LOOP_SHARE),
+    }
+
+
+def _worst_loop(replies: Sequence[Reply]) -> Scores:
+    shares = (metrics.repeated_share(reply.best["token_ids"]) for reply in replies)
+    return {"Worst answer (%)": 100 * max(shares)}
+
+
+def _alternatives(example: Example, reply: Reply) -> Scores:
+    finished = [answer["text"] for answer in reply.answers if answer["finish_reason"] == "stop"]
+    closest = metrics.closest_pair(finished)
+    distinct = len(finished) == ALTERNATIVES and closest <= ALIKE_CHRF
+    return {
+        f"Five finished, none above {ALIKE_CHRF} chrF of another (%)": 100 * distinct,
+        "Finished answers": len(finished),
+        "Closest pair (chrF)": closest,
+    }
+
+
+def _fields(example: Example, reply: Reply) -> Scores:
+    found = metrics.valid_json(reply.text, datasets.E2E_SCHEMA)
+    absent = [name for name, value in example.wanted.items() if value is None]
+    return {
+        "Fields right (%)": 100 * metrics.field_accuracy(found, example.wanted),
+        "Valid (%)": 100 * (found is not None),
+        "Absent fields": len(absent),
+        "Of them, filled in": sum((found or {}).get(name) is not None for name in absent),
+    }
+
+
+TASKS = {
+    "xquad": Task(
+        load=datasets.xquad,
+        rows=200,
+        system="Answer the question with a few words from the passage.",
+        template="{passage}\n\nQuestion: {question}",
+        common={"max_new_tokens": 32},
+        settings={
+            "greedy": GREEDY,
+            "default": {},
+            "greedy-quote": GREEDY | {"quote": True},
+            "quote": {"preset": "extract", "quote": True},
+        },
+        score=lambda example, reply: {"F1": 100 * metrics.word_f1(reply.text, example.wanted)},
+    ),
+    "e2e": Task(
+        load=datasets.e2e_sentences,
+        rows=200,
+        template="Write one sentence about this restaurant that gives all these facts.\n\n{facts}",
+        common={"max_new_tokens": 64},
+        settings={"greedy": GREEDY, "default": {}, "consensus": {"select": "consensus"}},
+        score=lambda example, reply: {"chrF": metrics.chrf(reply.text, example.wanted)},
+    ),
+    "banking77": Task(
+        load=datasets.banking77,
+        rows=200,
+        system="Name the topic of the bank customer's message. The topics are: {labels}.",
+        common={"choice": FROM_ROW, "max_new_tokens": 24},
+        settings={"greedy": GREEDY, "default": {}, "calibrate": {"calibrate": True}},
+        score=lambda example, reply: {"Right (%)": 100 * (reply.text == example.wanted)},
+        overall=lambda replies: {
+            "Commonest label (%)": 100 * metrics.top_share([reply.text for reply in replies])
+        },
+    ),
+    "extraction": Task(
+        load=datasets.e2e_fields,
+        rows=100,
+        system=(
+            "Extract these fields from the user's sentence as JSON. "
+            "Use null for any that it does not mention.\n"
+            "name: the restaurant's name\n{values}\nnear: the place that it is near"
+        ),
+        template="{sentence}",
+        common={"json_schema": FROM_ROW, "max_new_tokens": 192},
+        settings={"greedy": GREEDY, "extract": {"preset": "extract"}},
+        score=_fields,
+    ),
+    "diverse": Task(
+        load=datasets.writing,
+        rows=20,
+        common={"top": ALTERNATIVES, "max_new_tokens": 96},
+        settings={"default": {}, "diverse": {"preset": "diverse"}},
+        score=_alternatives,
+    ),
+    "mt_bench": Task(
+        load=datasets.mt_bench,
+        rows=80,
+        common={"max_new_tokens": 256},
+        settings={"greedy": GREEDY, "default": {}},
+        score=_loops,
+        overall=_worst_loop,
+    ),
+    "gsm8k": Task(
+        load=datasets.gsm8k,
+        rows=100,
+        template="Solve this briefly, step by step, and end with the final number.\n\n{text}",
+        common={"max_new_tokens": 200},
+        settings={"greedy": GREEDY, "default": {}},
+        score=lambda example, reply: {
+            "Right (%)": 100 * (metrics.last_number(reply.text) == example.wanted)
+        },
+    ),
+}

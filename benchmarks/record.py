@@ -1,0 +1,83 @@
+"""Measurements kept on disk as they are made, and the tables made from them."""
+
+import argparse
+import json
+import os
+from collections.abc import Callable, Iterable, Sequence
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any
+
+from beamchat.models.files import replacing
+
+VERSION = 1
+RESULTS = Path(__file__).parent / "results"
+
+Row = dict[str, Any]  # figures by name; or "skipped" or "failed", with the reason
+
+
+def parser_for(name: str, description: str | None) -> argparse.ArgumentParser:
+    """A parser with the flags that every benchmark has."""
+    parser = argparse.ArgumentParser(
+        prog=f"python -m benchmarks.{name}",
+        description=description,
+        formatter_class=argparse.ArgumentDefaultsHelpFormatter,
+    )
+    parser.add_argument("--out", type=Path, default=RESULTS, help="folder for results")
+    parser.add_argument("--again", action="store_true", help="measure what is already stored, too")
+    parser.add_argument("--threads", type=int, default=_cores(), help="threads for everyone")
+    return parser
+
+
+class Record:
+    """One benchmark's rows by name. A row is measured once, so an interrupted run resumes."""
+
+    def __init__(self, path: Path, again: bool = False) -> None:
+        self.path = path
+        self.again = again
+        self.rows: dict[str, Row] = json.loads(path.read_bytes())["rows"] if path.exists() else {}
+
+    def figures(self, name: str) -> Row:
+        """The row of that name; empty if it was skipped, failed or never tried."""
+        row = self.rows.get(name, {})
+        return {} if "skipped" in row or "failed" in row else row
+
+    def measure(self, name: str, take: Callable[[], Row]) -> Row:
+        if self.again or not self.figures(name):
+            self.rows[name] = take() | {"at": datetime.now(UTC).isoformat(timespec="seconds")}
+            self.path.parent.mkdir(parents=True, exist_ok=True)
+            with replacing(self.path) as scratch:
+                scratch.write_text(json.dumps({"version": VERSION, "rows": self.rows}, indent=1))
+        print(f"{name:<52}", _summary(self.rows[name]), flush=True)
+        return self.figures(name)
+
+    def publish(self, *sections: str) -> None:
+        """Print the Markdown `sections`, and save them beside the raw results."""
+        text = "\n\n".join(filter(None, sections)) + "\n"
+        self.path.parent.mkdir(parents=True, exist_ok=True)
+        self.path.with_suffix(".md").write_text(text, encoding="utf-8")
+        print("\n" + text, end="")
+
+
+def table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
+    """A Markdown table; nothing at all if there are no rows."""
+    lines = [f"| {' | '.join(map(str, row))} |" for row in rows]
+    head = [f"| {' | '.join(header)} |", "|---" * len(header) + "|"]
+    return "\n".join(head + lines) if lines else ""
+
+
+def figure(value: float) -> str:
+    """Three significant digits, never in exponent form."""
+    return f"{value:,.0f}" if abs(value) >= 99.95 else f"{value:#.3g}"
+
+
+def _summary(row: Row) -> str:
+    return "  ".join(
+        f"{name} {figure(value) if isinstance(value, float) else value}"
+        for name, value in row.items()
+        if name != "at" and not isinstance(value, list | dict)
+    )
+
+
+def _cores() -> int:
+    return len(os.sched_getaffinity(0))

@@ -1,0 +1,1 @@
+"""One small adapter for each library. Each imports only its library and the standard one."""

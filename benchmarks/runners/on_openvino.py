@@ -1,0 +1,31 @@
+"""OpenVINO GenAI's pipeline, which reports the time to its first token."""
+
+from time import perf_counter
+
+import numpy as np
+import openvino
+import openvino_genai
+
+from benchmarks.runners.jobs import expect
+
+
+class Runner:
+    version = openvino_genai.__version__.split("-")[0]
+
+    def __init__(self, folder: str, threads: int, **properties: str) -> None:
+        self.pipeline = openvino_genai.LLMPipeline(
+            folder, "CPU", INFERENCE_NUM_THREADS=threads, **properties
+        )
+
+    def time(self, ids: list[int], beams: int, new_tokens: int) -> tuple[float, float]:
+        config = self.pipeline.get_generation_config()
+        config.num_beams = beams
+        config.do_sample = False
+        config.min_new_tokens = config.max_new_tokens = new_tokens
+        config.ignore_eos = True
+        start = perf_counter()
+        result = self.pipeline.generate(openvino.Tensor(np.array([ids], dtype=np.int64)), config)
+        seconds = perf_counter() - start
+        expect(new_tokens, len(result.tokens[0]))
+        first = result.perf_metrics.get_ttft().mean / 1000
+        return first, seconds - first

@@ -1,0 +1,45 @@
+"""transformers' `generate`, timed by a stopping criterion that never stops it."""
+
+from time import perf_counter
+from typing import Any
+
+import torch
+import transformers
+
+from benchmarks.runners.jobs import expect
+
+
+class Clock(transformers.StoppingCriteria):
+    def __init__(self) -> None:
+        self.ticks: list[float] = []
+
+    def __call__(self, input_ids: torch.Tensor, scores: Any, **_: Any) -> torch.Tensor:
+        self.ticks.append(perf_counter())
+        return torch.zeros(len(input_ids), dtype=torch.bool)
+
+
+class Runner:
+    version = transformers.__version__
+
+    def __init__(self, folder: str, threads: int, dtype: str = "float32", **options: Any) -> None:
+        torch.set_num_threads(threads)
+        self.model = transformers.AutoModelForCausalLM.from_pretrained(folder, dtype=dtype)
+        self.options = options
+
+    @torch.inference_mode()
+    def time(self, ids: list[int], beams: int, new_tokens: int) -> tuple[float, float]:
+        clock = Clock()
+        start = perf_counter()
+        output = self.model.generate(
+            torch.tensor([ids]),
+            attention_mask=torch.ones(1, len(ids), dtype=torch.long),
+            num_beams=beams,
+            do_sample=False,
+            min_new_tokens=new_tokens,
+            max_new_tokens=new_tokens,
+            stopping_criteria=transformers.StoppingCriteriaList([clock]),
+            **self.options,
+        )
+        expect(new_tokens, output.shape[1] - len(ids))
+        expect(new_tokens, len(clock.ticks))
+        return clock.ticks[0] - start, clock.ticks[-1] - clock.ticks[0]

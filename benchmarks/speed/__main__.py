@@ -1,0 +1,75 @@
+"""Time beamchat and its peers in turn, on the same token ids, threads and answer lengths."""
+
+import argparse
+from functools import partial
+from pathlib import Path
+
+from benchmarks.contestants import CONTESTANTS
+from benchmarks.record import Record, Row, parser_for
+from benchmarks.speed import chart, report, startup
+from benchmarks.speed.cells import BEAMS, PROMPTS, Cell, grid, predict_s
+from benchmarks.speed.machine import measure_machine
+from benchmarks.workspace import MODELS, Workspace
+
+PARTS = ("machine", "headline", "commands", "rest")
+
+
+def parse() -> argparse.Namespace:
+    parser = parser_for("speed", __doc__)
+    add = parser.add_argument
+    add("work", type=Path, help="the folder that benchmarks.setup filled")
+    add("--parts", nargs="*", choices=PARTS, default=PARTS, help="none: only rebuild the tables")
+    add("--contestants", nargs="+", choices=CONTESTANTS, default=list(CONTESTANTS), help="who")
+    add("--models", nargs="+", choices=MODELS, default=list(MODELS), help="models")
+    add("--beams", nargs="+", type=int, choices=BEAMS, default=BEAMS, help="widths")
+    add("--prompts", nargs="+", type=int, choices=PROMPTS, default=PROMPTS, help="lengths")
+    add("--budget", type=float, default=6, help="seconds within which a cell is repeated")
+    add("--cap", type=float, default=60, help="skip the rest's cells that need more seconds")
+    return parser.parse_args()
+
+
+def time_cell(cell: Cell, record: Record, work: Workspace, flags: argparse.Namespace) -> Row:
+    if not cell.headline and predict_s(cell, record) > flags.cap:
+        return {"skipped": f"would take over {flags.cap:.0f} s"}
+    return cell.who.measure(
+        "one_prompt",
+        work,
+        cell.model,
+        flags.threads,
+        timeout_s=None if cell.headline else 2 * flags.cap + flags.budget,
+        beams=cell.beams,
+        prompt_tokens=cell.prompt,
+        new_tokens=cell.new_tokens,
+        budget_s=flags.budget,
+    )
+
+
+def measure(record: Record, flags: argparse.Namespace) -> None:
+    work = Workspace(flags.work.resolve())
+    contestants = [CONTESTANTS[name] for name in flags.contestants]
+    for part in flags.parts:
+        if part == "machine":
+            record.measure("machine", partial(measure_machine, flags.threads))
+        elif part == "commands":
+            for (who, name), command in startup.commands(work, flags.threads).items():
+                if who in flags.contestants:
+                    run = partial(startup.best_run, command, flags.budget)
+                    record.measure(report.COMMAND + name, run)
+        else:
+            for cell in grid(contestants, flags.models, flags.beams, flags.prompts):
+                if cell.headline == (part == "headline"):
+                    record.measure(cell.name, partial(time_cell, cell, record, work, flags))
+
+
+def main() -> None:
+    flags = parse()
+    record = Record(flags.out / "speed.json", flags.again)
+    try:
+        measure(record, flags)
+    finally:  # Ctrl-C still leaves tables of what was measured
+        record.publish(*report.sections(record))
+        record.path.with_suffix(".svg").write_text(chart.draw(record), encoding="utf-8")
+
+
+if __name__ == "__main__":
+    main()
