@@ -1,0 +1,108 @@
+"""The settings that an output was made with, kept beside it so that it can be resumed."""
+
+import dataclasses
+import hashlib
+import json
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Self
+
+from beamchat.chat.batch.settings import BATCH_OPTIONS, BatchSettings
+from beamchat.chat.errors import InputError
+from beamchat.chat.options import MODEL_OPTIONS, SEARCH_OPTIONS, ModelOptions, SearchOptions
+from beamchat.chat.textfiles import read_json, read_text
+from beamchat.models.files import replacing
+from beamchat.models.hub import find_checkpoint
+
+VERSION = 1
+START_AFRESH = "Give another -o, or --overwrite to start afresh."
+
+# These decide how fast answers come. An option added later counts until it is listed here.
+_SPEED_OPTIONS = ("backend", "device", "threads", "prefix_cache_mb")
+# How the input is read is left out too: the rows themselves are compared with the output.
+_OPTIONS = {
+    name: option
+    for name, option in (MODEL_OPTIONS | SEARCH_OPTIONS).items()
+    if name not in _SPEED_OPTIONS and not name.endswith("_fn") and name != "choices_file"
+} | {name: BATCH_OPTIONS[name] for name in ("template", "prompt_column")}
+
+_SAMPLES, _SAMPLE_BYTES = 64, 16_384
+
+
+@dataclass(frozen=True)
+class Manifest:
+    named: frozenset[str]  # the options that the user gave
+    options: Mapping[str, Any]  # every option that bears on answers, defaults included
+    fingerprint: str = ""  # of the model
+
+    @classmethod
+    def of(cls, model: ModelOptions, search: Mapping[str, Any], settings: BatchSettings) -> Self:
+        values = vars(model) | vars(SearchOptions.of(search)) | vars(settings)
+        named = {"choice" if name == "choices_file" else name for name in search}
+        named |= {
+            n for n in _OPTIONS if n not in SEARCH_OPTIONS and values[n] != _OPTIONS[n].default
+        }
+        return cls(frozenset(named & _OPTIONS.keys()), {name: values[name] for name in _OPTIONS})
+
+    @classmethod
+    def load(cls, path: Path) -> Self:
+        try:
+            stored = read_json(path)
+            if stored["version"] != VERSION or stored["options"].keys() - _OPTIONS.keys():
+                raise _Newer
+            options = {n: _OPTIONS[n].parse(value) for n, value in stored["options"].items()}
+            return cls(frozenset(stored["named"]), options, stored["fingerprint"])
+        except _Newer:
+            problem = "was written by a newer beamchat. Upgrade to resume."
+        except (KeyError, TypeError, AttributeError, ValueError):
+            problem = "is damaged, so the output can't be resumed."
+        raise InputError(f"{path} {problem}\n{START_AFRESH}")
+
+    def save(self, path: Path) -> None:
+        stored = {"version": VERSION, **dataclasses.asdict(self), "named": sorted(self.named)}
+        with replacing(path) as scratch:
+            scratch.write_text(json.dumps(stored, indent=2) + "\n", encoding="utf-8")
+
+    def kept_for(self, now: "Manifest", output: Path) -> dict[str, Any]:
+        """The values to carry on with where a default has changed since this was saved.
+
+        An option that the user named, then or now, must still have its value.
+        """
+        kept = {}
+        for name, value in now.options.items():
+            before = self.options.get(name, _OPTIONS[name].default)  # it may be a new option
+            if json.dumps(before) == json.dumps(value):  # a schema's order matters
+                continue
+            if name not in self.named | now.named:
+                kept[name] = before
+            elif name != "model":  # one model has many names: the fingerprint tells
+                raise InputError(
+                    f"{output} was made with {_OPTIONS[name].flag} {before!r:.60}, "
+                    f"not {value!r:.60}.\n{START_AFRESH}"
+                )
+        return kept
+
+
+class _Newer(Exception):
+    pass
+
+
+def fingerprint(model: ModelOptions) -> str:
+    """Tells a model from another, or from a retrained self, without reading all its weights."""
+    checkpoint = find_checkpoint(model.model)
+    digest = hashlib.sha256()
+    if model.chat_template and Path(model.chat_template).expanduser().is_file():
+        digest.update(read_text(Path(model.chat_template).expanduser()).encode())
+    if checkpoint.on_hub:
+        digest.update(f"{checkpoint.name}@{checkpoint.folder.name}".encode())  # the commit
+        return digest.hexdigest()
+    described = ("config.json", "generation_config.json", "tokenizer*", "chat_template.jinja")
+    files = [file for name in described for file in sorted(checkpoint.folder.glob(name))]
+    for file in filter(Path.is_file, files + checkpoint.weight_files()):
+        size = file.stat().st_size
+        with file.open("rb") as content:
+            for offset in range(0, size, max(_SAMPLE_BYTES, size // _SAMPLES)):
+                content.seek(offset)
+                digest.update(content.read(_SAMPLE_BYTES))
+    return digest.hexdigest()

@@ -1,0 +1,77 @@
+"""What every reader makes of a row, and how its fields are looked up and spelled."""
+
+import json
+import math
+import re
+import unicodedata
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from typing import Any, Self
+
+from beamchat.chat.batch.source import MAX_ROW_CHARS
+
+EXCERPT_CHARS = 1000
+TOO_LONG = f"The row is longer than {MAX_ROW_CHARS:,} characters."
+
+# JSON allows these as they are, but terminals act on some, and some readers split lines at others.
+_BETTER_ESCAPED = re.compile("[\x7f-\x9f\u2028\u2029]")
+
+
+@dataclass(frozen=True)
+class Record:
+    line: int  # where the row starts
+    fields: Mapping[str, Any]  # as written; empty if the row can't be read
+    problem: str | None = None
+    excerpt: str | None = None  # the start of a row that can't be read
+
+    @classmethod
+    def unreadable(cls, line: int, text: str, problem: str) -> Self:
+        return cls(line, {}, problem, text[:EXCERPT_CHARS].strip())
+
+
+class WrittenNumber(float):
+    """A JSON fraction that remembers its spelling, so that 1.10 does not come back as 1.1."""
+
+    def __init__(self, spelling: str) -> None:
+        self.spelling = spelling
+
+
+def to_json(value: Any) -> str:
+    """One line of strict JSON."""
+    match value:
+        case Mapping():
+            return "{" + ", ".join(f"{to_json(k)}: {to_json(v)}" for k, v in value.items()) + "}"
+        case list() | tuple():
+            return "[" + ", ".join(map(to_json, value)) + "]"
+        case WrittenNumber() if value.spelling[-1].isdigit():
+            return value.spelling
+        case float() if not math.isfinite(value):
+            return "null"
+    spelled = json.dumps(value, ensure_ascii=False)
+    return _BETTER_ESCAPED.sub(lambda found: f"\\u{ord(found[0]):04x}", spelled)
+
+
+def as_text(value: Any) -> str:
+    """A field's value as a cell would show it."""
+    if isinstance(value, str):
+        return value
+    spelled = to_json(value)
+    return "" if spelled == "null" else spelled
+
+
+def fold(name: str) -> str:
+    """A column's name, less what people don't keep to: case, spaces and underscores."""
+    return " ".join(unicodedata.normalize("NFKC", name).casefold().replace("_", " ").split())
+
+
+def matching(name: str, columns: Iterable[str]) -> list[str]:
+    """The columns that `name` may mean. Its exact spelling beats the others."""
+    folded = fold(name)
+    alike = [column for column in columns if fold(column) == folded]
+    return [column for column in alike if column == name] or alike
+
+
+def listed(names: Iterable[str]) -> str:
+    """Names for a message, which stays short however many and long they are."""
+    shown = [f"{name!r:.40}" for name in names]
+    return ", ".join(shown[:12]) + (", ..." if len(shown) > 12 else "")
