@@ -1,0 +1,157 @@
+"""From a step's logits to longer beams, best first: penalties, then bans, then ranking."""
+
+import heapq
+import math
+from collections import Counter
+from collections.abc import Iterable, Iterator
+
+import numpy as np
+
+from beamchat.chat.errors import UsageError
+from beamchat.chat.search.allocation import allocate
+from beamchat.chat.search.beam import Beam, Candidate
+from beamchat.chat.search.constraints.base import Constraint
+from beamchat.chat.search.repetition import NO_TOKENS, NgramBlock, RepetitionPenalty
+from beamchat.chat.search.row import Row, descending
+from beamchat.chat.search.sampling import Sampler
+from beamchat.chat.search.task import Task
+from beamchat.chat.search.text import StopStrings
+from beamchat.models.logits import Floats
+
+
+class Expander:
+    def __init__(self, task: Task) -> None:
+        self._task = task
+        self._options = task.options
+        self._end_ids = np.array(sorted(task.end_ids), np.intp)
+        self._stops = StopStrings(task.options.stop)
+        self._penalty = RepetitionPenalty(task)
+        self._ngrams = NgramBlock(task)
+        self._candidates = Sampler(task).candidates if task.options.temperature else _best_first
+
+    def root(self, constraint: Constraint | None) -> Beam:
+        return Beam(tokens=NO_TOKENS, seen=self._penalty.seen_at_start, constraint=constraint)
+
+    def children(self, rows: dict[Beam, Row], taken: Counter[int], width: int) -> Iterator[Beam]:
+        """Every way to extend the beams, in rank order, each worked out only when it is asked for.
+
+        `taken` counts the tokens that earlier groups chose at this step.
+        """
+        for beam, row in rows.items():
+            self._penalize(beam, row, taken)
+            self._ban(beam, row)
+        streams = [self._candidates(beam, row) for beam, row in rows.items()]
+        if self._options.require:
+            wanted = [candidate for beam in rows for candidate in _wanted(beam, rows[beam])]
+            return allocate([self._extend_all(s) for s in streams], self._extend_all(wanted), width)
+        # The merge is stable, so ties go to the earlier beam.
+        return self._extend_all(heapq.merge(*streams, key=lambda candidate: -candidate.priority))
+
+    def force(self, beam: Beam, token: int, row: Row) -> Beam | None:
+        """Extend a beam by a token that its constraint dictates, and so without any penalty."""
+        candidate = _candidate(beam, token, row)
+        if self._options.temperature:  # the only token allowed is drawn with certainty
+            candidate = candidate._replace(total=beam.total, priority=beam.priority)
+        return self._extend(candidate)
+
+    def _penalize(self, beam: Beam, row: Row, taken: Counter[int]) -> None:
+        self._penalty.on_logits(row, beam.seen)
+        if taken:
+            tokens = np.array(list(taken), np.intp)
+            costs = self._options.diversity_penalty * np.array(list(taken.values()), np.float32)
+            row.overwrite(tokens, row.values[tokens] - costs)
+        self._penalty.on_logprobs(row, beam.seen)
+        row.truncate(self._task.tokenizer.size)  # the rest are padding
+        if penalty_fn := self._options.penalty_fn:
+            scores = penalty_fn(beam.tokens.tolist(), row.values - row.normalizer)
+            row.replace(_checked(scores, len(row.values)))
+
+    def _ban(self, beam: Beam, row: Row) -> None:
+        repeats = self._ngrams.banned(beam.tokens)
+        may_end = beam.complete and beam.length >= self._options.min_new_tokens
+        if beam.constraint is None:
+            row.ban(repeats)
+            if not may_end:
+                row.ban(self._end_ids)
+            return
+        allowed = beam.constraint.allowed()
+        ends = self._end_ids[self._end_ids < len(row.values)]
+        allowed[ends] = False
+        if may_end and ends.size:  # a second end token would only give the same answer again
+            allowed[ends[row.values[ends].argmax()]] = True
+        # The constraint outranks the n-gram block, which must leave it a way forward.
+        repeats = [t for t in repeats.tolist() if t < len(allowed) and allowed[t]]
+        repeats = np.setdiff1d(repeats, beam.constraint.wanted()).astype(np.intp)
+        if len(repeats) < np.count_nonzero(allowed):
+            row.ban(repeats)
+        row.keep_only(allowed)
+
+    def _extend_all(self, candidates: Iterable[Candidate]) -> Iterator[Beam]:
+        return filter(None, map(self._extend, candidates))
+
+    def _extend(self, candidate: Candidate) -> Beam | None:
+        """The longer beam, or None if its text turns out to break a rule."""
+        parent, token, logprob, total, priority = candidate
+        text, constraint = parent.text, parent.constraint
+        ended = token in self._task.end_ids
+        if not ended:
+            if constraint and not (constraint := constraint.after(token)):
+                return None
+            text += self._spell(parent, token)
+            if (cut := self._stops.find(text, len(parent.text))) is not None:
+                text, ended = text[:cut], True
+                too_soon = parent.length < self._options.min_new_tokens
+                if too_soon or (constraint and not constraint.survives_cut(text)):
+                    return None
+        return Beam(
+            tokens=np.concatenate((parent.tokens, [token])),
+            seen=self._penalty.seen_after(parent.seen, token),
+            text=text,
+            logprob=logprob,
+            total=total,
+            priority=priority,
+            score=priority if self._options.temperature else self.score(total, parent.length + 1),
+            ended=ended,
+            constraint=constraint,
+            row=parent.row,
+        )
+
+    def _spell(self, parent: Beam, token: int) -> bytes:
+        spellings = self._task.tokenizer.token_bytes
+        opens_text = not parent.text and not any(spellings[t] for t in parent.tokens.tolist())
+        if opens_text and self._task.strip_space:
+            return spellings[token].removeprefix(b" ")
+        return spellings[token]
+
+    def score(self, total: float, length: int) -> float:
+        if self._options.score_fn is None:
+            return float(total / length**self._options.length_penalty)
+        score = self._options.score_fn(total, length)
+        if not hasattr(score, "__float__") or math.isnan(score):
+            raise UsageError(f"score_fn must return a number, not {score!r:.80}.")
+        return float(score)
+
+
+def _candidate(beam: Beam, token: int, row: Row) -> Candidate:
+    total = beam.total + row.score(token)
+    return Candidate(beam, token, beam.logprob + row.own_logprob(token), total, total)
+
+
+def _best_first(beam: Beam, row: Row) -> Iterator[Candidate]:
+    return (_candidate(beam, token, row) for token in descending(row.values))
+
+
+def _wanted(beam: Beam, row: Row) -> list[Candidate]:
+    tokens = beam.constraint.wanted() if beam.constraint else ()
+    return [_candidate(beam, token, row) for token in tokens if row.score(token) > -math.inf]
+
+
+def _checked(scores: object, size: int) -> Floats:
+    """A copy of what penalty_fn returned."""
+    try:
+        row = np.asarray(scores, np.float32).copy()
+    except (TypeError, ValueError):
+        row = np.empty(0, np.float32)
+    if row.shape != (size,) or not (row < np.inf).all():
+        raise UsageError(f"penalty_fn must return a row of {size} numbers, with no NaN or +inf.")
+    return row

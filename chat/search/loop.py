@@ -1,0 +1,158 @@
+"""The beam search. Greedy decoding, groups, sampling and constraints all run through it."""
+
+from collections import Counter
+from collections.abc import Iterator
+
+from beamchat.chat.errors import ConstraintError
+from beamchat.chat.options import SearchOptions
+from beamchat.chat.results import Answer, Progress
+from beamchat.chat.search.beam import Beam, by_score
+from beamchat.chat.search.constraints.base import Constraint
+from beamchat.chat.search.expansion import Expander
+from beamchat.chat.search.group import Group
+from beamchat.chat.search.protocol import Step
+from beamchat.chat.search.row import Row
+from beamchat.chat.search.selection import improbability_notices, select, with_probabilities
+from beamchat.chat.search.stream import Stream
+from beamchat.chat.search.task import Task
+from beamchat.models.logits import Logits
+
+MAX_FORCED = 32  # tokens that a row reads in one step besides the chosen one; each costs logits
+
+
+class BeamSearch:
+    def __init__(self, task: Task, constraint: Constraint | None) -> None:
+        self._options = options = task.options
+        self._expander = Expander(task)
+        self._stream = Stream(options.stop)
+        self._groups = [
+            Group(
+                width=options.beams // options.groups,
+                quota=_answers_to_collect(options) // options.groups,
+                patience=options.patience,
+                max_length=options.max_new_tokens,
+                diverse=options.groups > 1,
+                live=[self._expander.root(constraint)],
+            )
+            for _ in range(options.groups)
+        ]
+        self._lag = options.max_lag if _wants_one_free_answer(options) else None
+        self._steps = 0
+        self._forced: dict[Beam, tuple[int, ...]] = {}  # read in the last step, not yet scored
+        self._answers: list[Answer] = []
+        self.notices: list[str] = []
+
+    @property
+    def max_live_rows(self) -> int:
+        return self._options.beams
+
+    @property
+    def max_rows(self) -> int:
+        resting = _answers_to_collect(self._options) if self._options.beams > 1 else 0
+        return self._options.beams + resting
+
+    @property
+    def max_tail(self) -> int:
+        options = self._options
+        if options.beams == 1:
+            return min(options.max_new_tokens, 1 + MAX_FORCED if options.constrained else 1)
+        if self._lag is None:
+            return options.max_new_tokens
+        return min(options.max_new_tokens, self._lag + 1)
+
+    def advance(self, logits: Logits) -> Step:
+        if self._steps == 0 and len(self._groups) > 1:
+            logits = logits[[0] * len(self._groups)]  # each group edits its own copy
+        self._steps += 1
+        rows = (Row(logits, index) for index in range(len(logits)))
+        taken: Counter[int] = Counter()
+        for group in self._groups:
+            parents = dict(filter(None, (self._catch_up(beam, rows) for beam in group.live)))
+            chosen = group.advance(self._expander.children(parents, taken, group.width))
+            taken.update(int(beam.tokens[-1]) for beam in chosen)
+        if self._live and self._lag is not None and self._steps > self._lag:
+            leader = by_score(self._finished + self._live)[0]
+            self._groups[0].commit(leader, self._steps - self._lag - 1)
+        return self._next_step() if self._live else self._last_step()
+
+    def progress(self, watch: bool) -> Progress:
+        finished = by_score(self._finished)
+        if self._answers:
+            return self._stream.close(self._answers[0].text, finished, watch)
+        if self._options.constrained and not finished:
+            contenders = []  # every beam may yet fail, so no text is certain
+        elif self._options.select == "consensus":
+            contenders = finished + self._live
+        else:
+            contenders = finished[:1] + self._live
+        return self._stream.report(contenders, self._live, finished, watch)
+
+    def answers(self) -> list[Answer]:
+        if not self._answers:
+            raise ConstraintError(_explain_failure(self._options, self._groups))
+        return self._answers
+
+    @property
+    def _live(self) -> list[Beam]:
+        return [beam for group in self._groups for beam in group.live]
+
+    @property
+    def _finished(self) -> list[Beam]:
+        return [beam for group in self._groups for beam in group.finished]
+
+    def _catch_up(self, beam: Beam, rows: Iterator[Row]) -> tuple[Beam, Row] | None:
+        """The beam with the forced tokens that the model has now read, and its next scores."""
+        caught_up: Beam | None = beam
+        for token in self._forced.get(beam, ()):
+            row = next(rows)
+            caught_up = caught_up and self._expander.force(caught_up, token, row)
+        row = next(rows)
+        return (caught_up, row) if caught_up else None
+
+    def _next_step(self) -> Step:
+        live = self._live
+        self._forced = {beam: self._forced_after(beam) for beam in live}
+        rows = live + self._finished
+        parents = [beam.row for beam in rows]
+        for index, beam in enumerate(rows):
+            beam.row = index
+        return Step(parents, [(int(beam.tokens[-1]), *self._forced[beam]) for beam in live])
+
+    def _forced_after(self, beam: Beam) -> tuple[int, ...]:
+        if beam.constraint is None:
+            return ()
+        room = self._options.max_new_tokens - beam.length - 1  # one more is chosen after them
+        return beam.constraint.forced()[: min(room, MAX_FORCED)]
+
+    def _last_step(self) -> Step:
+        finished = by_score(self._finished)
+        answers = [beam.answer() for beam in finished]
+        if self._options.choice and answers:
+            logprobs = [answer.logprob for answer in answers]
+            answers = with_probabilities(answers, logprobs)
+            self.notices = improbability_notices(logprobs)
+        picked = select(answers, self._options)
+        self._answers = list(picked.values())
+        return Step([finished[index].row for index in picked], [])
+
+
+def _answers_to_collect(options: SearchOptions) -> int:
+    """`top`, unless the answers are weighed against each other, when it takes a full beam."""
+    filtered = options.top > 1 and options.max_similarity < 100
+    compared = options.groups > 1 or options.select == "consensus" or options.choice
+    return options.beams if filtered or compared else options.top
+
+
+def _wants_one_free_answer(options: SearchOptions) -> bool:
+    return _answers_to_collect(options) == 1 and not options.constrained
+
+
+def _explain_failure(options: SearchOptions, groups: list[Group]) -> str:
+    goal = "contains every required phrase" if options.require else "meets the constraint"
+    if any(group.cut_off for group in groups):
+        return (
+            f"No answer that {goal} was complete within {options.max_new_tokens} tokens. "
+            "Raise --max-new-tokens."
+        )
+    lower = " or fewer --min-new-tokens" if options.min_new_tokens else ""
+    return f"The search found no answer that {goal}. Try more --beams{lower}."

@@ -1,0 +1,80 @@
+"""The two repetition controls: a penalty on tokens seen before, and a ban on repeated runs."""
+
+import math
+from collections import Counter
+
+import numpy as np
+
+from beamchat.chat.search.row import Ids, Row, log_sum_exp
+from beamchat.chat.search.task import Task
+
+NO_TOKENS: Ids = np.empty(0, np.intp)
+
+# Probability left after a subtraction, below which float32's rounding would show in it.
+_RELIABLE_MASS = 0.1
+
+
+class RepetitionPenalty:
+    def __init__(self, task: Task) -> None:
+        options = task.options
+        self._factor = options.repetition_penalty
+        self._on_logits = options.penalty_on == "logits"
+        counted = task.prompt_ids if options.penalize_prompt and self._factor != 1 else ()
+        self.seen_at_start: Ids = np.unique(np.array(counted, np.intp))
+
+    def seen_after(self, seen: Ids, token: int) -> Ids:
+        return seen if self._factor == 1 or token in seen else np.concatenate((seen, [token]))
+
+    def on_logits(self, row: Row, seen: Ids) -> None:
+        """The CTRL rule: push logits towards minus infinity, then take the softmax anew."""
+        if not (self._on_logits and seen.size):
+            return
+        before = row.values[seen]
+        after = np.where(before > 0, before / self._factor, before * self._factor)
+        row.overwrite(seen, after)
+        # Only the seen tokens' share of the softmax has changed, which spares a pass over the row.
+        unseen = 1 - math.exp(log_sum_exp(before) - row.normalizer)
+        if unseen > _RELIABLE_MASS:
+            rest = row.normalizer + math.log(unseen)
+            row.normalizer = float(np.logaddexp(rest, log_sum_exp(after)))
+        else:
+            row.normalizer = log_sum_exp(row.values)
+
+    def on_logprobs(self, row: Row, seen: Ids) -> None:
+        """The rule of transformers' beam search: multiply log-probabilities."""
+        if not self._on_logits and seen.size:
+            logprobs = row.values[seen] - row.normalizer
+            row.overwrite(seen, logprobs * self._factor + row.normalizer)
+
+
+class NgramBlock:
+    def __init__(self, task: Task) -> None:
+        self._size = task.options.no_repeat_ngram
+        self._counts_prompt = task.options.penalize_prompt
+        self._prompt: Ids = np.array(task.prompt_ids, np.intp)
+
+    def banned(self, answer: Ids) -> Ids:
+        """The tokens that would complete a run once too often."""
+        history = np.concatenate((self._prompt, answer)) if self._counts_prompt else answer
+        if not 0 < self._size <= len(history):
+            return NO_TOKENS
+        if self._size == 1:
+            return history
+        opening = history[1 - self._size :]
+        repeats = _followers(history, opening)
+        if self._counts_prompt or not repeats.size:
+            return repeats
+        # An answer that quotes the prompt must be able to repeat whatever the prompt repeats.
+        allowance = Counter(_followers(self._prompt, opening).tolist())
+        used = Counter(repeats.tolist())
+        return np.array([token for token in used if used[token] >= allowance[token]], np.intp)
+
+
+def _followers(tokens: Ids, run: Ids) -> Ids:
+    """The token after each occurrence of `run`."""
+    starts = np.flatnonzero(tokens[: -len(run)] == run[0])
+    if not starts.size:
+        return NO_TOKENS
+    windows = tokens[starts[:, None] + np.arange(len(run))]  # [starts, run]
+    followers: Ids = tokens[starts[(windows == run).all(axis=1)] + len(run)]
+    return followers

@@ -1,0 +1,55 @@
+"""Stochastic beam search (Kool, van Hoof and Welling, 2019).
+
+Add Gumbel noise to the log-probability of every possible answer, and the N best are a sample
+without replacement. Give each prefix the best draw among the answers that begin with it, and an
+ordinary beam search finds those N exactly.
+"""
+
+import math
+import zlib
+from collections.abc import Iterator
+
+import numpy as np
+
+from beamchat.chat.search.beam import Beam, Candidate
+from beamchat.chat.search.row import Row, descending, log_sum_exp
+from beamchat.chat.search.task import Task
+from beamchat.models.logits import Floats
+
+_COLDEST = 1e-6  # already greedy, and any colder would overflow
+
+
+class Sampler:
+    def __init__(self, task: Task) -> None:
+        self._temperature = max(task.options.temperature, _COLDEST)
+        self._seed = (task.options.seed, zlib.crc32(np.array(task.prompt_ids, "<i8").tobytes()))
+
+    def candidates(self, beam: Beam, row: Row) -> Iterator[Candidate]:
+        """The beam's continuations, in the order in which they are drawn."""
+        peak = row.values.max()
+        if peak == -np.inf:
+            return
+        tempered = (row.values - peak) / self._temperature
+        offset = beam.total - log_sum_exp(tempered)
+        draws = tempered + self._noise(beam, len(tempered))
+        best = offset + float(draws.max())
+        for token in descending(draws):
+            priority = _capped(offset + float(draws[token]), best, beam.priority)
+            logprob = beam.logprob + row.own_logprob(token)
+            yield Candidate(beam, token, logprob, offset + float(tempered[token]), priority)
+
+    def _noise(self, beam: Beam, size: int) -> Floats:
+        """Gumbel noise fixed by the seed and the sequence, whatever else is searched beside it."""
+        sequence = (beam.length, zlib.crc32(beam.tokens.astype("<i8").tobytes()))
+        generator = np.random.default_rng((*self._seed, *sequence))
+        # Drawn in float64: float32 would yield a zero, and so an infinite winner, now and then.
+        return -np.log(generator.standard_exponential(size).astype(np.float32))
+
+
+def _capped(draw: float, best: float, cap: float) -> float:
+    """What `draw` becomes, given that the `best` among its siblings must equal their parent's."""
+    if draw >= best:
+        return cap
+    # exp(-result) = exp(-cap) + exp(-draw) - exp(-best), without leaving the log domain.
+    gap = math.log(-math.expm1(draw - best)) - draw
+    return -float(np.logaddexp(-cap, gap))

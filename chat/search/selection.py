@@ -1,0 +1,62 @@
+"""From the finished answers to those that are returned."""
+
+import dataclasses
+import math
+from itertools import islice
+
+import numpy as np
+from fastchrf import pairwise_chrf
+
+from beamchat.chat.options import SearchOptions
+from beamchat.chat.results import Answer
+from beamchat.chat.search.consensus import by_consensus
+from beamchat.chat.search.row import log_sum_exp
+
+IMPROBABLE = 1e-3  # choices with less than this together are not what the model would say
+
+
+def select(finished: list[Answer], options: SearchOptions) -> dict[int, Answer]:
+    """The answers to return, best first, by their place in `finished`, which is sorted by score."""
+    ranked = by_consensus(finished) if options.select == "consensus" else dict(enumerate(finished))
+    if options.max_similarity < 100 and options.top > 1:
+        ranked = _without_near_duplicates(ranked, options.max_similarity)
+    first_with_text: dict[str, int] = {}
+    for place, answer in islice(ranked.items(), options.top):
+        first_with_text.setdefault(answer.text, place)
+    return {place: ranked[place] for place in first_with_text.values()}
+
+
+def with_probabilities(choices: list[Answer], logprobs: list[float]) -> list[Answer]:
+    """Give each choice its share of what they all have together."""
+    whole = log_sum_exp(np.array(logprobs))
+    return [
+        dataclasses.replace(choice, probability=math.exp(logprob - whole))
+        for choice, logprob in zip(choices, logprobs, strict=True)
+    ]
+
+
+def improbability_notices(logprobs: list[float]) -> list[str]:
+    """A warning if the model would hardly ever give one of these choices of its own accord."""
+    together = math.exp(log_sum_exp(np.array(logprobs)))
+    if together >= IMPROBABLE:
+        return []
+    return [
+        f"The choices are improbable answers to this prompt ({together:.0e} together), so their "
+        "ranking may mean little. List them in the prompt and ask for one of them alone."
+    ]
+
+
+def _without_near_duplicates(ranked: dict[int, Answer], limit: float) -> dict[int, Answer]:
+    kept: dict[int, Answer] = {}
+    for place, answer in ranked.items():
+        if all(_similarity(answer.text, better.text) <= limit for better in kept.values()):
+            kept[place] = answer
+    return kept
+
+
+def _similarity(one: str, other: str) -> float:
+    """chrF depends on which text is the reference: take the larger."""
+    if one == other:  # chrF is 0 for empty texts
+        return 100.0
+    forward, backward = pairwise_chrf([[one], [other]], [[other], [one]])
+    return max(forward[0][0], backward[0][0])

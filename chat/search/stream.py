@@ -1,0 +1,44 @@
+"""What a running search can show: text that is final, and a draft of the rest."""
+
+from collections.abc import Sequence
+from os.path import commonprefix
+
+from beamchat.chat.results import BeamView, Progress
+from beamchat.chat.search.beam import Beam, by_score
+from beamchat.chat.search.text import StopStrings, decode, decode_whole_characters
+
+
+class Stream:
+    def __init__(self, stops: Sequence[str]) -> None:
+        self._stops = StopStrings(stops)
+        self._settled_bytes = 0
+        self._settled_characters = 0
+
+    def report(
+        self, contenders: list[Beam], live: list[Beam], finished: list[Beam], watch: bool
+    ) -> Progress:
+        """Settle the text that all `contenders`, the candidates that can still win, agree on."""
+        shared = commonprefix([self._unsettled(beam) for beam in contenders]) or b""
+        settled, size = decode_whole_characters(shared)
+        self._settled_bytes += size
+        self._settled_characters += len(settled)
+        ranked = by_score(finished + live)
+        draft, _ = decode_whole_characters(self._unsettled(ranked[0]) if ranked else b"")
+        views = (self._view(beam, beam not in live) for beam in ranked)
+        return Progress(settled, draft, tuple(views) if watch else ())
+
+    def close(self, text: str, finished: list[Beam], watch: bool) -> Progress:
+        """Settle what is left of the best answer's text."""
+        rest, self._settled_characters = text[self._settled_characters :], len(text)
+        views = (self._view(beam, finished=True) for beam in finished)
+        return Progress(rest, "", tuple(views) if watch else ())
+
+    def _unsettled(self, beam: Beam) -> bytes:
+        text = beam.text[self._settled_bytes :]
+        return text if beam.ended else self._stops.hold_back(text)
+
+    def _view(self, beam: Beam, finished: bool) -> BeamView:
+        if finished:
+            return BeamView(decode(beam.text), beam.score, finished)
+        text, _ = decode_whole_characters(self._stops.hold_back(beam.text))
+        return BeamView(text, beam.score, finished)

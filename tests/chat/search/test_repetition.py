@@ -1,0 +1,75 @@
+import math
+
+import numpy as np
+import pytest
+
+from support.toy import END, Noise, Table, ToyTokenizer, script, search
+
+LETTERS = ToyTokenizer("abcdefgh")
+
+
+def slow_total(model, prompt, tokens, penalty, on):
+    total = 0.0
+    for place, token in enumerate(tokens):
+        row = np.float64(np.float32(model(tuple(tokens[:place]))))
+        seen = list({*prompt, *tokens[:place]})
+        if on == "logits":
+            row[seen] = np.where(row[seen] > 0, row[seen] / penalty, row[seen] * penalty)
+        row -= np.logaddexp.reduce(row)
+        if on == "logprobs":
+            row[seen] *= penalty
+        total += row[token]
+    return total
+
+
+@pytest.mark.parametrize("spread", [1, 30])  # at 30, one token has nearly all the probability
+@pytest.mark.parametrize("penalty", [0.7, 1.2, 5])
+@pytest.mark.parametrize("penalize_prompt", [False, True])
+@pytest.mark.parametrize("on", ["logits", "logprobs"])
+def test_the_penalty_stays_in_the_score(on, penalize_prompt, penalty, spread):
+    model, prompt = Noise(LETTERS, spread=spread, padding=1), [1, 2, 2]
+    options = {"repetition_penalty": penalty, "penalty_on": on, "penalize_prompt": penalize_prompt}
+    run = search(model, prompt=prompt, top=3, min_new_tokens=10, length_penalty=0, **options)
+    for answer in run.answers:
+        counted = prompt if penalize_prompt else []
+        expected = slow_total(model, counted, answer.token_ids, penalty, on)
+        assert answer.score == pytest.approx(expected, abs=1e-3)
+
+
+def test_with_size_one_no_token_comes_twice():
+    run = search(Noise(LETTERS), prompt=[1, 1, 2, 2], no_repeat_ngram=1, min_new_tokens=8)
+    assert sorted(run.texts[0]) == list("abcdefgh")
+
+
+def test_a_run_that_begins_in_the_prompt_is_banned_only_if_the_prompt_counts():
+    model = Table({"": {"c": 0.9, "a": 0.06, "b": 0.04}})
+    options = {"prompt": model.tokenizer.ids(*"abcab"), "no_repeat_ngram": 3}
+    assert search(model, penalize_prompt=True, **options).texts == ["a"]
+    assert search(model, penalize_prompt=False, **options).texts == ["c"]
+
+
+def test_a_beam_goes_on_past_many_banned_tokens():
+    likely = {str(n): 0.08 for n in range(12)}
+    model = Table({"": likely | {"z": 0.01}})
+    options = {"prompt": model.tokenizer.ids(*likely), "penalize_prompt": True}
+    assert search(model, beams=2, no_repeat_ngram=1, **options).texts == ["z"]
+
+
+def test_with_every_token_banned_the_answer_ends_as_it_is():
+    [answer] = search(Table({"*": {"a": 0.7, "b": 0.3}}), no_repeat_ngram=1, beams=1).answers
+    assert (answer.text, answer.finish_reason) == ("ab", "length")
+    assert answer.score == pytest.approx(math.log(0.7 * 0.3) / 2)
+
+
+def test_with_every_first_token_banned_the_answer_is_empty():
+    options = {"prompt": [1], "penalize_prompt": True, "no_repeat_ngram": 1}
+    [answer] = search(script("a"), **options).answers
+    assert (answer.token_ids, answer.finish_reason) == ([], "length")
+
+
+@pytest.mark.parametrize(("prompt", "text"), [("", "aba"), ("ab", "aba"), ("ababab", "ababab")])
+def test_a_run_may_come_as_often_as_the_prompt_has_it(prompt, text):
+    loop = "ab" * 9
+    model = Table({"|".join(loop[:n]): {loop[n]: 0.9, END: 0.1} for n in range(len(loop))})
+    run = search(model, beams=1, prompt=model.tokenizer.ids(*prompt), no_repeat_ngram=2)
+    assert run.texts == [text]
