@@ -1,19 +1,20 @@
 """Shows a search's events on stdout, be that a terminal or a pipe."""
 
 import sys
-from collections.abc import Generator, Iterator, Sequence
-from contextlib import ExitStack
-from typing import Protocol
+from collections.abc import Callable, Generator, Iterator, Sequence
+from typing import Protocol, TextIO
 
 from beamchat.chat.errors import UsageError
 from beamchat.chat.results import Answer, Progress, Result
-from beamchat.chat.terminal.live import LiveArea
+from beamchat.chat.terminal.live import LiveArea, window_size
 from beamchat.chat.terminal.messages import is_screen, notice, printable
 from beamchat.chat.terminal.signals import uninterrupted
 
+Events = Iterator[Progress | Result]
+
 
 class Interrupted(KeyboardInterrupt):
-    """Ctrl-C during an answer."""
+    """Ctrl-C while an answer was being streamed."""
 
     def __init__(self, shown: str) -> None:
         super().__init__()
@@ -23,7 +24,7 @@ class Interrupted(KeyboardInterrupt):
 class View(Protocol):
     @property
     def shown(self) -> str:
-        """The answer so far, as the user would keep it."""
+        """The answer so far, as the user sees it."""
 
     def update(self, progress: Progress) -> None: ...
 
@@ -34,32 +35,55 @@ class View(Protocol):
 
 
 def show_answer(
-    events: Iterator[Progress | Result],
+    events: Events,
     *,
     stream: bool = True,
     watch: bool = False,
     ranked: bool = False,
+    plain: bool = False,
 ) -> Result:
     """Show the answer as it is found, then the result's notices.
 
     `ranked` says that several answers are coming, so that a terminal keeps the best for the list.
-    Ctrl-C cancels the search and raises Interrupted.
+    `plain` treats a terminal as a pipe. Ctrl-C cancels the search.
     """
-    with ExitStack() as stack:
-        if isinstance(events, Generator):
-            stack.callback(events.close)
-        if watch:
-            check_watchable()
-        view = _open_view(stack, stream=stream, watch=watch, ranked=ranked)
-        result = _follow(events, view)
+    if watch:
+        check_watchable()
+    styled = is_screen(sys.stdout) and not plain
+    if stream and styled:
+        from beamchat.chat.terminal.screen import ScreenView  # a pipe is spared importing Rich
+
+        with LiveArea(sys.stdout) as area:
+            result = _stream(events, ScreenView(area, settle=not ranked))
+    elif stream and not watch:
+        result = _stream(events, _PlainView())
+    else:  # text sent down a pipe may end on the screen that shows the beams, so it waits too
+        result = run_search(events, visible=watch)
+        if styled:
+            from beamchat.chat.terminal.ranking import answer_rows
+
+            write_rows(answer_rows(result.answers, window_size(sys.stdout)))
+        else:
+            _PlainView().finish(result.answers)
     for text in result.notices:
         notice(text)
     return result
 
 
+def run_search(events: Events, *, visible: bool) -> Result:
+    """Run a search to its end. A terminal can show it meanwhile, but keeps none of it."""
+    screen = _any_screen() if visible else None
+    if screen is None:
+        return _drain(events, lambda _: None)
+    from beamchat.chat.terminal.screen import ScreenView
+
+    with LiveArea(screen) as area:
+        return _drain(events, ScreenView(area, settle=False).update)
+
+
 def check_watchable() -> None:
-    if not is_screen(sys.stdout) and not is_screen(sys.stderr):
-        raise UsageError("--watch needs a terminal to draw on, as stdout or as stderr.")
+    if _any_screen() is None:
+        raise UsageError("Watching the beams needs a terminal to draw on, as stdout or as stderr.")
 
 
 def write_plain(text: str) -> None:
@@ -68,11 +92,29 @@ def write_plain(text: str) -> None:
     sys.stdout.flush()
 
 
-def _follow(events: Iterator[Progress | Result], view: View) -> Result:
+def write_rows(rows: Sequence[str]) -> None:
+    """Write rows that are laid out and safe already."""
+    print(*rows, sep="\n", flush=True)
+
+
+def _any_screen() -> TextIO | None:
+    return next(filter(is_screen, (sys.stdout, sys.stderr)), None)
+
+
+def _drain(events: Events, update: Callable[[Progress], None]) -> Result:
     try:
         while isinstance(event := next(events), Progress):
             with uninterrupted():  # half a frame would lose rows
-                view.update(event)
+                update(event)
+        return event
+    finally:
+        if isinstance(events, Generator):
+            events.close()
+
+
+def _stream(events: Events, view: View) -> Result:
+    try:
+        result = _drain(events, view.update)
     except KeyboardInterrupt:
         with uninterrupted():
             view.stop()
@@ -83,32 +125,20 @@ def _follow(events: Iterator[Progress | Result], view: View) -> Result:
         raise
     try:
         with uninterrupted():
-            view.finish(event.answers)
+            view.finish(result.answers)
     except KeyboardInterrupt:
-        raise Interrupted(event.answers[0].text) from None
-    return event
-
-
-def _open_view(stack: ExitStack, *, stream: bool, watch: bool, ranked: bool) -> View:
-    if not is_screen(sys.stdout) and not watch:
-        return _PlainView(stream=stream)
-    from beamchat.chat.terminal.screen import ScreenView  # a pipe is spared importing Rich
-
-    if not is_screen(sys.stdout):
-        return _WatchedPipe(stack.enter_context(LiveArea(sys.stderr)))
-    view = ScreenView(stack.enter_context(LiveArea(sys.stdout)), stream=stream and not ranked)
-    return view if stream or watch else _Unstreamed(view)
+        raise Interrupted(result.answers[0].text) from None
+    return result
 
 
 class _PlainView:
-    """The answer's exact text as it settles, and a newline."""
+    """Each answer's exact text and a newline, the best one as it settles."""
 
-    def __init__(self, *, stream: bool) -> None:
-        self._stream = stream
+    def __init__(self) -> None:
         self.shown = ""
 
     def update(self, progress: Progress) -> None:
-        if self._stream and progress.settled:
+        if progress.settled:
             self.shown += progress.settled
             write_plain(progress.settled)
 
@@ -118,32 +148,3 @@ class _PlainView:
     def stop(self) -> None:
         if self.shown:
             write_plain("\n")
-
-
-class _WatchedPipe(_PlainView):
-    """The search on stderr, then the answer: the pipe may well end on the same screen."""
-
-    def __init__(self, area: LiveArea) -> None:
-        from beamchat.chat.terminal.screen import ScreenView
-
-        super().__init__(stream=False)
-        self._area = area
-        self._search = ScreenView(area, stream=False)
-
-    def update(self, progress: Progress) -> None:
-        self._search.update(progress)
-
-    def finish(self, answers: Sequence[Answer]) -> None:
-        self._area.draw([], [])
-        super().finish(answers)
-
-
-class _Unstreamed(_PlainView):
-    """Nothing until the answer is whole, and then styled."""
-
-    def __init__(self, screen: View) -> None:
-        super().__init__(stream=False)
-        self._screen = screen
-
-    def finish(self, answers: Sequence[Answer]) -> None:
-        self._screen.finish(answers)

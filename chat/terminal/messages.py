@@ -22,6 +22,16 @@ def one_line(text: str) -> str:
     return printable(text).replace("\n", "↵").replace("\t", " ")
 
 
+def excerpt(text: str, length: int) -> str:
+    """The start of `text` on one row, in at most `length` characters."""
+    line = one_line(text[: length + 1])
+    return line if len(line) <= length else line[: length - 1] + "…"
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
 def is_screen(stream: TextIO) -> bool:
     """Whether `stream` is a terminal that can show styles and move its cursor."""
     return stream.isatty() and os.environ.get("TERM") not in ("dumb", "unknown")
@@ -33,6 +43,11 @@ def wants_color() -> bool:
 
 def notice(text: str) -> None:
     _say(text, _DIM)
+
+
+def report(text: str) -> None:
+    """Print what the user asked to see."""
+    _say(text, "")
 
 
 def error(text: str) -> None:
@@ -54,6 +69,6 @@ def stats_line(result: Result) -> str:
 
 def _say(text: str, style: str) -> None:
     text = printable(text)
-    if is_screen(sys.stderr) and wants_color():
+    if style and is_screen(sys.stderr) and wants_color():
         text = style + text + _RESET
     print(text, file=sys.stderr, flush=True)

@@ -52,3 +52,8 @@ class Page:
 
     def _styled(self) -> Text:
         return self._styler.style(self._written + self._open).divide([len(self._written)])[-1]
+
+
+def text_rows(text: str, size: terminal_size) -> list[str]:
+    """A whole answer, laid out as if it had been streamed."""
+    return Page().add(text + "\n", size)

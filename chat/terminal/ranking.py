@@ -10,7 +10,7 @@ from rich.cells import cell_len
 from rich.text import Text
 
 from beamchat.chat.results import Answer
-from beamchat.chat.terminal.page import Page
+from beamchat.chat.terminal.page import text_rows
 from beamchat.chat.terminal.paint import displayed, paint, wrap
 
 DIFFERENCE_STYLE = "bold yellow"
@@ -18,8 +18,10 @@ CONTEXT_WORDS = 12  # kept on each side of a long stretch that the answers share
 _WORD = re.compile(r"\s*(?:\w+|\S)|\s+")
 
 
-def ranked_rows(answers: Sequence[Answer], size: terminal_size) -> list[str]:
-    """Every answer in full under its score, or beside it if all are short."""
+def answer_rows(answers: Sequence[Answer], size: terminal_size) -> list[str]:
+    """The answers in full. Of several, each is under its score, or beside it if all are short."""
+    if len(answers) == 1:
+        return text_rows(answers[0].text, size)
     captions = [_caption(rank, answer) for rank, answer in enumerate(answers, start=1)]
     texts = [displayed(answer.text) for answer in answers]
     column = max(map(len, captions)) + 2
@@ -28,7 +30,7 @@ def ranked_rows(answers: Sequence[Answer], size: terminal_size) -> list[str]:
         return [paint(caption) + " " * (column - len(caption)) + text for caption, text in pairs]
     rows: list[str] = []
     for caption, answer in zip(captions, answers, strict=True):
-        rows += ["", paint(caption), *Page().add(answer.text + "\n", size)]
+        rows += ["", paint(caption), *text_rows(answer.text, size)]
     return rows[1:]
 
 

@@ -7,17 +7,17 @@ from os import terminal_size
 from beamchat.chat.results import Answer, Progress
 from beamchat.chat.terminal.live import LiveArea
 from beamchat.chat.terminal.page import Page
-from beamchat.chat.terminal.ranking import ranked_rows
+from beamchat.chat.terminal.ranking import answer_rows
 from beamchat.chat.terminal.tree import draw_tree
 
 FRAME_S = 1 / 25  # steps come faster than eyes read, and drawing takes a core from the model
 
 
 class ScreenView:
-    def __init__(self, area: LiveArea, *, stream: bool) -> None:
-        """Without `stream`, all text is drawn as a draft, and wiped when the search ends."""
+    def __init__(self, area: LiveArea, *, settle: bool) -> None:
+        """Without `settle`, all text is drawn as a draft until the search ends."""
         self._area = area
-        self._stream = stream
+        self._settle = settle
         self._page = Page()
         self._settled = ""
         self._on_page = 0  # characters of the settled text
@@ -40,7 +40,7 @@ class ScreenView:
         if len(answers) == 1:
             self._end_with(answers[0].text)
         else:
-            self._area.draw(ranked_rows(answers, self._area.size), [])
+            self._area.draw(answer_rows(answers, self._area.size), [])
 
     def stop(self) -> None:
         if self.shown:
@@ -52,7 +52,7 @@ class ScreenView:
     def _draw(self) -> None:
         size = columns, lines = self._area.size
         final: list[str] = []
-        if self._stream:
+        if self._settle:
             final = self._page.add(self._settled[self._on_page :], size)
             self._on_page = len(self._settled)
         tree = draw_tree(

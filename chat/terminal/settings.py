@@ -10,7 +10,7 @@ from beamchat.chat.fields import SWITCH, option, text
 class ChatSettings:
     session: str | None = option(None, text("NAME"), "Open or start the conversation of this name.")
     continue_: bool = option(False, SWITCH, "Carry on with the latest conversation.", "-c")
-    no_save: bool = option(False, SWITCH, "Write neither the conversation nor the input history.")
+    no_save: bool = option(False, SWITCH, "Don't save the conversation.")
     watch: bool = option(False, SWITCH, "Draw the live beams as a tree while the search runs.")
     stats: bool = option(False, SWITCH, "Print token counts and speed after each answer.")
 

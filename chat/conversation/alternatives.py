@@ -1,0 +1,56 @@
+"""The other answers that the last turn could have had."""
+
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple
+
+from beamchat.chat.options import SearchOptions
+
+MAX_RETRY_BEAMS = 40  # `/retry` widens the search no further than this
+
+
+class Candidate(NamedTuple):
+    text: str
+    score: float | None  # unknown for an answer that was loaded or cut short
+
+
+@dataclass
+class Alternatives:
+    current: Candidate
+    seen: set[str] = field(default_factory=set)  # every answer that the user has been shown
+    listed: list[Candidate] = field(default_factory=list)  # what `/pick` counts in
+    found: list[Candidate] = field(default_factory=list)  # by the latest search, best first
+    found_with: SearchOptions | None = None
+
+    def __post_init__(self) -> None:
+        self.choose(self.current)
+
+    def choose(self, candidate: Candidate) -> None:
+        self.current = candidate
+        self.seen.add(candidate.text)
+
+    def make_list(self, count: int) -> list[Candidate]:
+        """The current answer, then the best of the others."""
+        text = self.current.text
+        first = next((found for found in self.found if found.text == text), self.current)
+        self.listed = [first, *(found for found in self.found if found.text != text)][:count]
+        self.seen.update(candidate.text for candidate in self.listed)
+        return self.listed
+
+    def best_unseen(self) -> Candidate | None:
+        return next((found for found in self.found if found.text not in self.seen), None)
+
+    def forget_search(self) -> None:
+        """The options or the prompt have changed, so a search would now find other answers."""
+        self.found, self.found_with = [], None
+
+
+def for_runners_up(options: SearchOptions) -> SearchOptions:
+    """The same search, finishing as many answers as it has beams. Greedy has none to spare."""
+    beams = options.beams if options.beams > 1 else SearchOptions.beams
+    return replace(options, beams=beams, top=max(beams, options.top))
+
+
+def doubled(options: SearchOptions) -> SearchOptions | None:
+    """The same search at twice the width, unless that is too wide."""
+    beams = 2 * options.beams
+    return for_runners_up(replace(options, beams=beams)) if beams <= MAX_RETRY_BEAMS else None

@@ -1,0 +1,76 @@
+"""A conversation, and the JSON that it is saved as."""
+
+import json
+from dataclasses import dataclass, field
+from typing import Self
+
+from beamchat.chat.request import Message
+
+FORMAT_VERSION = 1
+
+
+@dataclass(frozen=True)
+class Turn:
+    message: str
+    answer: str
+    # How many of the oldest turns the model did not see. Not saved: it depends on the context.
+    out_of_view: int = field(default=0, compare=False)
+
+
+@dataclass(frozen=True)
+class Conversation:
+    system: str | None = None
+    turns: tuple[Turn, ...] = ()
+    model: str | None = None  # that gave the last answer
+
+    def messages(self, skip: int = 0) -> list[Message]:
+        """The system prompt, and all but the first `skip` turns."""
+        messages = [] if self.system is None else [{"role": "system", "content": self.system}]
+        for turn in self.turns[skip:]:
+            messages.append({"role": "user", "content": turn.message})
+            messages.append({"role": "assistant", "content": turn.answer})
+        return messages
+
+    def to_json(self) -> bytes:
+        record = {"version": FORMAT_VERSION, "model": self.model, "messages": self.messages()}
+        # Half a surrogate pair has no UTF-8, and its backslash form is JSON's own.
+        return (
+            json.dumps(record, ensure_ascii=False, indent=2).encode(errors="backslashreplace")
+            + b"\n"
+        )
+
+    @classmethod
+    def from_json(cls, content: bytes) -> Self:
+        """Raises ValueError, saying what is wrong with the content."""
+        try:
+            record = json.loads(content)
+        except (ValueError, RecursionError):
+            raise ValueError("it is not valid JSON") from None
+        match record:
+            case {"version": int(version)} if version > FORMAT_VERSION:
+                raise ValueError("it was saved by a newer beamchat")
+            case {"version": 1, "messages": list(messages)}:
+                model = record.get("model")
+            case _:
+                raise ValueError('it has no "version" and "messages"')
+        texts = []
+        has_system = bool(messages) and _content(messages[0], "system") is not None
+        for position, message in enumerate(messages[has_system:]):
+            role = "assistant" if position % 2 else "user"
+            if (text := _content(message, role)) is None:
+                raise ValueError(f"message {position + has_system + 1} is not the {role}'s text")
+            texts.append(text)
+        if len(texts) % 2:
+            raise ValueError("its last message has no answer")
+        return cls(
+            system=messages[0]["content"] if has_system else None,
+            turns=tuple(map(Turn, texts[::2], texts[1::2])),
+            model=model if isinstance(model, str) else None,
+        )
+
+
+def _content(message: object, role: str) -> str | None:
+    match message:
+        case {"role": found, "content": str(content)} if found == role:
+            return content
+    return None

@@ -1,0 +1,106 @@
+"""`beamchat chat`: reads a line, acts on it, saves, and again."""
+
+import os
+import sys
+from collections.abc import Callable
+from typing import Any
+
+from beamchat.chat.conversation.store import session_names
+from beamchat.chat.errors import BeamchatError
+from beamchat.chat.options import ModelOptions
+from beamchat.chat.terminal.answer import check_watchable
+from beamchat.chat.terminal.commands import run_command
+from beamchat.chat.terminal.lines import read_piped, read_prompted
+from beamchat.chat.terminal.live import echo_off
+from beamchat.chat.terminal.loader import LoadFailed
+from beamchat.chat.terminal.messages import counted, error, is_screen, notice, report
+from beamchat.chat.terminal.session import Session
+from beamchat.chat.terminal.settings import ChatSettings
+from beamchat.chat.terminal.signals import uninterrupted
+from beamchat.chat.terminal.syntax import Invocation, parse
+
+
+def run_chat(model: ModelOptions, search: dict[str, Any], settings: ChatSettings) -> int:
+    """Chat until the input ends. The exit code is 1 if a line of piped input failed."""
+    if settings.watch:
+        check_watchable()
+    session = Session(model, search, settings)
+    if session.interactive:
+        notice(f"{session.loader.name}, {counted(session.chat.options.beams, 'beam')}")
+    _open_conversation(session, settings)
+    try:
+        all_went_well = _converse(session, _reader(session))
+    except LoadFailed as failure:
+        raise failure.__cause__ or failure from None
+    if (
+        session.interactive
+        and session.autosave
+        and session.chat.conversation.turns
+        and session.file.in_use
+    ):
+        notice(f"Saved as {session.file.name!r}. `beamchat chat -c` carries on.")
+    if session.loader.busy:
+        # Python can't stop a thread, and crashes if it shuts down under one that imports torch.
+        sys.stdout.flush()
+        os._exit(0)
+    return 0 if all_went_well or session.interactive else 1
+
+
+def _open_conversation(session: Session, settings: ChatSettings) -> None:
+    if settings.session is not None:
+        session.open(settings.session, missing_ok=True)
+    elif settings.continue_:
+        if names := session_names():
+            session.open(names[0])
+        else:
+            notice("No conversation is saved yet, so this is a new one.")
+
+
+def _reader(session: Session) -> Callable[[], str]:
+    if not session.interactive:
+        return read_piped
+    if not is_screen(sys.stdout) and not is_screen(sys.stderr):
+        return read_prompted
+    from beamchat.chat.terminal.editor import Editor  # only a terminal needs prompt_toolkit
+
+    return Editor(session.loader).read
+
+
+def _converse(session: Session, read: Callable[[], str]) -> bool:
+    all_went_well = True
+    while True:
+        try:
+            line = read()
+            if not line.strip():
+                continue
+            try:
+                with echo_off(sys.stdin):
+                    all_went_well &= _reporting(_act, session, parse(line))
+            finally:
+                with uninterrupted():
+                    all_went_well &= _reporting(Session.save_if_changed, session)
+        except EOFError:
+            return all_went_well
+        except KeyboardInterrupt:
+            if not session.interactive:
+                raise
+            notice("Stopped.")
+        if session.interactive:
+            report("")
+
+
+def _act(session: Session, parsed: Invocation | str) -> None:
+    if isinstance(parsed, Invocation):
+        run_command(session, parsed)
+    elif parsed.strip():
+        session.say(parsed)
+
+
+def _reporting(action: Callable[..., None], *arguments: object) -> bool:
+    """Whether the action worked. If not, the user is told why and the chat goes on."""
+    try:
+        action(*arguments)
+    except BeamchatError as failure:
+        error(str(failure))
+        return False
+    return True

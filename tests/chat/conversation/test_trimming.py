@@ -1,0 +1,36 @@
+from hypothesis import given
+from hypothesis import strategies as st
+
+from beamchat.chat.conversation.trimming import turns_to_skip
+
+
+def skipped(turns, fixed, before=0, context=1000, max_new_tokens=100):
+    return turns_to_skip(
+        lambda skip: fixed + sum(turns[skip:]), before, len(turns), context, max_new_tokens
+    )
+
+
+@given(st.lists(st.integers(1, 400), max_size=12), st.integers(1, 900), st.integers(0, 12))
+def test_the_prompt_leaves_room_for_an_answer_and_only_a_full_context_drops_turns(
+    turns, fixed, before
+):
+    before = min(before, len(turns))
+    after = skipped(turns, fixed, before)
+    assert fixed + sum(turns[after:]) <= 900
+    assert (after == before) == (fixed + sum(turns[before:]) <= 900)
+
+
+def test_turns_leave_several_at_a_time():
+    views = [0]
+    for count in range(200):
+        views.append(skipped([50] * count, 60, views[-1]))
+    assert len(set(views)) <= 200 // 8
+
+
+def test_a_huge_answer_limit_does_not_empty_the_view():
+    assert skipped([100] * 7, 50, max_new_tokens=5000) == 0
+
+
+def test_a_message_that_cannot_fit_costs_no_turn():
+    assert skipped([100] * 3, 1000) == 0
+    assert skipped([100] * 3, 999) == 3
