@@ -2,15 +2,19 @@
 
 import logging
 import os
+import secrets
+import socket
 import tempfile
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from types import ModuleType
 from unittest import mock
+from urllib.parse import urlsplit
 
 from beamchat.chat.errors import BeamchatError, UsageError
 
 LOCAL = "local"
+CONNECT_SECONDS = 10
 
 _ALWAYS = {
     "RAY_USAGE_STATS_ENABLED": "0",
@@ -20,6 +24,9 @@ _LOCALLY = {
     # Despite its name this works on Linux too. Without it Ray finds its address by opening a
     # socket towards a public DNS server, even when given 127.0.0.1, and listens on all interfaces.
     "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
+    # Keeps this machine's other users out. Given none, Ray would save a token in the home folder.
+    "RAY_AUTH_MODE": "token",
+    "RAY_AUTH_TOKEN": secrets.token_hex(32),
     "RAY_enable_metrics_collection": "0",
     "RAY_enable_worker_prestart": "0",
     "RAY_prestart_worker_first_driver": "0",
@@ -33,6 +40,8 @@ _OBJECT_STORE_BYTES = 128 << 20  # only prompts and answers pass through it
 @contextmanager
 def ray_session(address: str, local_cpus: int) -> Iterator[ModuleType]:
     """The `ray` module, connected."""
+    if address not in (LOCAL, "auto"):
+        _check_reachable(address)
     with ExitStack() as stack:
         variables = _ALWAYS | (_LOCALLY if address == LOCAL else {})
         stack.enter_context(mock.patch.dict(os.environ, variables))
@@ -40,8 +49,7 @@ def ray_session(address: str, local_cpus: int) -> Iterator[ModuleType]:
             import ray  # after the variables are set: it reads some of them on import
         except ImportError:
             raise UsageError("--ray needs Ray: pip install 'beamchat[ray]'.") from None
-        if address == LOCAL:
-            folder = stack.enter_context(tempfile.TemporaryDirectory(ignore_cleanup_errors=True))
+        folder = stack.enter_context(tempfile.TemporaryDirectory(ignore_cleanup_errors=True))
         stack.callback(ray.shutdown)
         try:
             if address == LOCAL:
@@ -55,6 +63,20 @@ def ray_session(address: str, local_cpus: int) -> Iterator[ModuleType]:
                 "Check the address, and that the cluster has this machine's Python and Ray."
             ) from error
         yield ray
+
+
+def _check_reachable(address: str) -> None:
+    """Ray itself goes on trying a wrong address for minutes."""
+    try:
+        parts = urlsplit(address if "://" in address else f"//{address}")
+        if not (parts.hostname and parts.port):
+            raise ValueError
+        socket.create_connection((parts.hostname, parts.port), CONNECT_SECONDS).close()
+    except ValueError:
+        raise UsageError(f"--ray needs local, auto or HOST:PORT, not {address!r:.80}.") from None
+    except OSError as error:
+        reason = error.strerror or error
+        raise BeamchatError(f"Can't reach Ray at {address}: {reason}. Is it running?") from error
 
 
 def _start_local(ray: ModuleType, cpus: int, folder: str) -> None:

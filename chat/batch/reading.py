@@ -36,6 +36,8 @@ def read_records(
     )
     if format != "text" and first.text.startswith("```"):
         raise InputError(f"Line {first.number} is a Markdown fence. Remove the lines with ```.")
+    if format == "json" and first.text.lstrip().startswith(("//", "/*", "#")):
+        raise InputError(f"Line {first.number} is a comment, which JSON can't have. Remove it.")
     if format in ("csv", "tsv"):
         return format, read_table(whole_lines(pieces), wanted, settings, source.notify)
     if _has_table_flags(settings):

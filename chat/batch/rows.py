@@ -14,6 +14,7 @@ from beamchat.chat.batch.records import Record, as_text, listed, matching, to_js
 from beamchat.chat.batch.row_options import RowOptions
 from beamchat.chat.batch.settings import BatchSettings
 from beamchat.chat.batch.source import UNDECODED, Source
+from beamchat.chat.batch.tables import UNNAMED
 from beamchat.chat.batch.template import CHOICES, Template, list_choices
 from beamchat.chat.errors import BeamchatError, InputError
 from beamchat.chat.options import SEARCH_OPTIONS, SearchOptions
@@ -108,9 +109,9 @@ class RowReader:
 
     def _prompt(self, fields: Mapping[str, Any]) -> str:
         name = self._wanted[0] if self._wanted else "prompt"
-        if not self._wanted and len(self._first) == 1 and not matching(name, fields):
-            (only,) = self._first
-            name = name if only in ("id", "messages") else only
+        if not self._wanted and not matching(name, fields):
+            named = [key for key in self._first if not key.startswith(UNNAMED)] or list(self._first)
+            name = named[0] if len(named) == 1 and named[0] not in ("id", "messages") else name
         if isinstance(self._field(name, fields), dict | list):
             raise InputError(f'The row\'s {name!r:.40} should be text. A chat goes in "messages".')
         if not (prompt := self._text(name, fields)).strip():

@@ -44,14 +44,8 @@ def run_batch(
         _refuse_writing_to(opened, path)
         if settings.dry_run:
             return _dry_run(RowReader(opened, settings, options), model.system)
-        total, columns = (
-            _survey(RowReader(opened, settings, options), as_csv)
-            if opened.rereadable
-            else (None, [])
-        )
-        batch = _Batch(
-            opened, model, search, settings, Csv(columns) if as_csv else JsonLines(), total
-        )
+        total, layout = _survey(opened, settings, options, as_csv)
+        batch = _Batch(opened, model, search, settings, layout, total)
         tally = batch.to_file(OutputFile(path)) if path else batch.to_stdout()
     messages.notice(tally.summary() + (f": {path}" if path else "."))
     return int(tally.failed > 0)
@@ -135,17 +129,21 @@ class _Batch:
                 yield cluster.results
 
 
-def _survey(reader: RowReader, with_columns: bool) -> tuple[int, list[str]]:
-    """Count the rows and gather their fields. A file that breaks off is refused here, early."""
+def _survey(
+    source: Source, settings: BatchSettings, options: RowOptions, as_csv: bool
+) -> tuple[int | None, Layout]:
+    """The number of rows, and the layout for them. A file that breaks off is refused here."""
+    if not source.rereadable:
+        return None, JsonLines()
     total = 0
     columns: dict[str, None] = {}
-    for record in reader.records:
+    for record in RowReader(source, settings, options).records:
         total += 1
-        if with_columns:
+        if as_csv:
             columns |= dict.fromkeys(record.fields)
         if len(columns) > MAX_COLUMNS:
             raise InputError(f"The rows have over {MAX_COLUMNS:,} different fields. Write .jsonl.")
-    return total, list(columns)
+    return total, Csv(list(columns)) if as_csv else JsonLines()
 
 
 def _dry_run(reader: RowReader, system: str | None) -> int:

@@ -13,6 +13,7 @@ from beamchat.chat.errors import InputError
 
 SAMPLE_LINES = 100  # the header is looked for in these
 MAX_COLUMNS = 16_384  # as in Excel
+UNNAMED = "column_"  # and its place, from 1
 
 _EXCEL_HINT = re.compile(r'"?sep=([^"\n])"?\s*', re.IGNORECASE)
 
@@ -37,7 +38,7 @@ def read_table(
     rows = split_cells(itertools.chain(top, lines), delimiter, spaced=spaced)
     names = [""] * len(header.values) if settings.header_line == 0 else next(rows).values
     columns = _columns(names, wanted or ["prompt"])
-    if len(columns) == 1 and settings.header_line is None and not (wanted or _has_prompt(names)):
+    if settings.header_line is None and not (wanted or matching("prompt", names)):
         notify(f"Line {header.line} is taken as the column's name. If not, give --header-line 0.")
 
     # A spare empty cell betrays an unquoted delimiter, unless the writer ends each row with one.
@@ -46,10 +47,6 @@ def read_table(
         if not row.problem and len(row.values) < len(columns):
             notify("Some rows have fewer cells than the header. Their last cells count as empty.")
         yield _record(row, columns, width, delimiter)
-
-
-def _has_prompt(names: list[str]) -> bool:
-    return bool(matching("prompt", names))
 
 
 def _columns(names: list[str], wanted: Sequence[str]) -> list[str]:
@@ -61,7 +58,7 @@ def _columns(names: list[str], wanted: Sequence[str]) -> list[str]:
             raise InputError(f"Several columns are named {name!r:.40}. Rename all but one.")
     columns: dict[str, None] = {}
     for place, name in enumerate(names, 1):
-        name = name.strip() or f"column_{place}"
+        name = name.strip() or f"{UNNAMED}{place}"
         while name in columns:
             name += f"_{place}"
         columns[name] = None

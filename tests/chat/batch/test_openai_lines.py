@@ -1,0 +1,73 @@
+from pathlib import Path
+
+import pytest
+from openai.types.chat import ChatCompletion
+
+from support.batches import jsonl, parse_jsonl, read_rows
+
+SCHEMA = {"type": "object", "properties": {"a": {"type": "integer"}}}
+
+
+def line(custom_id="r", **body):
+    body = {"messages": [{"role": "user", "content": "hi"}], **body}
+    return {"custom_id": custom_id, "method": "POST", "url": "/v1/chat/completions", "body": body}
+
+
+@pytest.mark.parametrize(
+    ("body", "options"),
+    [
+        ({"max_tokens": 3, "stop": "x"}, {"max_new_tokens": 3, "stop": ("x",)}),
+        ({"max_completion_tokens": 4, "max_tokens": 3, "stop": None}, {"max_new_tokens": 4}),
+        ({"n": 2}, {"top": 2, "beams": 5}),
+        ({"n": 7}, {"top": 7, "beams": 7}),
+        ({"n": 7, "groups": 2}, {"top": 7, "beams": 8}),
+        ({"temperature": 0.5, "seed": 3}, {"temperature": 0.5, "seed": 3}),
+        ({"response_format": {"type": "text"}}, {"json_schema": None}),
+        ({"response_format": {"type": "json_object"}}, {"json_schema": {"type": "object"}}),
+        (
+            {"response_format": {"type": "json_schema", "json_schema": {"schema": SCHEMA}}},
+            {"json_schema": SCHEMA},
+        ),
+    ],
+)
+def test_fields_become_search_options(body, options):
+    (row,) = read_rows("a.jsonl", jsonl(line(**body)))
+    assert {name: getattr(row.request.options, name) for name in options} == options
+
+
+def test_the_openai_package_accepts_the_output(batch, capsys):
+    Path("in.jsonl").write_text(jsonl(line("a", n=2), line("b")))
+    assert batch("in.jsonl") == 0
+    first, second = parse_jsonl(capsys.readouterr().out)
+    assert list(first) == ["id", "custom_id", "response", "error"]
+    assert (first["custom_id"], first["response"]["status_code"], first["error"]) == (
+        "a",
+        200,
+        None,
+    )
+    assert first["id"] != second["id"]
+    completion = ChatCompletion.model_validate(first["response"]["body"], strict=True)
+    assert [(c.index, c.message.content) for c in completion.choices] == [(0, "HI"), (1, "HI!")]
+    assert (completion.usage.completion_tokens, completion.usage.total_tokens) == (4, 6)
+
+
+def test_bad_lines_get_the_apis_error_lines(batch, capsys):
+    rows = [
+        line("a") | {"url": "/v1/embeddings"},
+        line("b", response_format={}),
+        {"custom_id": "c"},
+    ]
+    Path("in.jsonl").write_text("{broken\n" + jsonl(*rows))
+    assert batch("in.jsonl") == 1
+    written = parse_jsonl(capsys.readouterr().out)
+    assert [row["custom_id"] for row in written] == [None, "a", "b", "c"]
+    for number, row in enumerate(written, 1):
+        assert row["response"] is None
+        assert row["error"]["message"].startswith(f"line {number}: ")
+
+
+def test_a_field_that_is_not_honoured_gets_one_notice(batch, capsys):
+    Path("in.jsonl").write_text(jsonl(*[line(model="gpt", top_p=0.5, presence_penalty=0)] * 3))
+    assert batch("in.jsonl") == 0
+    said = capsys.readouterr().err
+    assert [said.count(name) for name in ('"model"', "top_p", "presence_penalty")] == [1, 1, 0]

@@ -1,0 +1,90 @@
+"""Runs batches in this process, on an engine that answers by echoing."""
+
+import io
+import itertools
+import json
+
+from beamchat.chat.batch.row_options import RowOptions
+from beamchat.chat.batch.rows import RowReader
+from beamchat.chat.batch.run import run_batch
+from beamchat.chat.batch.settings import BATCH_OPTIONS, BatchSettings
+from beamchat.chat.batch.source import Source
+from beamchat.chat.errors import InputError
+from beamchat.chat.options import MODEL_OPTIONS, ModelOptions
+from beamchat.chat.results import Answer, Result, Timing, Usage
+
+
+class EchoEngine:
+    """Like the real one, it reads ahead of what it has answered."""
+
+    def __init__(self):
+        self.requests = []
+        self.loaded = []
+        self.before_answer = lambda request: None
+
+    def load(self, options, notify):
+        self.loaded.append(options)
+        return self
+
+    def results(self, requests, batch_size=None):
+        requests = iter(requests)
+        while batch := list(itertools.islice(requests, batch_size or 3)):
+            for request in batch:
+                self.before_answer(request)
+                self.requests.append(request)
+                yield echo(request)
+
+
+def echo(request):
+    text = request.prompt[-1]["content"]
+    if text == "too long":
+        return InputError("The prompt is too long.")
+    answers = [
+        Answer(
+            text=text.upper() + "!" * rank,
+            token_ids=[7, 2],
+            logprob=-1.0,
+            score=-0.5,
+            finish_reason="stop",
+        )
+        for rank in range(request.options.top)
+    ]
+    return Result(
+        model="echo",
+        backend="echo",
+        answers=answers,
+        usage=Usage(prompt_tokens=len(text), reused_tokens=0, completion_tokens=2),
+        timing=Timing(load_s=0, prefill_s=0, decode_s=0, steps=2),
+    )
+
+
+def run(source, **options):
+    """`run_batch`, with the three kinds of option sorted as the command line sorts them."""
+    model = {name: options.pop(name) for name in MODEL_OPTIONS if name in options}
+    settings = {name: options.pop(name) for name in BATCH_OPTIONS if name in options}
+    return run_batch(str(source), ModelOptions.of(model), options, BatchSettings.of(settings))
+
+
+def read_rows(name, content, *, search=None, notices=None, **settings):
+    """The rows of a file called `name` that holds `content`."""
+    settings = BatchSettings.of(settings)
+    content = content.encode() if isinstance(content, str) else content
+    notify = (notices if notices is not None else []).append
+    source = Source(name, io.BufferedReader(io.BytesIO(content)), settings.encoding, notify)
+    return list(RowReader(source, settings, RowOptions(search or {})))
+
+
+def prompts(name, content, **settings):
+    """Each row's last message, or for a bad row the number of its line."""
+    return [
+        row.record.line if isinstance(row.request, Exception) else row.request.prompt[-1]["content"]
+        for row in read_rows(name, content, **settings)
+    ]
+
+
+def jsonl(*rows):
+    return "".join(json.dumps(row) + "\n" for row in rows)
+
+
+def parse_jsonl(text):
+    return [json.loads(line) for line in text.splitlines()]
