@@ -19,7 +19,7 @@ class ChatML:
     name = "chatml"
 
     def __init__(self, tokenizer: Tokenizer) -> None:
-        self._start, self._end = _turn_markers(tokenizer, self.name, CHATML_MARKERS)
+        self._start, self._end = _turn_markers(tokenizer, self.name)
 
     def render(self, messages: list[Message], *, opening: bool) -> Iterator[str | int]:
         for message in messages:
@@ -34,7 +34,7 @@ class CompactChatML:
     name = "chatml-compact"
 
     def __init__(self, tokenizer: Tokenizer) -> None:
-        self._start, self._end = _turn_markers(tokenizer, self.name, CHATML_MARKERS)
+        self._start, self._end = _turn_markers(tokenizer, self.name)
         bos = tokenizer.markers.get("[BOS]", tokenizer.bos_id)
         if bos is None or bos not in tokenizer.markers.values():
             raise ModelError(f"{self.name} needs a [BOS] marker, which the tokenizer lacks.")
@@ -58,10 +58,10 @@ class CompactChatML:
 BUILT_IN: dict[str, type[ChatML | CompactChatML]] = {t.name: t for t in (ChatML, CompactChatML)}
 
 
-def _turn_markers(tokenizer: Tokenizer, template: str, markers: tuple[str, str]) -> list[int]:
-    if missing := [marker for marker in markers if marker not in tokenizer.markers]:
+def _turn_markers(tokenizer: Tokenizer, template: str) -> list[int]:
+    if missing := [marker for marker in CHATML_MARKERS if marker not in tokenizer.markers]:
         raise ModelError(
             f"{template} needs {' and '.join(missing)}, which the tokenizer lacks. "
             "Give --chat-template a Jinja file that suits the model, or use --raw."
         )
-    return [tokenizer.markers[marker] for marker in markers]
+    return [tokenizer.markers[marker] for marker in CHATML_MARKERS]

@@ -36,7 +36,7 @@ class JinjaTemplate:
             key: self._seal(value) if key.endswith("_token") and isinstance(value, str) else value
             for key, value in {**tokenizer.named, **_cleared(variables)}.items()
         }
-        with self._explaining():
+        with self._explaining(ModelError):
             self._require_used(variables, sandbox.parse(source))
             self._template = self._compile(source)
             self._assembled = self._unsealed_markers()
@@ -55,7 +55,7 @@ class JinjaTemplate:
 
     def _text(self, messages: list[Message], opening: bool) -> str:
         ours = {"messages": _cleared(messages), "add_generation_prompt": opening}
-        with self._explaining():
+        with self._explaining(InputError):
             return sandbox.render(self._template, self._variables | ours)
 
     def _compile(self, source: str) -> jinja2.Template:
@@ -99,7 +99,7 @@ class JinjaTemplate:
                 raise UsageError(f"The chat template {self._name} has no variable {variable!r}.")
 
     @contextmanager
-    def _explaining(self) -> Iterator[None]:
+    def _explaining(self, failure: type[BeamchatError]) -> Iterator[None]:
         template = f"The chat template {self._name}"
         try:
             yield
@@ -112,7 +112,9 @@ class JinjaTemplate:
                 f"{template} is not valid Jinja (line {error.lineno}): {_line(error.message)}"
             ) from error
         except Exception as error:  # a template is a program, and can fail as any program can
-            raise ModelError(
+            # A runaway is stopped for good, rather than waited for again on other messages.
+            kind = ModelError if isinstance(error, sandbox.OverLimit) else failure
+            raise kind(
                 f"{template} failed: {_line(error) or type(error).__name__}\n"
                 "Choose another with --chat-template."
             ) from error

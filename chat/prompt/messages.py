@@ -7,7 +7,7 @@ from beamchat.chat.errors import InputError
 from beamchat.chat.request import Message
 from beamchat.chat.textfiles import read_json
 
-MAX_MESSAGES = 100_000
+MAX_MESSAGES = 20_000
 MAX_FILE_BYTES = 128 << 20  # room for the longest prompt with every character escaped
 
 _ROLES = {"system": "system", "developer": "system", "user": "user", "assistant": "assistant"}
@@ -41,7 +41,7 @@ def with_system(messages: list[Message], system: str | None) -> list[Message]:
 
 def require_at_most(size: int, path: Path) -> None:
     if path.is_file() and path.stat().st_size > size:
-        raise InputError(f"{path} is larger than the limit of {size >> 20} MB.")
+        raise InputError(f"{path} is larger than the limit of {size:,} bytes.")
 
 
 def _message(item: object, where: str) -> Message:

@@ -2,6 +2,8 @@
 
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
+from functools import cached_property
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +17,11 @@ from beamchat.models.tokenizer import Tokenizer
 MAX_PROMPT_BYTES = 16 << 20
 
 _ANSWER = "sample answer"
-_EXCHANGE = [{"role": "user", "content": "hi"}, {"role": "assistant", "content": _ANSWER}]
+_SAMPLE = [
+    {"role": "user", "content": "hi"},
+    {"role": "assistant", "content": _ANSWER},
+    {"role": "user", "content": "thanks"},
+]
 
 
 class Prompter:
@@ -29,13 +35,18 @@ class Prompter:
         """`folder` is the checkpoint's; `template` is a template's name or a Jinja file."""
         self.tokenizer = tokenizer
         self.name, self._template = choose_template(tokenizer, folder, template, variables or {})
-        self.answer_strips_space = False  # whether an answer's first space is not part of it
-        ends = {tokenizer.eos_id, tokenizer.markers.get("[EOS]"), *_configured_ends(folder)}
-        if self._template:
-            with suppress(InputError):  # a template may refuse the sample, and take real chats
-                ends.add(self._end_of_turn())
-                self.answer_strips_space = self._spaces_answers()
+        ends = {tokenizer.eos_id, tokenizer.markers.get("[EOS]"), *self._ends_of_turns()}
+        ends.update(_configured_ends(folder) if folder else ())
         self.end_ids = frozenset(id for id in ends if id is not None and 0 <= id < tokenizer.size)
+
+    @cached_property
+    def answer_strips_space(self) -> bool:
+        """Whether an answer's first token brings a space that is not part of its text."""
+        opened, answered = (
+            b"".join(self.tokenizer.token_bytes[id] for id in self.tokenizer.encode_parts(parts))
+            for parts in (self._sample(1), self._sample(2))
+        )
+        return answered.startswith(opened + b" ")
 
     def chat(self, messages: list[Message]) -> list[int]:
         """The conversation, up to where the assistant's next answer begins."""
@@ -63,27 +74,23 @@ class Prompter:
             )
         return list(self._template.render(messages, opening=opening))
 
-    def _end_of_turn(self) -> int | None:
-        """The marker that the template puts right after an answer."""
-        parts = self._render(_EXCHANGE, opening=False)
-        for part, following in zip(parts, parts[1:], strict=False):
-            if isinstance(part, str) and part.rstrip().endswith(_ANSWER):
-                return following if isinstance(following, int) else None
-        return None
+    def _sample(self, length: int) -> list[str | int]:
+        """The first messages of a made-up chat; nothing if there is no template, or it refuses."""
+        with suppress(InputError):
+            if self._template:
+                return self._render(_SAMPLE[:length], opening=_SAMPLE[length - 1]["role"] == "user")
+        return []
 
-    def _spaces_answers(self) -> bool:
-        """Whether the template or the tokenizer puts a space between the opening and the answer."""
-        opened = self._spelling(self._render(_EXCHANGE[:1], opening=True))
-        answered = self._spelling(self._render(_EXCHANGE, opening=False))
-        return answered.startswith(opened + b" ")
-
-    def _spelling(self, parts: list[str | int]) -> bytes:
-        return b"".join(self.tokenizer.token_bytes[id] for id in self.tokenizer.encode_parts(parts))
+    def _ends_of_turns(self) -> Iterator[int]:
+        """What the template puts right after an answer: the last one, or one that is replied to."""
+        for length in (2, 3):
+            for text, marker in pairwise(self._sample(length)):
+                if isinstance(marker, int) and str(text).rstrip().endswith(_ANSWER):
+                    yield marker
 
 
-def _configured_ends(folder: Path | None) -> Iterator[int]:
-    for name in ("config.json", "generation_config.json") if folder else ():
-        assert folder
+def _configured_ends(folder: Path) -> Iterator[int]:
+    for name in ("config.json", "generation_config.json"):
         value = read_model_json(folder / name).get("eos_token_id")
         yield from (id for id in (value if isinstance(value, list) else [value]) if type(id) is int)
 
@@ -92,5 +99,5 @@ def _require_short(texts: Iterable[str]) -> None:
     size = sum(len(text.encode(errors="surrogatepass")) for text in texts)
     if size > MAX_PROMPT_BYTES:
         raise InputError(
-            f"The prompt has {size:,} bytes; the limit is {MAX_PROMPT_BYTES:,}. Shorten or split it."
+            f"The prompt has {size:,} bytes; the limit is {MAX_PROMPT_BYTES:,}. Shorten it."
         )

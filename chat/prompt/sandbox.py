@@ -2,14 +2,14 @@
 
 import json
 import time
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sized
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextvars import ContextVar
 from datetime import datetime
 from functools import wraps
+from types import BuiltinMethodType, GeneratorType
 from typing import Any, NoReturn
 
 import jinja2
-import regex
 from jinja2 import nodes
 from jinja2.ext import Extension, loopcontrols
 from jinja2.parser import Parser
@@ -17,9 +17,10 @@ from jinja2.runtime import Context
 from jinja2.sandbox import ImmutableSandboxedEnvironment
 from jinja2.visitor import NodeTransformer
 
+from beamchat.chat.prompt import growth
+from beamchat.chat.prompt.growth import MAX_LENGTH
+
 MAX_SECONDS = 5.0  # of processor time, for one rendering
-MAX_LENGTH = 32 << 20  # of the output, and of any text or list on the way
-MAX_NUMBER_BITS = 4096
 
 _deadline: ContextVar[float] = ContextVar("deadline")
 
@@ -52,54 +53,78 @@ def render(template: jinja2.Template, variables: Mapping[str, Any]) -> str:
 
 
 def _check(length: int = 0) -> None:
-    # No deadline means that Jinja is folding constants: the error tells it to leave that be.
+    # While Jinja folds constants there is no deadline, and the error makes it leave them be.
     if time.thread_time() > _deadline.get():
         raise OverLimit(f"it ran for more than {MAX_SECONDS:g} seconds")
     if length > MAX_LENGTH:
-        raise OverLimit(f"it made more than {MAX_LENGTH:,} characters or items")
+        raise OverLimit(f"it made something longer than {MAX_LENGTH:,} characters")
 
 
 def _checked(value: Any) -> Any:
-    _check(len(value) if isinstance(value, str | list | tuple) else 0)
-    return value
+    _check(growth.weight(value))
+    return _metered(value) if isinstance(value, GeneratorType) else value
 
 
 def _metered(items: Iterable[Any]) -> Iterator[Any]:
+    length = 0
     for item in items:
-        _check()
+        _check(length := length + (len(item) if isinstance(item, str) else 0))
         yield item
 
 
 def _join(texts: Iterable[str]) -> str:
-    kept, length = [], 0
-    for text in texts:
-        kept.append(text)
-        _check(length := length + len(text))
-    return "".join(kept)
+    return "".join(_metered(texts))
+
+
+def _limited(name: str, function: Callable[..., Any]) -> Callable[..., Any]:
+    """The filter `function`, with checks before and after."""
+    subject_at = 1 if hasattr(function, "jinja_pass_arg") else 0  # after Jinja's own argument
+
+    @wraps(function)
+    def limited(*args: Any, **kwargs: Any) -> Any:
+        subject, *rest = args[subject_at:]
+        if name == "join":
+            subject = list(subject)
+        _check(growth.of_call(name, subject, [*rest, *kwargs.values()]))
+        return _checked(function(*args[:subject_at], subject, *rest, **kwargs))
+
+    return limited
 
 
 class _Sandbox(ImmutableSandboxedEnvironment):
     intercepted_binops = frozenset({"+", "*", "**", "%"})
-    concat = staticmethod(_join)  # type: ignore[assignment]
+    concat = staticmethod(_join)
 
     def call_binop(self, context: Context, operator: str, left: Any, right: Any) -> Any:
+        if operator != "+":
+            _check(growth.of_operator(operator, left, right))
         return _checked(super().call_binop(context, operator, left, right))
 
     def call(self, context: Context, function: Any, /, *args: Any, **kwargs: Any) -> Any:
+        method = getattr(function, "__wrapped__", function)  # the sandbox wraps str.format
+        if isinstance(method, BuiltinMethodType):
+            subject, arguments = method.__self__, [*args, *kwargs.values()]
+            if method.__name__ == "join" and args:  # the filter has them the other way round
+                args = (list(args[0]),)
+                subject, arguments = args[0], [subject]
+            _check(growth.of_call(method.__name__, subject, arguments))
         return _checked(super().call(context, function, *args, **kwargs))
 
 
 class _Meter(NodeTransformer):
-    """Puts checks where the sandbox has no hook: in loops, and after `~`."""
+    """Puts checks where the sandbox has no hook: in loops, after `~`, and on new containers."""
 
     def visit_For(self, node: nodes.For) -> nodes.Node:
         self.generic_visit(node)
         node.iter = _filtered(node.iter, "_metered")
         return node
 
-    def visit_Concat(self, node: nodes.Concat) -> nodes.Node:
+    def _visit_value(self, node: nodes.Expr) -> nodes.Node:
         self.generic_visit(node)
-        return _filtered(node, "_checked")
+        is_target = getattr(node, "ctx", "load") != "load"  # as in {% for a, b in pairs %}
+        return node if is_target else _filtered(node, "_checked")
+
+    visit_Concat = visit_List = visit_Tuple = visit_Dict = _visit_value
 
 
 def _filtered(node: nodes.Node, name: str) -> nodes.Filter:
@@ -135,9 +160,15 @@ def _tojson(
     return _join(encoder.iterencode(value))
 
 
-_SANDBOX = _Sandbox(trim_blocks=True, lstrip_blocks=True, extensions=[loopcontrols, _Generation])
-_SANDBOX.filters |= {"tojson": _tojson, "_metered": _metered, "_checked": _checked}
-_SANDBOX.globals |= {
-    "raise_exception": _raise_exception,
-    "strftime_now": lambda format: datetime.now().strftime(format),
-}
+def _environment() -> _Sandbox:
+    jinja = _Sandbox(trim_blocks=True, lstrip_blocks=True, extensions=[loopcontrols, _Generation])
+    jinja.filters["tojson"] = _tojson
+    jinja.filters = {name: _limited(name, function) for name, function in jinja.filters.items()}
+    jinja.filters |= {"_metered": _metered, "_checked": _checked}
+    jinja.globals["raise_exception"] = _raise_exception
+    jinja.globals["strftime_now"] = lambda format: datetime.now().strftime(format)
+    del jinja.globals["lipsum"]  # random text of any length
+    return jinja
+
+
+_SANDBOX = _environment()

@@ -1,6 +1,7 @@
 """Where a chat template comes from: the user's choice, the checkpoint, or ChatML."""
 
 from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +12,7 @@ from beamchat.chat.textfiles import read_text
 from beamchat.models.files import read_model_json
 from beamchat.models.tokenizer import Tokenizer
 
-MAX_TEMPLATE_BYTES = 1 << 20
+MAX_TEMPLATE_BYTES = 256 << 10
 
 NO_TEMPLATE = "none"
 
@@ -28,7 +29,7 @@ def choose_template(
     if choice is None and all(marker in tokenizer.markers for marker in CHATML_MARKERS):
         choice = ChatML.name
     if variables:
-        raise UsageError(f"--template-var needs a Jinja template; ours is {choice or NO_TEMPLATE}.")
+        raise UsageError("--template-var needs a Jinja chat template, and none is in use.")
     return (choice, BUILT_IN[choice](tokenizer)) if choice else (NO_TEMPLATE, None)
 
 
@@ -45,11 +46,11 @@ def _jinja_source(folder: Path | None, choice: str | None) -> tuple[str, str] | 
         return ("tokenizer_config.json", listed["default"]) if listed else None
     if choice in listed:
         return choice, listed[choice]
-    file = Path(choice).expanduser()
-    if not file.exists():
-        names = ", ".join([*BUILT_IN, *listed])
-        raise UsageError(f"There is no chat template {choice!r}. Give {names} or a Jinja file.")
-    return choice, _read(file)
+    with suppress(OSError, RuntimeError):  # too long for a file's name, or ~nobody
+        if (file := Path(choice).expanduser()).exists():
+            return choice, _read(file)
+    names = ", ".join([*BUILT_IN, *listed])
+    raise UsageError(f"There is no chat template {choice[:200]!r}. Give {names} or a Jinja file.")
 
 
 def _listed_templates(folder: Path) -> dict[str, str]:
@@ -66,7 +67,7 @@ def _listed_templates(folder: Path) -> dict[str, str]:
             f"The chat_template in {file} is neither text nor a named list."
         ) from error
     if longest > MAX_TEMPLATE_BYTES:
-        raise ModelError(f"The chat_template in {file} is over {MAX_TEMPLATE_BYTES >> 20} MB.")
+        raise ModelError(f"The chat_template in {file} is over {MAX_TEMPLATE_BYTES:,} bytes.")
     return templates
 
 

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from beamchat.models.files import read_model_json
-from beamchat.models.tokenizer.vocabulary import AddedToken
+from beamchat.models.tokenizer.vocabulary import BYTE_PIECES, AddedToken
 
 MAX_VOCABULARY = 1 << 21
 
@@ -56,13 +56,13 @@ class Declared:
         ids = {token.text: id for id, token in tokens.items()}
         for text in self._special_texts():
             id = ids.get(text, find(text))
-            # A letter that doubles as padding must stay a letter.
+            # A letter or a byte that doubles as padding is still needed for text.
             if id is not None and len(text) > 1:
                 tokens[id] = tokens.get(id, AddedToken(id, text, True))._replace(marker=True)
-        return tokens
+        return {id: token for id, token in tokens.items() if token.text not in BYTE_PIECES}
 
     def adds_bos(self, bos: str | None) -> bool:
-        if self.spec.get("post_processor") and bos in _leading_tokens(self.spec["post_processor"]):
+        if bos and bos in _leading_tokens(self.spec.get("post_processor") or {}):
             return True
         by_class = str(self.config.get("tokenizer_class")).startswith(("Llama", "Gemma"))
         return bool(self.config.get("add_bos_token", by_class and not self.spec))

@@ -12,9 +12,7 @@ from beamchat.models.tokenizer.declared import Declared, checked_id
 from beamchat.models.tokenizer.pieces import ModelProto, Piece, hide
 from beamchat.models.tokenizer.pipeline import Pipeline, unsupported
 from beamchat.models.tokenizer.steps import BYTE_OF_LETTER
-from beamchat.models.tokenizer.vocabulary import AddedToken, Step, Vocabulary
-
-_BYTE_PIECES = frozenset(f"<0x{byte:02X}>" for byte in range(256))
+from beamchat.models.tokenizer.vocabulary import BYTE_PIECES, AddedToken, Step, Vocabulary
 
 
 def import_vocabulary(declared: Declared) -> Vocabulary:
@@ -34,7 +32,7 @@ def import_vocabulary(declared: Declared) -> Vocabulary:
             added[id] = AddedToken(id, f"<unused {id}>", marker=True)
     plain = {id: text for id, text in texts.items() if not (id in added and added[id].marker)}
     byte_fallback = bool(bpe.get("byte_fallback")) and not pipeline.byte_level
-    if byte_fallback and not _BYTE_PIECES <= ids.keys():
+    if byte_fallback and BYTE_PIECES.keys() - ids.keys():
         raise unsupported("byte fallback without all 256 bytes")
     if not byte_fallback:
         pipeline.splitters += _unknown_letter_steps(bpe, plain, pipeline.byte_level)
@@ -107,7 +105,7 @@ def _model(
             piece.type = Piece.UNKNOWN
         if not text or "\0" in text:
             hide(piece, id)
-        elif byte_fallback and text in _BYTE_PIECES:
+        elif byte_fallback and text in BYTE_PIECES:
             piece.type = Piece.BYTE
         elif len(text) > 1 and text not in ranks:
             piece.type = Piece.CONTROL  # no merge makes it, though ignore_merges may find it

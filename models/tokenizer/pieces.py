@@ -4,7 +4,7 @@ from typing import Any
 
 from sentencepiece import sentencepiece_model_pb2
 
-ModelProto: Any = sentencepiece_model_pb2.ModelProto
+ModelProto: Any = vars(sentencepiece_model_pb2)["ModelProto"]  # made as the module is imported
 Piece: Any = ModelProto.SentencePiece
 
 

@@ -53,16 +53,14 @@ def _adapt(model: Any, declared: Declared) -> Vocabulary:
     added = declared.added(ids.get)
     for id, piece in enumerate(model.pieces):
         token = added.get(id)
-        if piece.type in (Piece.CONTROL, Piece.UNKNOWN):
-            added[id] = token or AddedToken(id, piece.piece, marker=True)
-        elif piece.type == Piece.USER_DEFINED and token is None and bracketed(piece.piece):
-            added[id] = AddedToken(id, piece.piece, marker=True)
-        elif piece.type == Piece.USER_DEFINED and token and not token.marker:
+        if token and token.text != piece.piece:  # a spare piece that a fine-tune has renamed
+            hide(piece, id)
+        elif _is_marker(piece, token):
+            added[id] = (token or AddedToken(id, piece.piece, True))._replace(marker=True)
+            hide(piece, id)
+        elif token and piece.type == Piece.USER_DEFINED:
             del added[id]  # SentencePiece finds it by itself
     named = _named_by_trainer(model, added) | declared.named()
-    for id, token in added.items():
-        if token.marker and id < len(model.pieces):
-            hide(model.pieces[id], id)
     # Samples that SentencePiece checks as it loads would fail on the pieces just hidden.
     model = ModelProto(
         pieces=model.pieces, trainer_spec=model.trainer_spec, normalizer_spec=model.normalizer_spec
@@ -79,6 +77,12 @@ def _adapt(model: Any, declared: Declared) -> Vocabulary:
     )
 
 
+def _is_marker(piece: Any, token: AddedToken | None) -> bool:
+    if piece.type in (Piece.CONTROL, Piece.UNKNOWN):
+        return True
+    return token.marker if token else piece.type == Piece.USER_DEFINED and bracketed(piece.piece)
+
+
 def _named_by_trainer(model: Any, added: dict[int, AddedToken]) -> dict[str, str]:
     markers = {token.text for token in added.values() if token.marker}
     named = {}
@@ -93,4 +97,6 @@ def _named_by_trainer(model: Any, added: dict[int, AddedToken]) -> dict[str, str
 def _dummy_space(model: Any, config: dict[str, Any]) -> DummySpace:
     if not model.normalizer_spec.add_dummy_prefix or config.get("add_prefix_space") is False:
         return "none"
-    return "first" if config.get("legacy") is False else "every"
+    # With nothing said, each segment is a text of its own; but LlamaTokenizer has another default.
+    by_default = not str(config.get("tokenizer_class")).startswith("Llama")
+    return "every" if config.get("legacy", by_default) else "first"

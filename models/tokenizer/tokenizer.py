@@ -11,7 +11,7 @@ from beamchat.models.errors import ModelError
 from beamchat.models.tokenizer import steps
 from beamchat.models.tokenizer.cache import cached
 from beamchat.models.tokenizer.finder import Finder, Part, tidy
-from beamchat.models.tokenizer.vocabulary import SPACE, AddedToken, Vocabulary
+from beamchat.models.tokenizer.vocabulary import BYTE_PIECES, SPACE, AddedToken, Vocabulary
 
 _FILES = (
     "tokenizer.model",
@@ -41,6 +41,7 @@ class Tokenizer:
         self._processor = self._variant(spaced=True, squeezed=True)
         self._added = {token.id: token for token in vocabulary.added}
         self._remembered_merge = lru_cache(_REMEMBERED_WORDS)(self._merge)
+        self._last_segments: dict[tuple[str, bool], list[int]] = {}
 
         markers = {token.text: token for token in vocabulary.added if token.marker}
         plain = [token for token in vocabulary.added if not token.marker]
@@ -117,18 +118,28 @@ class Tokenizer:
     def token_bytes(self) -> Sequence[bytes]:
         """What each id adds to a text: nothing, for a marker."""
         known = min(self.size, len(self._processor))
-        spell = _spell_bytes if self._vocabulary.byte_level else _spell_text
-        table = [spell(piece) for piece in self._processor.id_to_piece(list(range(known)))]
-        table += [b""] * (self.size - known)
+        pieces = self._processor.id_to_piece(list(range(known))) + [""] * (self.size - known)
+        byte_level = self._vocabulary.byte_level
+        table = list(map(_spell_bytes if byte_level else _spell_text, pieces))
         for id, token in self._added.items():
-            text = token.text if self._vocabulary.byte_level else token.text.replace(SPACE, " ")
-            table[id] = b"" if token.marker else text.encode()
+            if token.marker:
+                table[id] = b""
+            elif token.text != pieces[id]:
+                table[id] = token.text.encode() if byte_level else _spell_text(token.text)
         return table
 
     def _encode_parts(self, parts: Iterable[Part]) -> list[int]:
+        # Each turn of a chat repeats the segments of the last, so those are kept until the next.
+        earlier, segments = self._last_segments, {}
         ids: list[int] = []
         for part in tidy(parts):
-            ids += self.encode(part, first=not ids) if isinstance(part, str) else [part.id]
+            if isinstance(part, AddedToken):
+                ids.append(part.id)
+                continue
+            key = (part, not ids)
+            segments[key] = earlier.get(key) or self.encode(part, first=not ids)
+            ids += segments[key]
+        self._last_segments = segments
         return ids
 
     def _encode(self, text: str, *, first: bool, fragment: bool) -> list[int]:
@@ -189,8 +200,5 @@ def _spell_bytes(piece: str) -> bytes:
         return piece.encode()
 
 
-_BYTE_PIECES = {f"<0x{byte:02X}>": bytes([byte]) for byte in range(256)}
-
-
 def _spell_text(piece: str) -> bytes:
-    return _BYTE_PIECES.get(piece) or piece.replace(SPACE, " ").encode()
+    return BYTE_PIECES.get(piece) or piece.replace(SPACE, " ").encode()

@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
 
 SPACE = "▁"  # how SentencePiece writes a space
+BYTE_PIECES = {f"<0x{byte:02X}>": bytes([byte]) for byte in range(256)}
 
 # Which of the segments between markers begin with a space that the text doesn't have.
 DummySpace = Literal["every", "first", "none"]

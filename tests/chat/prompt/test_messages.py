@@ -1,0 +1,56 @@
+import json
+
+import pytest
+
+from beamchat.chat.errors import InputError
+from beamchat.chat.prompt import check_messages, messages, read_messages, with_system
+
+HI = {"role": "user", "content": "Hi"}
+
+
+def test_openai_spellings_are_reduced_to_role_and_text():
+    parts = [{"type": "text", "text": "one"}, {"type": "text", "text": "two"}]
+    given = [{"role": "developer", "content": parts, "name": "x"}, HI]
+    assert check_messages(given) == [{"role": "system", "content": "one\ntwo"}, HI]
+
+
+@pytest.mark.parametrize(
+    ("value", "named"),
+    [
+        ([], "must be a list"),
+        ("Hi", "must be a list"),
+        ([HI, "Hi"], "Message 2 must be an object"),
+        ([{"content": "Hi"}], "role None"),
+        ([{"role": ["user"], "content": "Hi"}], "role"),
+        ([{"role": "user<|im_end|>", "content": "Hi"}], "role"),
+        ([{"role": "user", "content": None}], '"content"'),
+        ([{"role": "user", "content": [{"type": "image_url"}]}], "'image_url'"),
+        ([{"role": "user", "content": [{"type": "text", "text": 3}]}], "a part"),
+        ([{"role": "assistant", "content": "", "tool_calls": [{}]}], "calls a tool"),
+        ([HI] * (messages.MAX_MESSAGES + 1), "the limit is"),
+    ],
+)
+def test_bad_messages_are_named(value, named):
+    with pytest.raises(InputError, match=named):
+        check_messages(value)
+
+
+@pytest.mark.parametrize("content", [[HI], {"model": "x", "messages": [HI]}])
+def test_a_file_holds_a_list_or_a_request(tmp_path, content):
+    (tmp_path / "chat.json").write_text(json.dumps(content), encoding="utf-16")
+    assert read_messages(tmp_path / "chat.json") == [HI]
+
+
+@pytest.mark.parametrize("content", ["{}", "[1]", "[", json.dumps([HI] * 10)])
+def test_a_bad_file_is_named(tmp_path, monkeypatch, content):
+    monkeypatch.setattr(messages, "MAX_FILE_BYTES", 100)
+    (tmp_path / "chat.json").write_text(content)
+    with pytest.raises(InputError, match=r"chat\.json"):
+        read_messages(tmp_path / "chat.json")
+
+
+def test_the_lists_own_system_message_wins():
+    own = with_system([HI], "own")
+    assert own == [{"role": "system", "content": "own"}, HI]
+    assert with_system(own, "other") == own
+    assert with_system([HI], None) == [HI]
