@@ -10,7 +10,9 @@ from rich.text import Text
 from beamchat.chat.terminal.markdown import MAX_STYLED_LINE, MarkdownStyler
 from beamchat.chat.terminal.paint import displayed, paint, wrap
 
-OPEN_ROWS = 3  # of a long line stay live: a `**` that closes can still restyle them
+# A full row is final at once, since a narrowed window can push live rows out of the eraser's reach.
+# Only code, and text that a closing `**` may restyle, wait for a few rows more.
+PATIENT_ROWS = 3
 DRAFT_STYLE = "dim"
 
 
@@ -31,8 +33,10 @@ class Page:
             self._styler.end_line(self._written + self._open)
             self._written = ""
         self._open = unfinished
-        if len(wrap(Text(unfinished), size.columns)) > OPEN_ROWS:
-            rows = wrap(self._styled(), size.columns)[:-OPEN_ROWS]
+        may_change = self._styler.in_code or "*" in unfinished or "`" in unfinished
+        open_rows = PATIENT_ROWS if may_change else 1
+        if len(wrap(Text(unfinished), size.columns)) > open_rows:
+            rows = wrap(self._styled(), size.columns)[:-open_rows]
             length = sum(map(len, rows))
             self._written = (self._written + unfinished[:length])[: MAX_STYLED_LINE + 1]
             self._open = unfinished[length:]
