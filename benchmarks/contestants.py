@@ -48,8 +48,9 @@ class Contestant:
         return call(f"benchmarks.runners.jobs:{job}", arguments, python, self.variables, timeout_s)
 
 
-_MKL = {"CT2_USE_MKL": "1"}
-_SDPA = {"ATTENTION_BACKEND": "SDPA"}
+# The best of the settings that were tried; benchmarks/README.md lists the others.
+_CTRANSLATE2 = {"CT2_CPU_ALLOCATOR_CACHE_MB": "1024"}  # else each step maps fresh pages
+_OPENVINO = {"KV_CACHE_PRECISION": "f16"}
 
 CONTESTANTS = {
     contestant.name: contestant
@@ -63,10 +64,12 @@ CONTESTANTS = {
         ),
         Contestant("beamchat-torch", "beamchat", settings={"backend": "torch"}),
         Contestant("transformers-fp32", "transformers"),
-        Contestant("ctranslate2-fp32", "ctranslate2", "ctranslate2-fp32"),
-        Contestant("ctranslate2-int8", "ctranslate2", "ctranslate2-int8", int8=True),
-        Contestant("openvino-fp16", "openvino", "openvino-fp16"),
-        Contestant("openvino-int8", "openvino", "openvino-int8", int8=True),
+        Contestant("ctranslate2-fp32", "ctranslate2", "ctranslate2-fp32", variables=_CTRANSLATE2),
+        Contestant(
+            "ctranslate2-int8", "ctranslate2", "ctranslate2-int8", int8=True, variables=_CTRANSLATE2
+        ),
+        Contestant("openvino-fp16", "openvino", "openvino-fp16", settings=_OPENVINO),
+        Contestant("openvino-int8", "openvino", "openvino-int8", int8=True, settings=_OPENVINO),
         Contestant("llama.cpp-f16", "llama.cpp", "llama.cpp-f16"),
     ]
 }

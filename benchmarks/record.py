@@ -66,6 +66,11 @@ def table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
     return "\n".join(head + lines) if lines else ""
 
 
+def ratio(wording: str, above: float | None, below: float | None) -> list[list[str]]:
+    """A table's row; none if either figure is missing."""
+    return [[wording, f"**{above / below:.2f}×**"]] if above and below else []
+
+
 def figure(value: float) -> str:
     """Three significant digits, never in exponent form."""
     return f"{value:,.0f}" if abs(value) >= 99.95 else f"{value:#.3g}"

@@ -26,7 +26,7 @@ REQUIREMENTS = {
 # OpenVINO and NNCF report usage only if the first is installed. The second is built against
 # another torch and would break the exporter's imports.
 UNWANTED = ["openvino-telemetry", "torchvision"]
-LLAMA_CMAKE = "-DGGML_NATIVE=ON -DLLAVA_BUILD=OFF -DLLAMA_BUILD_COMMON=OFF -DLLAMA_CURL=OFF"
+LLAMA_CMAKE = "-DGGML_NATIVE=ON -DLLAVA_BUILD=OFF"
 
 
 def run(*command: object, **variables: str) -> None:

@@ -53,7 +53,9 @@ def measure(record: Record, flags: argparse.Namespace) -> None:
         elif part == "commands":
             for (who, name), command in startup.commands(work, flags.threads).items():
                 if who in flags.contestants:
-                    run = partial(startup.best_run, command, flags.budget)
+                    run = partial(
+                        startup.best_run, command, CONTESTANTS[who].variables, flags.budget
+                    )
                     record.measure(report.COMMAND + name, run)
         else:
             for cell in grid(contestants, flags.models, flags.beams, flags.prompts):

@@ -2,6 +2,7 @@
 
 import sys
 import time
+from collections.abc import Mapping
 from pathlib import Path
 
 from benchmarks.processes import BEAMCHAT, run_command
@@ -38,11 +39,11 @@ def commands(work: Workspace, threads: int) -> dict[tuple[str, str], list[object
     }
 
 
-def best_run(command: list[object], budget_s: float) -> Row:
+def best_run(command: list[object], variables: Mapping[str, str], budget_s: float) -> Row:
     runs: list[Row] = []
     deadline = time.perf_counter() + budget_s
     while len(runs) < MIN_RUNS or (len(runs) < MAX_RUNS and time.perf_counter() < deadline):
-        runs.append(run_command(command))
+        runs.append(run_command(command, variables))
         if "failed" in runs[-1]:
             return runs[-1]
     return min(runs, key=lambda run: run["seconds"]) | {"all_s": [run["seconds"] for run in runs]}

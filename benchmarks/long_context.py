@@ -1,0 +1,132 @@
+"""A long text under a cache budget: time, memory and perplexity. Also the perplexity of int8."""
+
+import argparse
+import math
+import statistics
+from collections.abc import Iterator
+from functools import partial
+from pathlib import Path
+from time import perf_counter
+from typing import Any
+
+import beamchat
+from beamchat.chat.loading import load_engine, load_prompter
+from beamchat.chat.options import ModelOptions
+from beamchat.models.window import FIRST_TOKENS, Window
+from benchmarks.child import memory_mb
+from benchmarks.processes import call
+from benchmarks.record import Record, Row, figure, parser_for, ratio, table
+from benchmarks.workspace import MODELS
+
+MODEL = "135m"  # for all but int8
+CHUNK = 32  # tokens scored in one pass
+FRONT_MATTER = 2_000  # tokens skipped: the licence and the translator's note
+
+
+def parse() -> argparse.Namespace:
+    parser = parser_for("long_context", __doc__)
+    add, parts = parser.add_argument, ["reading", "window", "int8"]
+    add("data", type=Path, help="the folder that holds botchan.txt")
+    add("--parts", nargs="*", choices=parts, default=parts, help="none: only rebuild the tables")
+    add("--kv-budget", type=int, default=1024, help="tokens that the cache holds")
+    add("--lengths", nargs=2, type=int, default=[2_000, 20_000], help="tokens to read")
+    add("--context", type=int, default=4096, help="tokens in a passage, for the window")
+    add("--scored", type=int, default=1024, help="tokens scored, at the end of each passage")
+    add("--passages", type=int, default=2, help="passages for each perplexity")
+    add("--models", nargs="+", choices=MODELS, default=list(MODELS), help="models for int8")
+    return parser.parse_args()
+
+
+def read(ids: list[int], options: dict[str, Any]) -> Row:
+    bot = beamchat.Chatbot.load(**options)
+    bot.generate("Hello", max_new_tokens=2)
+    start = perf_counter()
+    bot.generate(tuple(ids), min_new_tokens=8, max_new_tokens=8)
+    return {"seconds": perf_counter() - start, "peak_mb": memory_mb()}
+
+
+def perplexity(passages: list[list[int]], scored: int, options: dict[str, Any]) -> Row:
+    """Of the last `scored` tokens of each passage, given those before."""
+    model = load_engine(ModelOptions.of(options), notify=print).model
+    budget = options.get("kv_budget")
+    window = Window.of(budget, FIRST_TOKENS, untouchable=CHUNK) if budget else None
+    logprobs = []
+    for ids in passages:
+        cache = model.init_cache(budget or len(ids), window)
+        first = len(ids) - scored - 1
+        model.prefill(ids[:first], cache)
+        for start in range(first, len(ids) - 1, CHUNK):
+            targets = ids[start + 1 : start + 1 + CHUNK]
+            (logits,) = model.decode_step([[ids[start : start + len(targets)]]], [cache])
+            logprobs += (logits.values[range(len(targets)), targets] - logits.normalizers).tolist()
+            cache.reorder([0])
+    return {"perplexity": math.exp(-statistics.fmean(logprobs)), "tokens": len(logprobs)}
+
+
+def comparisons(flags: argparse.Namespace) -> Iterator[tuple[str, str, int, Row, Row]]:
+    """For each change whose perplexity is measured: its part, its name, the length of a
+    passage, the model options without the change, and the change."""
+    name = f"{MODEL} at {flags.context:,} tokens, a budget of {flags.kv_budget:,}"
+    yield "window", name, flags.context, {"model": MODEL}, {"kv_budget": flags.kv_budget}
+    for model in flags.models:
+        yield "int8", f"{model}, int8", flags.scored + CHUNK, {"model": model}, {"quantize": "int8"}
+
+
+def measure(record: Record, flags: argparse.Namespace) -> None:
+    text = (flags.data / "botchan.txt").read_text(encoding="utf-8-sig")
+    ids = load_prompter(ModelOptions(model=MODEL)).tokenizer.encode(text)[FRONT_MATTER:]
+
+    def run(name: str, function: str, options: Row, **arguments: Any) -> None:
+        arguments["options"] = options | {"threads": flags.threads}
+        record.measure(name, partial(call, f"benchmarks.long_context:{function}", arguments))
+
+    for length in flags.lengths if "reading" in flags.parts else []:
+        options = {"model": MODEL, "kv_budget": flags.kv_budget}
+        run(_reading_name(flags, length), "read", options, ids=ids[:length])
+    for part, name, length, plain, change in comparisons(flags):
+        if part in flags.parts:
+            starts = [len(ids) * index // flags.passages for index in range(flags.passages)]
+            sizes = {"passages": [ids[at : at + length] for at in starts], "scored": flags.scored}
+            run(f"{name}: without", "perplexity", plain, **sizes)
+            run(f"{name}: with", "perplexity", plain | change, **sizes)
+
+
+def sections(record: Record, flags: argparse.Namespace) -> list[str]:
+    ratios, perplexities = [], []
+    readings = {n: row for n in flags.lengths if (row := record.figures(_reading_name(flags, n)))}
+    if len(readings) == 2:
+        (few, short), (many, long) = readings.items()
+        lengths = f"{many:,} tokens ÷ {few:,}"
+        ratios += ratio(f"Time a token: {lengths}", long["seconds"] / many, short["seconds"] / few)
+        ratios += ratio(f"Peak memory: {lengths}", long["peak_mb"], short["peak_mb"])
+    for _, name, *_ in comparisons(flags):
+        plain, changed = record.figures(f"{name}: without"), record.figures(f"{name}: with")
+        if plain and changed:
+            before, after = plain["perplexity"], changed["perplexity"]
+            change = f"{after / before - 1:+.2%}"
+            perplexities.append([name, plain["tokens"], f"{before:.2f}", f"{after:.2f}", change])
+    return [
+        table([f"{MODEL}, a budget of {flags.kv_budget:,} tokens", "Ratio"], ratios),
+        table(
+            ["Tokens read", "Seconds", "Peak memory (MB)"],
+            ([f"{n:,}", figure(r["seconds"]), figure(r["peak_mb"])] for n, r in readings.items()),
+        ),
+        table(["Perplexity", "Tokens scored", "Without", "With", "Change"], perplexities),
+    ]
+
+
+def _reading_name(flags: argparse.Namespace, length: int) -> str:
+    return f"{MODEL} reads {length} tokens, kv_budget={flags.kv_budget}"
+
+
+def main() -> None:
+    flags = parse()
+    record = Record(flags.out / "long_context.json", flags.again)
+    try:
+        measure(record, flags)
+    finally:
+        record.publish(*sections(record, flags))
+
+
+if __name__ == "__main__":
+    main()
