@@ -1,13 +1,33 @@
-"""Beam search as a state machine: logits go in, and the next step's rows come out."""
+"""Beam search as a state machine: logits go in, and the next step's rows come out.
 
+`loop` drives a step. `expansion` scores and ranks the beams' children, each `group` chooses among
+them, `stream` says what text is final, and `selection` picks the answers to return.
+"""
+
+import dataclasses
 from collections.abc import Sequence
 
+from beamchat.chat.search.calibration import ChoiceScorer
+from beamchat.chat.search.conflicts import check_options
+from beamchat.chat.search.constraints.build import build_constraint
+from beamchat.chat.search.constraints.choice import encode_choices
 from beamchat.chat.search.loop import BeamSearch
 from beamchat.chat.search.protocol import Search, Step
 from beamchat.chat.search.task import Task
 
-__all__ = ["Search", "Step", "Task", "start_search"]
+__all__ = ["ChoiceScorer", "Search", "Step", "Task", "start_search"]
 
 
 def start_search(task: Task, baseline: Sequence[float] | None = None) -> Search:
-    return BeamSearch(task, None)
+    """To calibrate, give as `baseline` the `logprobs` of a ChoiceScorer on the blanked prompt."""
+    options = task.options
+    if options.calibrate:
+        if baseline is None:
+            raise ValueError("calibration needs a baseline")
+        return ChoiceScorer(task, list(baseline))
+    check_options(options)
+    if options.choice:  # no beam outgrows the longest choice, so the cache needs no more room
+        longest = max(map(len, encode_choices(task))) + 1
+        options = dataclasses.replace(options, max_new_tokens=longest)
+        task = dataclasses.replace(task, options=options)
+    return BeamSearch(task, build_constraint(task) if options.constrained else None)

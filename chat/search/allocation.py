@@ -13,7 +13,7 @@ from beamchat.chat.search.beam import Beam
 
 
 def allocate(streams: list[Iterator[Beam]], wanted: Iterable[Beam], width: int) -> Iterator[Beam]:
-    """Rank children. A stream holds one beam's, best first; `wanted` are those that make headway."""
+    """Rank children. A stream holds one beam's, best first; those `wanted` make headway."""
     wanted = list(wanted)  # before the streams use their rows up
     each_best = [child for stream in streams for child in islice(stream, 1)]
     others = heapq.merge(*streams, key=lambda child: -child.priority)

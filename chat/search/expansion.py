@@ -12,7 +12,7 @@ from beamchat.chat.search.allocation import allocate
 from beamchat.chat.search.beam import Beam, Candidate
 from beamchat.chat.search.constraints.base import Constraint
 from beamchat.chat.search.repetition import NO_TOKENS, NgramBlock, RepetitionPenalty
-from beamchat.chat.search.row import Row, descending
+from beamchat.chat.search.row import Ids, Row, descending
 from beamchat.chat.search.sampling import Sampler
 from beamchat.chat.search.task import Task
 from beamchat.chat.search.text import StopStrings
@@ -69,22 +69,22 @@ class Expander:
     def _ban(self, beam: Beam, row: Row) -> None:
         repeats = self._ngrams.banned(beam.tokens)
         may_end = beam.complete and beam.length >= self._options.min_new_tokens
-        if beam.constraint is None:
-            row.ban(repeats)
-            if not may_end:
-                row.ban(self._end_ids)
-            return
-        allowed = beam.constraint.allowed()
-        ends = self._end_ids[self._end_ids < len(row.values)]
+        if beam.constraint:
+            self._constrain(beam.constraint, row, repeats, may_end)
+        else:
+            row.ban(repeats if may_end else np.concatenate((repeats, self._end_ids)))
+
+    def _constrain(self, constraint: Constraint, row: Row, repeats: Ids, may_end: bool) -> None:
+        allowed = constraint.allowed()[: len(row.values)]
+        ends = self._end_ids[self._end_ids < len(allowed)]
         allowed[ends] = False
         if may_end and ends.size:  # a second end token would only give the same answer again
             allowed[ends[row.values[ends].argmax()]] = True
-        # The constraint outranks the n-gram block, which must leave it a way forward.
-        repeats = [t for t in repeats.tolist() if t < len(allowed) and allowed[t]]
-        repeats = np.setdiff1d(repeats, beam.constraint.wanted()).astype(np.intp)
-        if len(repeats) < np.count_nonzero(allowed):
-            row.ban(repeats)
         row.keep_only(allowed)
+        # The constraint outranks the n-gram block, which must leave it a way forward.
+        blocked = {token for token in repeats.tolist() if token < len(allowed) and allowed[token]}
+        if blocked and len(blocked) < np.count_nonzero(allowed):
+            row.ban(np.array(list(blocked.difference(constraint.wanted())), np.intp))
 
     def _extend_all(self, candidates: Iterable[Candidate]) -> Iterator[Beam]:
         return filter(None, map(self._extend, candidates))
@@ -103,14 +103,15 @@ class Expander:
                 too_soon = parent.length < self._options.min_new_tokens
                 if too_soon or (constraint and not constraint.survives_cut(text)):
                     return None
+        tokens = np.concatenate((parent.tokens, [token]))
         return Beam(
-            tokens=np.concatenate((parent.tokens, [token])),
+            tokens=tokens,
             seen=self._penalty.seen_after(parent.seen, token),
             text=text,
             logprob=logprob,
             total=total,
             priority=priority,
-            score=priority if self._options.temperature else self.score(total, parent.length + 1),
+            score=priority if self._options.temperature else self._task.score(total, len(tokens)),
             ended=ended,
             constraint=constraint,
             row=parent.row,
@@ -122,14 +123,6 @@ class Expander:
         if opens_text and self._task.strip_space:
             return spellings[token].removeprefix(b" ")
         return spellings[token]
-
-    def score(self, total: float, length: int) -> float:
-        if self._options.score_fn is None:
-            return float(total / length**self._options.length_penalty)
-        score = self._options.score_fn(total, length)
-        if not hasattr(score, "__float__") or math.isnan(score):
-            raise UsageError(f"score_fn must return a number, not {score!r:.80}.")
-        return float(score)
 
 
 def _candidate(beam: Beam, token: int, row: Row) -> Candidate:

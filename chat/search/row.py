@@ -40,7 +40,7 @@ class Row:
                 return float(found[0]) - self._own_normalizer
         return float(self._own_values[token]) - self._own_normalizer
 
-    def overwrite(self, tokens: Ids, values: Floats) -> None:
+    def overwrite(self, tokens: Ids, values: NDArray[np.floating]) -> None:
         self._overwritten.append((tokens, self.values[tokens]))
         self.values[tokens] = values
 
@@ -51,10 +51,11 @@ class Row:
         self.values = self.values[:size]
 
     def ban(self, tokens: Ids) -> None:
-        self.values[tokens[tokens < len(self.values)]] = -np.inf
+        if tokens.size:
+            self.values[tokens[tokens < len(self.values)]] = -np.inf
 
     def keep_only(self, allowed: Mask) -> None:
-        np.putmask(self.values, ~allowed[: len(self.values)], -np.inf)
+        np.putmask(self.values, ~allowed, -np.inf)
 
 
 def descending(values: Floats) -> Iterator[int]:

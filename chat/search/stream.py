@@ -1,7 +1,7 @@
 """What a running search can show: text that is final, and a draft of the rest."""
 
 from collections.abc import Sequence
-from os.path import commonprefix
+from itertools import takewhile
 
 from beamchat.chat.results import BeamView, Progress
 from beamchat.chat.search.beam import Beam, by_score
@@ -18,8 +18,8 @@ class Stream:
         self, contenders: list[Beam], live: list[Beam], finished: list[Beam], watch: bool
     ) -> Progress:
         """Settle the text that all `contenders`, the candidates that can still win, agree on."""
-        shared = commonprefix([self._unsettled(beam) for beam in contenders]) or b""
-        settled, size = decode_whole_characters(shared)
+        texts = [self._unsettled(beam) for beam in contenders]
+        settled, size = decode_whole_characters(_common_prefix(texts))
         self._settled_bytes += size
         self._settled_characters += len(settled)
         ranked = by_score(finished + live)
@@ -42,3 +42,8 @@ class Stream:
             return BeamView(decode(beam.text), beam.score, finished)
         text, _ = decode_whole_characters(self._stops.hold_back(beam.text))
         return BeamView(text, beam.score, finished)
+
+
+def _common_prefix(texts: list[bytes]) -> bytes:
+    agreed = takewhile(lambda column: len(set(column)) == 1, zip(*texts, strict=False))
+    return bytes(column[0] for column in agreed)

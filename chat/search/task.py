@@ -1,9 +1,11 @@
 """What a search is given."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
+from beamchat.chat.errors import UsageError
 from beamchat.chat.options import SearchOptions
 
 
@@ -31,3 +33,12 @@ class Task:
     @property
     def dummy_space(self) -> str:
         return " " if self.strip_space else ""
+
+    def score(self, total: float, length: int) -> float:
+        """What ranks an answer, given its summed log-probability with penalties."""
+        if self.options.score_fn is None:
+            return float(total / length**self.options.length_penalty)
+        score = self.options.score_fn(total, length)
+        if not hasattr(score, "__float__") or math.isnan(score):
+            raise UsageError(f"score_fn must return a number, not {score!r:.80}.")
+        return float(score)

@@ -3,7 +3,7 @@
 import math
 import zlib
 from dataclasses import dataclass, field
-from os.path import commonprefix
+from itertools import takewhile
 
 import numpy as np
 
@@ -155,9 +155,9 @@ def drive(search, model, watch=False):
         assert len(step.tokens) <= search.max_live_rows
         assert len(step.tokens) <= len(step.parents) <= search.max_rows
         assert all(0 <= parent < len(run.rows) for parent in step.parents)
-        assert all(parent < live for parent in step.parents[: len(step.tokens)])
+        assert all(p < live or not run.rows[p] for p in step.parents[: len(step.tokens)])
         run.rows, live = [run.rows[parent] for parent in step.parents], len(step.tokens)
-        shared = len(commonprefix(run.rows))
+        shared = len(list(takewhile(lambda c: len(set(c)) == 1, zip(*run.rows, strict=False))))
         logits = []
         for index, tokens in enumerate(step.tokens):
             for token in tokens:

@@ -1,0 +1,74 @@
+"""Options that a search could not honour: too large, or at odds with each other."""
+
+import json
+
+from beamchat.chat.errors import UsageError
+from beamchat.chat.options import SearchOptions
+
+# For each option: the most texts, and the most bytes in one of them.
+LIMITS = {
+    "--stop": (64, 1_000),
+    "--require": (64, 1_000),
+    "--choice": (100_000, 10_000),
+    "--regex": (1, 100_000),
+    "--json-schema": (1, 1_000_000),
+}
+
+_SHAPES = ("--choice", "--regex", "--json-schema", "--quote")
+_CONFLICTS = (
+    ("--stop", _SHAPES, "it would cut the answer out of shape"),
+    ("--min-new-tokens", ("--choice",), "it would rule out the short choices"),
+    ("--require", ("--choice",), "list only the choices that contain the phrase"),
+    ("--groups", ("--choice",), "--top already gives different choices"),
+    ("--select consensus", ("--choice",), "different choices can't agree"),
+    ("--temperature", ("--require",), "placing a phrase is not a random draw"),
+    ("--temperature", ("--length-penalty", "score_fn"), "samples are ranked by their draw"),
+    ("--calibrate", ("--temperature", "penalty_fn"), "it scores each choice exactly"),
+)
+
+
+def check_options(options: SearchOptions) -> None:
+    texts = _texts(options)
+    for flag, values in texts.items():
+        _check_size(flag, values)
+    given = {flag: bool(values) for flag, values in texts.items()} | {
+        "--quote": options.quote,
+        "--calibrate": options.calibrate,
+        "--min-new-tokens": options.min_new_tokens > 0,
+        "--groups": options.groups > 1,
+        "--select consensus": options.select == "consensus",
+        "--temperature": options.temperature > 0,
+        # --choice sets it to 0, so only another value shows that the user asked.
+        "--length-penalty": options.length_penalty not in (0, SearchOptions.length_penalty),
+        "score_fn": options.score_fn is not None,
+        "penalty_fn": options.penalty_fn is not None,
+    }
+    for flag, others, reason in _CONFLICTS:
+        for other in others:
+            if given[flag] and given[other]:
+                raise UsageError(f"{flag} can't be combined with {other}: {reason}.")
+    for phrase in options.require:
+        if any(stop in phrase for stop in options.stop):
+            raise UsageError(f"--require {phrase!r:.80} contains a --stop text, which is cut off.")
+
+
+def _texts(options: SearchOptions) -> dict[str, tuple[str, ...]]:
+    schema = options.json_schema
+    return {
+        "--stop": options.stop,
+        "--require": options.require,
+        "--choice": options.choice,
+        "--regex": () if options.regex is None else (options.regex,),
+        "--json-schema": () if schema is None else (json.dumps(schema, ensure_ascii=False),),
+    }
+
+
+def _check_size(flag: str, texts: tuple[str, ...]) -> None:
+    most, longest = LIMITS[flag]
+    if len(texts) > most:
+        raise UsageError(f"{flag} takes at most {most:,} texts, not {len(texts):,}.")
+    try:
+        if any(len(text.encode()) > longest for text in texts):
+            raise UsageError(f"{flag} is too long: the limit is {longest:,} bytes.")
+    except UnicodeEncodeError:
+        raise UsageError(f"{flag} holds bytes that are not UTF-8 text.") from None

@@ -1,0 +1,125 @@
+"""Regular expressions and JSON schemas, matched by llguidance."""
+
+import functools
+import json
+import re
+from collections.abc import Mapping
+from itertools import takewhile
+from typing import Any
+
+import numpy as np
+from llguidance import LLMatcher, LLParserLimits, LLTokenizer, TokenizerWrapper, regex_to_lark
+
+from beamchat.chat.errors import ConstraintError, UsageError
+from beamchat.chat.search.constraints.base import Constraint
+from beamchat.chat.search.constraints.spelling import Spelling
+from beamchat.chat.search.row import Mask
+
+# Two characters that Unicode promises never to assign. Each has a token past the model's own.
+SLOT = "\U0010fffe"  # in a grammar, stands for text that something else will match
+DECOY = "\U0010ffff"  # in no grammar: what accepts it accepts any text
+
+# One line, spaced as in json.dumps. With no choice of layout, keys and punctuation are forced,
+# and a model can't lose itself in whitespace.
+_JSON_LAYOUT = {"item_separator": ", ", "key_separator": ": ", "whitespace_flexible": False}
+_LIMITS = LLParserLimits(verbose_errors=False)
+
+
+class Grammar(Constraint):
+    def __init__(self, matcher: LLMatcher, size: int) -> None:
+        self._matcher = matcher
+        self._size = size  # of the model's vocabulary; SLOT's token and DECOY's come next
+        self._complete = matcher.is_accepting()
+
+    @property
+    def complete(self) -> bool:
+        return self._complete
+
+    def allowed(self) -> Mask:
+        bits = np.frombuffer(self._matcher.compute_bitmask(), np.uint8)
+        self._check_limits(self._matcher)
+        return np.unpackbits(bits, count=self._size, bitorder="little").view(np.bool_)
+
+    def after(self, token: int) -> "Grammar | None":
+        if not self._accepts(token):
+            return None
+        matcher = self._matcher.deep_copy()
+        consumed = matcher.consume_token(token)
+        self._check_limits(matcher)
+        return Grammar(matcher, self._size) if consumed else None
+
+    def forced(self) -> tuple[int, ...]:
+        return tuple(takewhile(lambda token: token < self._size, self._matcher.compute_ff_tokens()))
+
+    def after_slot(self) -> "Grammar | None":
+        """The place after SLOT, if the grammar asks for it here by name."""
+        slot, decoy = self._size, self._size + 1
+        return None if self._accepts(decoy) else self.after(slot)
+
+    def _accepts(self, token: int) -> bool:
+        return self._matcher.validate_tokens([token]) == 1
+
+    @staticmethod
+    def _check_limits(matcher: LLMatcher) -> None:
+        if matcher.is_error() and re.search("too (many|complex)|fuel", matcher.get_error(), re.I):
+            reason = _reason(matcher.get_error())
+            raise ConstraintError(f"The constraint is too complex to follow ({reason}).")
+
+
+def regex_grammar(spelling: Spelling, regex: str, space: str) -> Grammar:
+    return _grammar(spelling, f"/{regex_to_lark(regex, use_ascii='d')}/", space, "--regex")
+
+
+def json_grammar(spelling: Spelling, schema: Mapping[str, Any], space: str) -> Grammar:
+    laid_out = json.dumps({**schema, "x-guidance": _JSON_LAYOUT})
+    return _grammar(spelling, f"%json {laid_out}", space, "--json-schema")
+
+
+def _grammar(spelling: Spelling, rule: str, space: str, flag: str) -> Grammar:
+    lark = f"start: {json.dumps(space) if space else ''} answer\nanswer: {rule}"
+    # A matcher caches as it goes and is not safe to share between threads: take a copy.
+    return Grammar(_compile(spelling, lark, flag).deep_copy(), len(spelling.token_bytes))
+
+
+@functools.lru_cache(maxsize=16)
+def _compile(spelling: Spelling, lark: str, flag: str) -> LLMatcher:
+    grammar = LLMatcher.grammar_from_lark(lark)
+    matcher = LLMatcher(_tokenizer(spelling), grammar, log_level=0, limits=_LIMITS)
+    # A warning means that llguidance would enforce less than was asked.
+    if problem := matcher.get_error() or "; ".join(matcher.get_grammar_warnings()):
+        raise UsageError(f"{flag} can't be used: {_reason(problem)}.")
+    return matcher
+
+
+def _reason(error: str) -> str:
+    """The gist of an llguidance error, which also quotes the grammar that it was given."""
+    if "oneOf" in error:
+        return "the branches of a oneOf may overlap, so use anyOf"
+    found = re.search(r"^error: (.*)", error, re.M) or re.match(r"(?:at \S+: )?(.*)", error)
+    return (found[1] if found else error)[:200].rstrip(".")
+
+
+@functools.lru_cache(maxsize=2)
+def _tokenizer(spelling: Spelling) -> LLTokenizer:
+    return LLTokenizer(TokenizerWrapper(_Tokens(spelling)))
+
+
+class _Tokens:
+    """The model's tokens as llguidance takes them, followed by SLOT, DECOY and an end token."""
+
+    bos_token_id = None
+
+    def __init__(self, spelling: Spelling) -> None:
+        self._spelling = spelling
+        tokens = [*spelling.token_bytes, SLOT.encode(), DECOY.encode(), b""]
+        # 0xFF, which is never in UTF-8, is how llguidance marks a special token.
+        self.special_token_ids = [i for i, text in enumerate(tokens) if text[:1] in (b"", b"\xff")]
+        for token in self.special_token_ids:
+            tokens[token] = b"<[%d]>" % token
+        self.tokens = tokens
+        self.eos_token_id = len(tokens) - 1
+
+    def __call__(self, text: bytes) -> list[int]:
+        before, slot, after = text.decode().partition(SLOT)
+        tokens = self._spelling.encode_what_it_can(before)
+        return [*tokens, len(self._spelling.token_bytes), *self(after.encode())] if slot else tokens

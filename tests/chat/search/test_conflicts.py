@@ -1,0 +1,29 @@
+import pytest
+
+from beamchat.chat.errors import UsageError
+from support.toy import Noise, ToyTokenizer, search
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"beams": 5, "groups": 2}, "multiple of --groups"),
+        ({"stop": "b", "regex": "a"}, "--stop can't be combined with --regex"),
+        ({"stop": "b", "json_schema": {}}, "--stop can't be combined with --json-schema"),
+        ({"stop": "b", "require": "abc"}, "contains a --stop"),
+        ({"choice": "a", "min_new_tokens": 2}, "--min-new-tokens"),
+        ({"choice": "a", "require": "a"}, "--require"),
+        ({"choice": "a", "groups": 3}, "--groups"),
+        ({"choice": "a", "select": "consensus"}, "consensus"),
+        ({"temperature": 1, "require": "a"}, "--temperature"),
+        ({"temperature": 1, "length_penalty": 2.5}, "--length-penalty"),
+        ({"temperature": 1, "score_fn": max}, "score_fn"),
+        ({"choice": "a", "calibrate": True, "temperature": 1, "baseline": [0]}, "--calibrate"),
+        ({"stop": [str(n) for n in range(65)]}, "at most 64"),
+        ({"require": "a" * 1001}, "too long"),
+        ({"regex": "\udcff"}, "not UTF-8"),
+    ],
+)
+def test_what_cannot_be_honoured_is_refused(options, message):
+    with pytest.raises(UsageError, match=message):
+        search(Noise(ToyTokenizer("abc")), **options)
