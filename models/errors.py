@@ -7,3 +7,14 @@ class BeamchatError(Exception):
 
 class ModelError(BeamchatError):
     """A model or its tokenizer can't be found, read or run."""
+
+
+class OutOfMemoryError(ModelError):
+    def __init__(self, memory: str) -> None:
+        super().__init__(memory)
+
+    def __str__(self) -> str:
+        return (
+            f"Out of {self.args[0]} memory. Try fewer --beams, fewer --max-new-tokens, "
+            "a --kv-budget or a smaller model."
+        )

@@ -117,7 +117,7 @@ def _cached_folder(repo: str) -> Path | None:
 
 def _download_small_files(repo: str) -> Path:
     from huggingface_hub import hf_hub_download, list_repo_files
-    from huggingface_hub.utils import (
+    from huggingface_hub.utils.tqdm import (
         are_progress_bars_disabled,
         disable_progress_bars,
         enable_progress_bars,

@@ -1,0 +1,105 @@
+"""Picks the backend, the device and the number of threads."""
+
+import importlib.util
+import math
+import os
+import platform
+import sys
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from beamchat.models.errors import ModelError
+from beamchat.models.kernels.protocol import Kernels
+
+_HOW_TO_BUILD = "Install a C compiler and Python's headers, then reinstall beamchat"
+_MAX_THREADS = 256  # as in pool.h
+
+
+@dataclass(frozen=True)
+class Backend:
+    device: str
+    instruction_set: str | None  # None for torch
+    threads: int
+
+    @property
+    def name(self) -> str:
+        return f"native-{self.instruction_set}" if self.instruction_set else f"torch-{self.device}"
+
+    def precision(self, saved_as: str) -> str:
+        """The type of activations, keys and values, given that of the weights."""
+        return "float32" if self.device == "cpu" else saved_as
+
+    def kernels(self, saved_as: str) -> Kernels:
+        if self.instruction_set:
+            from beamchat.models.kernels.native import NativeKernels
+
+            return NativeKernels(self.instruction_set, self.threads)
+        import torch
+
+        from beamchat.models.kernels.reference import TorchKernels
+
+        torch.set_num_threads(self.threads)
+        return TorchKernels(self.device, self.precision(saved_as))
+
+
+def choose_backend(
+    backend: str, device: str, threads: int | None, notify: Callable[[str], None]
+) -> Backend:
+    if device == "auto":
+        gpus = () if backend == "native" else ("cuda", "mps")
+        device = next(filter(_available, gpus), "cpu")
+    elif device != "cpu" and not _available(device):
+        raise ModelError(f"torch finds no {device} device here. Use --device cpu.")
+    instruction_set = None
+    if device == "cpu" and backend != "torch":
+        instruction_set = _instruction_set()
+        if not instruction_set and backend == "native":
+            raise ModelError(f"The native kernels are not built. {_HOW_TO_BUILD}.")
+        if not instruction_set:
+            notify(f"Using torch: the faster native kernels are not built. {_HOW_TO_BUILD}.")
+    return Backend(device, instruction_set, threads or usable_cores())
+
+
+def _instruction_set() -> str | None:
+    try:
+        from beamchat.models.kernels import _native
+    except ImportError:
+        return None
+    usable = _native.instruction_sets()
+    wanted = os.environ.get("BEAMCHAT_ISA") or usable[0]
+    if wanted not in usable:
+        raise ModelError(f"BEAMCHAT_ISA is {wanted!r}, but this CPU runs {', '.join(usable)}.")
+    return wanted
+
+
+def _available(device: str) -> bool:
+    """Importing torch takes seconds, so it is only asked where there may be such a device."""
+    if device == "mps":
+        plausible = sys.platform == "darwin" and platform.machine() == "arm64"
+    else:
+        drivers = ("/dev/nvidiactl", "/dev/dxg", "/dev/kfd")  # NVIDIA, WSL, ROCm
+        plausible = sys.platform == "win32" or any(Path(driver).exists() for driver in drivers)
+    if not plausible or not importlib.util.find_spec("torch"):
+        return False
+    import torch
+
+    return bool((torch.backends.mps if device == "mps" else torch.cuda).is_available())
+
+
+def usable_cores(system: Path = Path("/sys")) -> int:
+    """Physical cores within this process's affinity and its container's quota."""
+    affinity = getattr(os, "sched_getaffinity", None)
+    cpus = affinity(0) if affinity else range(os.cpu_count() or 1)
+    cores = len(cpus)
+    with suppress(OSError):  # two threads of one core share its multipliers and its path to memory
+        siblings = "devices/system/cpu/cpu{}/topology/thread_siblings_list"
+        cores = len({(system / siblings.format(cpu)).read_text() for cpu in cpus})
+    for files in (["cpu.max"], ["cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us"]):  # v2, v1
+        with suppress(OSError, ValueError):
+            words = " ".join((system / "fs/cgroup" / file).read_text() for file in files).split()
+            quota, period = map(int, words)
+            if quota > 0:
+                cores = min(cores, math.ceil(quota / period))
+    return min(cores, _MAX_THREADS)

@@ -1,0 +1,143 @@
+/* A thread pool for jobs that last tens of microseconds.
+ *
+ * A job is dealt out in equal shares, and whoever runs dry steals from the others. The caller
+ * waits for tasks, never for threads, so a worker that is asleep or has lost its core delays
+ * nothing. Workers spin between the jobs of a step and sleep when the model is idle. */
+#include "pool.h"
+
+#include <pthread.h>
+#include <sched.h>
+#include <signal.h>
+#include <stdatomic.h>
+#include <time.h>
+
+#define SPIN_NANOSECONDS 300000
+#define SPINS_PER_YIELD 256
+#define OWN_LINE _Alignas(128)
+
+/* The tasks that are left of a share: the first in the low half, the end in the high half. */
+static struct {
+    OWN_LINE _Atomic uint64_t range;
+} shares[MAX_THREADS];
+
+static struct {
+    Task task;
+    const void *context;
+    atomic_int threads;
+    atomic_uint number;
+    OWN_LINE _Atomic idx unfinished;
+} job;
+
+static pthread_mutex_t one_caller = PTHREAD_MUTEX_INITIALIZER;
+static pthread_mutex_t bed = PTHREAD_MUTEX_INITIALIZER;
+static pthread_cond_t alarm_bell = PTHREAD_COND_INITIALIZER;
+static atomic_int sleepers;
+static int started = 1; /* the caller counts */
+
+static void relax(unsigned spins) {
+    if (spins % SPINS_PER_YIELD == 0) sched_yield();
+#if defined(__x86_64__)
+    __builtin_ia32_pause();
+#elif defined(__aarch64__)
+    __asm__ volatile("yield");
+#endif
+}
+
+static int64_t nanoseconds(void) {
+    struct timespec now;
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    return (int64_t)now.tv_sec * 1000000000 + now.tv_nsec;
+}
+
+/* Take the next task of a share, or return -1. A thread that is late from the last job may get a
+ * task of this one, so the job is only read after a claim, which keeps it from ending. */
+static idx claim(int share, int thread) {
+    uint64_t range = atomic_load(&shares[share].range);
+    while ((uint32_t)range < range >> 32 && thread < atomic_load(&job.threads))
+        if (atomic_compare_exchange_weak(&shares[share].range, &range, range + 1))
+            return (uint32_t)range;
+    return -1;
+}
+
+static void work(int thread) {
+    int threads = atomic_load(&job.threads);
+    idx done = 0;
+    for (int offset = 0; offset < threads; offset++)
+        for (idx index; (index = claim((thread + offset) % threads, thread)) >= 0; done++)
+            job.task(job.context, index, thread);
+    if (done) atomic_fetch_sub(&job.unfinished, done);
+}
+
+static void await_job_after(unsigned seen) {
+    int64_t bedtime = nanoseconds() + SPIN_NANOSECONDS;
+    for (unsigned spins = 1; atomic_load(&job.number) == seen; spins++) {
+        relax(spins);
+        if (spins % SPINS_PER_YIELD || nanoseconds() < bedtime) continue;
+        pthread_mutex_lock(&bed);
+        atomic_fetch_add(&sleepers, 1);
+        while (atomic_load(&job.number) == seen) pthread_cond_wait(&alarm_bell, &bed);
+        atomic_fetch_sub(&sleepers, 1);
+        pthread_mutex_unlock(&bed);
+    }
+}
+
+static void *worker(void *thread) {
+    for (;;) {
+        unsigned seen = atomic_load(&job.number);
+        work((int)(intptr_t)thread);
+        await_job_after(seen);
+    }
+    return NULL;
+}
+
+/* A forked child has none of the workers, and perhaps a lock that one of them held. */
+static void start_afresh(void) {
+    pthread_mutex_init(&one_caller, NULL);
+    pthread_mutex_init(&bed, NULL);
+    pthread_cond_init(&alarm_bell, NULL);
+    for (int share = 0; share < MAX_THREADS; share++) atomic_store(&shares[share].range, 0);
+    atomic_store(&sleepers, 0);
+    started = 1;
+}
+
+static void watch_forks(void) { pthread_atfork(NULL, NULL, start_afresh); }
+
+/* If a thread can't be started, the others steal its share. */
+static void start_workers(int threads) {
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    pthread_once(&once, watch_forks);
+    sigset_t all, before; /* signals are for Python's threads */
+    sigfillset(&all);
+    pthread_sigmask(SIG_SETMASK, &all, &before);
+    for (pthread_t thread; started < threads; started++)
+        if (pthread_create(&thread, NULL, worker, (void *)(intptr_t)started) == 0)
+            pthread_detach(thread);
+    pthread_sigmask(SIG_SETMASK, &before, NULL);
+}
+
+void parallel_for(idx count, Task task, const void *context, int threads) {
+    if (count <= 1 || threads == 1) {
+        for (idx index = 0; index < count; index++) task(context, index, 0);
+        return;
+    }
+    pthread_mutex_lock(&one_caller);
+    if (started < threads) start_workers(threads);
+    job.task = task;
+    job.context = context;
+    atomic_store(&job.threads, threads);
+    atomic_store(&job.unfinished, count);
+    for (int share = 0; share < threads; share++) {
+        uint64_t first = ceil_div(count * share, threads);
+        uint64_t end = ceil_div(count * (share + 1), threads);
+        atomic_store(&shares[share].range, end << 32 | first);
+    }
+    atomic_fetch_add(&job.number, 1);
+    if (atomic_load(&sleepers)) {
+        pthread_mutex_lock(&bed);
+        pthread_cond_broadcast(&alarm_bell);
+        pthread_mutex_unlock(&bed);
+    }
+    work(0);
+    for (unsigned spins = 1; atomic_load(&job.unfinished); spins++) relax(spins);
+    pthread_mutex_unlock(&one_caller);
+}

@@ -1,0 +1,42 @@
+"""Memory straight from the system, so that we choose its page size."""
+
+import math
+import mmap
+from contextlib import suppress
+from typing import Any
+
+import numpy as np
+from numpy.typing import DTypeLike, NDArray
+
+_ARENA_BYTES = 256 << 20
+_CACHE_LINE = 64
+
+
+def sparse_array(shape: tuple[int, ...]) -> NDArray[np.float32]:
+    """An array that takes memory only where it is written: a cache is seldom filled."""
+    pages = _pages(math.prod(shape) * 4, "MADV_NOHUGEPAGE")
+    return pages.view(np.float32).reshape(shape)
+
+
+class Arena:
+    """Weights end to end on huge pages, in the order of their use, so a step is one long read."""
+
+    def __init__(self) -> None:
+        self._free = np.empty(0, np.uint8)
+
+    def array(self, shape: tuple[int, ...], dtype: DTypeLike) -> NDArray[Any]:
+        size = math.prod(shape) * np.dtype(dtype).itemsize
+        if size > len(self._free):
+            self._free = _pages(max(size, _ARENA_BYTES), "MADV_HUGEPAGE")
+        taken, self._free = self._free[:size], self._free[size + -size % _CACHE_LINE :]
+        return taken.view(dtype).reshape(shape)
+
+
+def _pages(size: int, advice: str) -> NDArray[np.uint8]:
+    try:
+        pages = mmap.mmap(-1, size, flags=mmap.MAP_PRIVATE)
+    except (OSError, OverflowError) as error:
+        raise MemoryError from error
+    with suppress(AttributeError, OSError):  # only Linux takes such advice
+        pages.madvise(getattr(mmap, advice))
+    return np.frombuffer(pages, np.uint8)

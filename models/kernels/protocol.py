@@ -1,0 +1,90 @@
+"""What the forward pass asks of a backend."""
+
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
+from typing import Any, NamedTuple, Protocol
+
+import numpy as np
+from numpy.typing import NDArray
+
+from beamchat.models.logits import Logits
+from beamchat.models.weights import Weight
+
+# A backend's own types. Outside it, arrays are only indexed, sliced, added and multiplied.
+Array = Any
+Matrix = Any
+
+
+class Norm(NamedTuple):
+    """An RMSNorm."""
+
+    weight: Array
+    eps: float
+
+
+class Layout(NamedTuple):
+    """Where one cache's new tokens go, and what each of them attends to.
+
+    A token sees the first `trunks[i]` slots, then the first `depths[i]` that `tails[i]` lists.
+    The last slot that it sees is its own, and the number before that is its position.
+    """
+
+    kv: Array  # [layers, 2, kv_heads, slots, head_dim]
+    trunks: NDArray[np.int32]  # [tokens]
+    depths: NDArray[np.int32]  # [tokens]
+    tails: NDArray[np.int32]  # [tokens, deepest], padded with zeros
+
+    @property
+    def positions(self) -> NDArray[np.int32]:
+        return self.trunks + self.depths - 1
+
+
+@dataclass(frozen=True)
+class Attention:
+    """One layer's attention."""
+
+    layer: int
+    heads: int
+    scale: float
+    window: int | None  # how many positions a token sees, its own included
+    head_norms: tuple[Norm, Norm] | None  # for queries and for keys
+
+
+# (qkv [rows, (heads + 2 * kv_heads) * head_dim], attention, cos, sin) -> [rows, heads * head_dim]
+Attend = Callable[[Array, Attention, Array, Array], Array]
+
+
+class Kernels(Protocol):
+    def running(self) -> AbstractContextManager[None]:
+        """Around all work on the backend's arrays. Running out of memory becomes a ModelError."""
+
+    def array(self, host: NDArray[Any]) -> Array:
+        """Floats in the backend's working precision, or indices."""
+
+    def host(self, array: Array) -> NDArray[np.float32]: ...
+
+    def empty(self, shape: tuple[int, ...]) -> Array:
+        """Room for keys and values."""
+
+    def matrix(self, weight: Weight, *, gated: bool = False) -> Matrix:
+        """Lay a layer out for use. A gated one is its gates stacked on its values."""
+
+    def embed(self, table: Matrix, tokens: Sequence[int], width: int) -> Array: ...
+
+    def norm(self, x: Array, norm: Norm) -> Array: ...
+
+    def linear(self, x: Array, matrix: Matrix, norm: Norm | None = None) -> Array:
+        """matrix(norm(x))"""
+
+    def gated_linear(self, x: Array, matrix: Matrix, norm: Norm, activation: str) -> Array:
+        """activation(gates) * values, both from matrix(norm(x))"""
+
+    def add_linear(self, residual: Array, x: Array, matrix: Matrix) -> None:
+        """residual += matrix(x)"""
+
+    def attention(self, layouts: Sequence[Layout]) -> Attend:
+        """For every layer of one pass: rotate, store the new keys and values, and attend."""
+
+    def logits(self, scores: Array) -> Logits:
+        """Normalise the scores and bring them to the host."""

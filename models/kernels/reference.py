@@ -1,0 +1,151 @@
+"""The kernels in torch: the reference for the C ones, and what runs on every other device."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from functools import cache, partial
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+from torch.nn import functional
+
+from beamchat.models.errors import OutOfMemoryError
+from beamchat.models.kernels.protocol import Attend, Attention, Layout, Norm
+from beamchat.models.logits import Floats, Logits
+from beamchat.models.weights import BFLOAT16, Weight
+
+_ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
+    "silu": functional.silu,
+    "gelu": partial(functional.gelu, approximate="tanh"),
+}
+
+
+class Matrix(NamedTuple):
+    weight: Tensor  # [outputs, inputs]
+    bias: Tensor | None
+
+
+class TorchKernels:
+    def __init__(self, device: str, dtype: str) -> None:
+        self._device = torch.device(device)
+        self._dtype: torch.dtype = getattr(torch, dtype)
+
+    @contextmanager
+    def running(self) -> Iterator[None]:
+        try:
+            with torch.inference_mode():
+                yield
+        except (MemoryError, RuntimeError) as error:
+            # Only CUDA has an error type for it.
+            said = str(error)
+            if isinstance(error, RuntimeError) and not (
+                "out of memory" in said or "can't allocate memory" in said
+            ):
+                raise
+            raise OutOfMemoryError("main" if self._device.type == "cpu" else "GPU") from error
+
+    def array(self, host: NDArray[Any]) -> Tensor:
+        if host.dtype == BFLOAT16:
+            tensor = torch.from_numpy(host.view(np.int16)).view(torch.bfloat16)
+        else:
+            tensor = torch.from_numpy(host)
+        dtype = self._dtype if tensor.is_floating_point() else None
+        # CUDA stages pageable memory before it returns, so it need not wait. MPS does not.
+        return tensor.to(self._device, dtype, non_blocking=self._device.type == "cuda")
+
+    def host(self, array: Tensor) -> Floats:
+        return array.float().cpu().numpy()
+
+    def empty(self, shape: tuple[int, ...]) -> Tensor:
+        return torch.empty(shape, dtype=self._dtype, device=self._device)
+
+    def matrix(self, weight: Weight, *, gated: bool = False) -> Matrix:
+        bias = None if weight.bias is None else self.array(weight.bias)
+        return Matrix(self.array(weight.values), bias)
+
+    def embed(self, table: Matrix, tokens: Sequence[int], width: int) -> Tensor:
+        return table.weight[self.array(np.array(tokens))]
+
+    def norm(self, x: Tensor, norm: Norm) -> Tensor:
+        return functional.rms_norm(x, x.shape[-1:], *norm)
+
+    def linear(self, x: Tensor, matrix: Matrix, norm: Norm | None = None) -> Tensor:
+        x = self.norm(x, norm) if norm else x
+        out = (matrix.weight @ x.T).T
+        return out if matrix.bias is None else out + matrix.bias
+
+    def gated_linear(self, x: Tensor, matrix: Matrix, norm: Norm, activation: str) -> Tensor:
+        gates, values = self.linear(x, matrix, norm).chunk(2, dim=1)
+        return _ACTIVATIONS[activation](gates) * values
+
+    def add_linear(self, residual: Tensor, x: Tensor, matrix: Matrix) -> None:
+        residual += self.linear(x, matrix)
+
+    def attention(self, layouts: Sequence[Layout]) -> Attend:
+        _, _, kv_heads, _, head_dim = layouts[0].kv.shape
+        counts = [len(layout.trunks) for layout in layouts]
+        own_slots = [self.array(_own_slots(layout)) for layout in layouts]
+
+        @cache
+        def masks(window: int | None, group: int) -> list[Tensor]:
+            """For each cache, [tokens * group, slots in use]: 0 where seen, else -inf."""
+            seen = (np.repeat(_seen(layout, window), group, axis=0) for layout in layouts)
+            return [self.array(np.where(s, np.float32(0), np.float32(-np.inf))) for s in seen]
+
+        def attend(qkv: Tensor, at: Attention, cos: Tensor, sin: Tensor) -> Tensor:
+            heads = qkv.reshape(len(qkv), -1, head_dim)
+            turned, values = heads[:, :-kv_heads], heads[:, -kv_heads:]
+            if at.head_norms:
+                parts = turned.split([at.heads, kv_heads], dim=1)  # type: ignore[no-untyped-call]
+                turned = torch.cat(list(map(self.norm, parts, at.head_norms)), dim=1)
+            turned = _rotate(turned, cos[:, None], sin[:, None])
+            new_kv = torch.stack([turned[:, at.heads :], values]).transpose(1, 2)
+            # Grouped heads become more rows of their key head: [kv_heads, rows, group, head_dim].
+            queries = (
+                turned[:, : at.heads].reshape(len(qkv), kv_heads, -1, head_dim).transpose(0, 1)
+            )
+            mixed, start = [], 0
+            for layout, count, slots, mask in zip(
+                layouts, counts, own_slots, masks(at.window, at.heads // kv_heads), strict=True
+            ):
+                rows, start = slice(start, start + count), start + count
+                kv = layout.kv[at.layer]  # [2, kv_heads, slots, head_dim]
+                kv.index_copy_(2, slots, new_kv[:, :, rows])
+                keys, values = kv[:, None, :, : mask.shape[1]]
+                out = functional.scaled_dot_product_attention(
+                    queries[None, :, rows].flatten(2, 3), keys, values, mask, scale=at.scale
+                )
+                mixed.append(out.reshape(kv_heads, count, -1).transpose(0, 1).flatten(1))
+            return torch.cat(mixed) if len(mixed) > 1 else mixed[0]
+
+        return attend
+
+    def logits(self, scores: Tensor) -> Logits:
+        scores = scores.float().contiguous()
+        # One transfer, and with it the step's one wait for the device.
+        both = self.host(torch.cat([scores, scores.logsumexp(dim=1, keepdim=True)], dim=1))
+        return Logits(np.ascontiguousarray(both[:, :-1]), both[:, -1].copy())
+
+
+def _rotate(heads: Tensor, cos: Tensor, sin: Tensor) -> Tensor:
+    first, second = heads.chunk(2, dim=-1)
+    return torch.cat([first * cos - second * sin, second * cos + first * sin], dim=-1)
+
+
+def _own_slots(layout: Layout) -> NDArray[np.int64]:
+    ends = zip(layout.trunks, layout.depths, layout.tails, strict=True)
+    return np.array([tail[d - 1] if d else trunk - 1 for trunk, d, tail in ends], np.int64)
+
+
+def _seen(layout: Layout, window: int | None) -> NDArray[np.bool_]:
+    """[tokens, slots in use]: whether the token attends to the slot."""
+    trunks, depths = layout.trunks[:, None], layout.depths[:, None]
+    oldest = trunks + depths - window if window else 0
+    slots = np.arange(max(trunks.max(), layout.tails.max(initial=0) + 1))
+    seen: NDArray[np.bool_] = (oldest <= slots) & (slots < trunks)
+    levels = np.arange(layout.tails.shape[1])
+    token, level = np.nonzero((oldest <= trunks + levels) & (levels < depths))
+    seen[token, layout.tails[token, level]] = True
+    return seen
