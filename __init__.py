@@ -1,1 +1,44 @@
-"""A chatbot that answers by beam search."""
+"""A chatbot that answers by beam search. Only the names in `__all__` are public."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from beamchat.chat.bot import Chatbot
+    from beamchat.chat.errors import (
+        BeamchatError,
+        ConstraintError,
+        InputError,
+        ModelError,
+        UsageError,
+    )
+    from beamchat.chat.results import Answer, Result, Timing, Usage
+
+__version__ = "0.1.0"
+__all__ = [
+    "Answer",
+    "BeamchatError",
+    "Chatbot",
+    "ConstraintError",
+    "InputError",
+    "ModelError",
+    "Result",
+    "Timing",
+    "Usage",
+    "UsageError",
+]
+
+# Imported on first use, lightest first, so that `beamchat --help` starts at once.
+_MODULES = ("chat.errors", "chat.results", "chat.bot")
+
+
+def __getattr__(name: str) -> Any:
+    if name in __all__:
+        for module in _MODULES:
+            if found := getattr(import_module(f"beamchat.{module}"), name, None):
+                return found
+    raise AttributeError(f"module 'beamchat' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -83,6 +83,9 @@ class ModelOptions:
     backend: str = option("auto", one_of("auto", "native", "torch"), "The kernels to run on.")
     device: str = option("auto", one_of("auto", "cpu", "cuda", "mps"), "The device to run on.")
     threads: int | None = option(None, integer(1, 256), "CPU threads; else one for each core.")
+    quantize: str | None = option(
+        None, one_of("int8"), "Smaller and faster weights; slightly different answers."
+    )
     kv_budget: int | None = option(
         None, integer(32), "Hold at most N tokens of keys and values, however long the text."
     )

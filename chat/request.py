@@ -1,6 +1,7 @@
 """What the engine is asked to answer."""
 
 from dataclasses import dataclass
+from pathlib import Path
 
 from beamchat.chat.options import SearchOptions
 
@@ -18,3 +19,4 @@ class Request:
     quotable: tuple[str, ...] = ()  # the texts that a quote may come from
     blanked: str | None = None  # the user's last message with BLANK in the input's place
     watch: bool = False  # report every beam at every step
+    prompt_cache: Path | None = None  # a file that keeps the prompt's keys and values

@@ -3,9 +3,11 @@
 import codecs
 import json
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 from beamchat.chat.errors import InputError
+
+MAX_BYTES = 64 << 20
 
 # UTF-32's marks come first: the little-endian one begins with UTF-16's.
 _BYTE_ORDER_MARKS = {
@@ -35,9 +37,17 @@ def decode_text(content: bytes, source: str) -> str:
     raise InputError(f"{source} is not text in an encoding that we know. Save it as UTF-8.")
 
 
+def read_stream(stream: BinaryIO, source: str) -> str:
+    content = stream.read(MAX_BYTES + 1)
+    if len(content) > MAX_BYTES:
+        raise InputError(f"{source} is larger than the limit of {MAX_BYTES >> 20} MB.")
+    return decode_text(content, source)
+
+
 def read_text(path: Path) -> str:
     try:
-        return decode_text(path.read_bytes(), str(path))
+        with path.open("rb") as file:
+            return read_stream(file, str(path))
     except OSError as error:
         raise InputError(f"Can't read {path}: {error.strerror}.") from error
 

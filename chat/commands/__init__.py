@@ -1,0 +1,1 @@
+"""The commands that need no front end of their own, and what turns options into flags."""

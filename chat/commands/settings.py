@@ -1,0 +1,23 @@
+"""The options of `generate` and `tokenize`. The command line imports this, so it stays light."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from beamchat.chat.fields import PATH, SWITCH, option
+
+
+@dataclass(frozen=True)
+class PromptSettings:
+    messages: Path | None = option(None, PATH, "An OpenAI-style message list, or a saved chat.")
+    raw: bool = option(False, SWITCH, "Continue the text as it is, with no chat template.")
+    json: bool = option(False, SWITCH, "Print JSON.")
+
+
+@dataclass(frozen=True)
+class GenerateSettings(PromptSettings):
+    stats: bool = option(False, SWITCH, "Print usage and speed on stderr.")
+    no_stream: bool = option(False, SWITCH, "Print the answer when it is whole.")
+    watch: bool = option(False, SWITCH, "Draw the beams as a tree while the search runs.")
+    prompt_cache: Path | None = option(
+        None, PATH, "Keep the prompt's keys and values in this file for the next run."
+    )

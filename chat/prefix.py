@@ -1,0 +1,100 @@
+"""Hands out caches that already hold as much of a prompt as any earlier search has read."""
+
+import threading
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+from beamchat.chat.errors import UsageError
+from beamchat.models.cache import Cache
+from beamchat.models.protocol import Rows
+from beamchat.models.transformer import Transformer
+from beamchat.models.window import Window
+
+_MOST_ENTRIES = 16  # each is matched against every prompt
+_SLOT_STEP = 1024  # room to spare lets a chat's next turns go on in the same buffer
+
+
+@dataclass(frozen=True, kw_only=True)
+class Need:
+    """What a search asks of its cache."""
+
+    prompt: Sequence[int]
+    new_tokens: int
+    live_rows: int
+    rows: int
+    tail: int
+    kept: int  # the prompt's first tokens, which a budget must not forget
+
+
+class Caches(Protocol):
+    def acquire(self, need: Need, in_use: Sequence[Any]) -> Rows:
+        """A cache that holds some start of the prompt, short of its last token.
+
+        The caches `in_use` may be copied from; they must not change meanwhile.
+        """
+
+    def release(self, cache: Any, need: Need, *, whole: bool) -> None:
+        """Take a cache back. It is not `whole` if its search was interrupted."""
+
+
+class PrefixStore:
+    """Keeps the latest cache, and `spare_bytes` of earlier ones, least recently used out first."""
+
+    def __init__(self, model: Transformer, spare_bytes: int, kv_budget: int | None) -> None:
+        self._model = model
+        self._spare_bytes = 0 if kv_budget else spare_bytes
+        self._kv_budget = kv_budget
+        self._idle: dict[Cache, int] = {}  # oldest first, each with the length of its prompt
+        self._lock = threading.Lock()
+
+    def acquire(self, need: Need, in_use: Sequence[Cache]) -> Cache:
+        slots, window = self._size(need)
+        known = need.prompt[:-1]  # the last token is read again, for its logits
+        with self._lock:
+            matches = {c: c.reusable(known, window) for c in [*reversed(self._idle), *in_use]}
+            donor = max(matches, key=matches.__getitem__, default=None)
+            # Take the donor's buffer over if the prompt carries on from its own, or if it would
+            # be dropped anyway. Otherwise copy, since its prompt may come again.
+            if donor in self._idle and (
+                matches[donor] >= self._idle[donor] or donor.nbytes > self._spare_bytes
+            ):
+                del self._idle[donor]
+                if donor.slots >= slots:
+                    donor.rewind(known, window)
+                    return donor
+            self._evict(latest=0)
+            spare = 0 if self._kv_budget else -slots % _SLOT_STEP
+            cache = self._model.init_cache(slots + spare, window)
+            if donor:
+                cache.copy_from(donor, known)
+            return cache
+
+    def release(self, cache: Cache, need: Need, *, whole: bool) -> None:
+        if not whole:
+            cache.recover()
+        with self._lock:
+            self._idle[cache] = len(need.prompt)
+            self._evict(latest=1)
+
+    def _evict(self, latest: int) -> None:
+        """Drop the oldest until all but the `latest` are within the limits."""
+        earlier = list(self._idle)[: len(self._idle) - latest]
+        while len(earlier) > _MOST_ENTRIES or sum(c.nbytes for c in earlier) > self._spare_bytes:
+            del self._idle[earlier.pop(0)]
+
+    def _size(self, need: Need) -> tuple[int, Window | None]:
+        length = len(need.prompt) + need.new_tokens
+        other_tails = (need.rows - 1) * need.tail
+        if not self._kv_budget:
+            return length + other_tails, None
+        limit = min(self._kv_budget - other_tails, self._model.context)
+        window = Window.of(limit, need.kept, need.tail)
+        if window is None and length > limit:
+            least = min(need.kept + need.tail + 4, length) + other_tails
+            raise UsageError(
+                f"This search needs a --kv-budget of at least {least}, not {self._kv_budget}: "
+                f"{need.rows} candidates can differ in {need.tail} tokens each.\n"
+                "Raise it, or lower --beams, --max-new-tokens or --max-lag."
+            )
+        return self._kv_budget, window
