@@ -57,9 +57,8 @@ class Cluster:
         share = sum(cpus) // (settings.ray_workers or 1)
         threads = model.threads or min(THREADS, max(cpus), share) or 1
         has_gpus = any(node.get("GPU") for node in self._nodes())
-        on_gpu = model.device == "cuda" or (
-            model.device == "auto" and has_gpus and model.backend != "native"
-        )
+        cpu_only = model.device == "cpu" or model.backend == "native" or model.quantize
+        on_gpu = model.device == "cuda" or (has_gpus and not cpu_only)
         self._needs = {"CPU": threads} | ({"GPU": 1} if on_gpu else {})
         if not self._capacity():
             wanted = f"{threads} CPUs" + (" and a GPU" if on_gpu else "")

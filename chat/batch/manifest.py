@@ -83,6 +83,13 @@ class Manifest:
                 )
         return kept
 
+    def check_model(self, model: ModelOptions, output: Path) -> None:
+        if fingerprint(model) != self.fingerprint:
+            raise InputError(
+                f"{output} was made by another model than {model.model}, or its files or its chat "
+                f"template have changed.\n{START_AFRESH}"
+            )
+
 
 class _Newer(Exception):
     pass

@@ -5,14 +5,21 @@ import itertools
 import os
 import sys
 from collections.abc import Iterator, Mapping
-from contextlib import AbstractContextManager, closing, contextmanager, nullcontext, suppress
+from contextlib import (
+    AbstractContextManager,
+    ExitStack,
+    closing,
+    contextmanager,
+    nullcontext,
+    suppress,
+)
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from beamchat.chat.batch.answering import Answerer, answer_rows
-from beamchat.chat.batch.layouts import Csv, JsonLines, Layout, describe_failure, encode
-from beamchat.chat.batch.manifest import START_AFRESH, Manifest, fingerprint
+from beamchat.chat.batch.layouts import Csv, JsonLines, Layout, Outcome, describe_failure, encode
+from beamchat.chat.batch.manifest import Manifest, fingerprint
 from beamchat.chat.batch.output import Done, OutputFile, Write
 from beamchat.chat.batch.records import to_json
 from beamchat.chat.batch.report import Notices, Tally
@@ -22,7 +29,6 @@ from beamchat.chat.batch.settings import BatchSettings
 from beamchat.chat.batch.source import Source, open_source
 from beamchat.chat.batch.tables import MAX_COLUMNS
 from beamchat.chat.errors import BeamchatError, InputError, UsageError
-from beamchat.chat.loading import load_engine
 from beamchat.chat.options import MODEL_OPTIONS, SEARCH_OPTIONS, ModelOptions
 from beamchat.chat.prompt import with_system
 from beamchat.chat.request import Request
@@ -45,7 +51,7 @@ def run_batch(
         if settings.dry_run:
             return _dry_run(RowReader(opened, settings, options), model.system)
         total, layout = _survey(opened, settings, options, as_csv)
-        batch = _Batch(opened, model, search, settings, layout, total)
+        batch = _Batch(opened, model, search, options, settings, layout, total)
         tally = batch.to_file(OutputFile(path)) if path else batch.to_stdout()
     messages.notice(tally.summary() + (f": {path}" if path else "."))
     return int(tally.failed > 0)
@@ -56,12 +62,13 @@ class _Batch:
     source: Source
     model: ModelOptions
     search: Mapping[str, Any]
+    options: RowOptions
     settings: BatchSettings
     layout: Layout
     total: int | None  # rows; unknown for a pipe
 
     def to_stdout(self) -> Tally:
-        rows = iter(RowReader(self.source, self.settings, RowOptions(self.search)))
+        rows = iter(RowReader(self.source, self.settings, self.options))
         # On one screen, the bar would draw over the rows.
         return self._answer(rows, Done(), nullcontext(_print), bar=not sys.stdout.isatty())
 
@@ -69,14 +76,11 @@ class _Batch:
         with output.locked():
             manifest = Manifest.of(self.model, self.search, self.settings)
             earlier = None if self.settings.overwrite else output.earlier_manifest()
-            options = self._keep(earlier.kept_for(manifest, output.path) if earlier else {})
+            if earlier:
+                self._keep(earlier.kept_for(manifest, output.path))
+                earlier.check_model(self.model, output.path)
             manifest = earlier or dataclasses.replace(manifest, fingerprint=fingerprint(self.model))
-            if earlier and earlier.fingerprint != fingerprint(self.model):
-                raise InputError(
-                    f"{output.path} was made by another model or chat template than "
-                    f"{self.model.model} has now.\n{START_AFRESH}"
-                )
-            rows = iter(RowReader(self.source, self.settings, options))
+            rows = iter(RowReader(self.source, self.settings, self.options))
             done = output.skip_done(rows, self.layout) if earlier else Done()
             writing = output.appending(done, manifest, self.layout.header)
             try:
@@ -86,40 +90,51 @@ class _Batch:
                 messages.notice(f"Stopped. To carry on, run the same command{without}.")
                 raise
 
-    def _keep(self, kept: Mapping[str, Any]) -> RowOptions:
+    def _keep(self, kept: Mapping[str, Any]) -> None:
         """Go back to the defaults that the batch began with."""
         for name, value in kept.items():
             flag = (MODEL_OPTIONS | SEARCH_OPTIONS)[name].flag
             messages.notice(f"Keeping {flag} {value}, which this batch began with.")
         for_model = {name: value for name, value in kept.items() if name in MODEL_OPTIONS}
         self.model = dataclasses.replace(self.model, **for_model)
-        return RowOptions(self.search, {name: kept[name] for name in kept.keys() - for_model})
+        self.options = RowOptions(self.search, {n: kept[n] for n in kept.keys() - for_model})
 
     def _answer(
         self, rows: Iterator[Row], done: Done, writing: AbstractContextManager[Write], *, bar: bool
     ) -> Tally:
         first = next(rows, None)
         if first is None:
-            with writing:
+            with writing:  # there may still be a torn end to drop
                 return Tally(done, self.total)
         if done.rows:
             messages.notice(f"Resuming after row {done.rows:,}.")
         name = find_checkpoint(self.model.model).name
-        with self._answerer() as answerer:
+        with ExitStack() as stack:
+            answerer = stack.enter_context(self._answerer())
             tally = Tally(done, self.total)
-            with (
-                tally.showing_bar(bar and messages.is_screen(sys.stderr)),
-                closing(answer_rows(itertools.chain([first], rows), answerer)) as answered,
-                writing as write,  # only now, so that a model that won't load costs no output
-            ):
-                for row, outcome in answered:
-                    write(self.layout.start(row) + self.layout.end(row, outcome, name))
-                    tally.add(row, outcome)
+            stack.enter_context(tally.showing_bar(bar and messages.is_screen(sys.stderr)))
+            answered = answer_rows(itertools.chain([first], rows), answerer)
+            write = None
+            for row, outcome in stack.enter_context(closing(answered)):
+                if not tally.rows:
+                    self._refuse_if_misused(row, outcome)
+                # Opened this late, an old output outlives a model or a flag that doesn't work.
+                write = write or stack.enter_context(writing)
+                write(self.layout.start(row) + self.layout.end(row, outcome, name))
+                tally.add(row, outcome)
         return tally
+
+    def _refuse_if_misused(self, row: Row, outcome: Outcome) -> None:
+        """Only the engine can tell that, say, --regex is invalid, and every row would say so."""
+        uses_flags = isinstance(row.request, Request) and row.request.options is self.options.shared
+        if uses_flags and isinstance(outcome, UsageError):
+            raise outcome
 
     @contextmanager
     def _answerer(self) -> Iterator[Answerer]:
         if self.settings.ray is None:
+            from beamchat.chat.loading import load_engine  # a dry run need not wait for this
+
             engine = load_engine(self.model, self.source.notify)
             yield lambda requests: engine.results(requests, self.settings.batch_size)
         else:

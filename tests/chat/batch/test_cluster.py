@@ -13,7 +13,7 @@ import pytest
 from beamchat.chat.errors import BeamchatError, UsageError
 from support import batches
 
-ROWS = 150
+ROWS = 300
 OPTIONS = {"template": "Reply to: {text}", "max_new_tokens": 24, "beams": 2}
 COMMAND = [sys.executable, "-c", "from beamchat.cli import main; main()", "batch"]
 # Runs its arguments against a cluster of its own. They inherit what keeps Ray on loopback.
@@ -86,6 +86,7 @@ def test_local_ray_keeps_to_loopback_and_outlives_a_worker(job, tmp_path):
         while not (victim := next(busy_workers(), None)):
             assert process.poll() is None
         victim.kill()
+        driver.suspend()  # so that the run can't end while we look at it
         commands, hosts = [], set()
         family = [driver, *driver.children(recursive=True)]
         for member in family:
@@ -95,6 +96,7 @@ def test_local_ray_keeps_to_loopback_and_outlives_a_worker(job, tmp_path):
                     hosts |= {
                         end.ip.removeprefix("::ffff:") for end in (link.laddr, link.raddr) if end
                     }
+        driver.resume()
         said = process.communicate(timeout=240)[1]
 
     assert output.read_bytes() == job.unbroken, said

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from beamchat.chat.errors import InputError, UsageError
-from support.batches import jsonl, parse_jsonl
+from support.batches import jsonl, parse_jsonl, run
 
 DATA = Path(__file__).parents[3] / "data"
 
@@ -168,3 +168,14 @@ def test_memory_is_flat_in_good_and_bad_rows_and_on_resuming(batch, engine, fill
     engine.before_answer = lambda request: engine.requests.clear()
     few = peak(300)
     assert peak(800) - few < 400_000  # the extra rows hold 2 MB
+
+
+def test_a_bad_regex_is_wrong_usage_as_a_flag_and_an_error_row_in_a_row(tiny_model, tmp_path):
+    source, output = tmp_path / "in.jsonl", tmp_path / "out.jsonl"
+    source.write_text(jsonl("a", "b"))
+    with pytest.raises(UsageError, match="regex"):
+        run(source, model=tiny_model, output=output, regex="(")
+    assert not output.exists()
+    source.write_text(jsonl({"prompt": "a", "regex": "("}, {"prompt": "b", "regex": "yes"}))
+    assert run(source, model=tiny_model, output=output) == 1
+    assert [row["answer"] for row in parse_jsonl(output.read_text())] == [None, "yes"]
