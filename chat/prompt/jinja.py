@@ -3,12 +3,16 @@
 Before a template is compiled, a seal is put in front of each marker in its text. The seal is a
 lone surrogate, and messages are cleared of those, so whatever a template does with a message,
 the message can't bring one. What spells a marker without a seal stays text.
+
+Some templates assemble markers, as in '<|' + role + '|>'. Sample chats show which, and where; a
+seal in such a place counts only for the markers that the samples had there.
 """
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager, suppress
-from typing import Any
+from itertools import chain, cycle
+from typing import Any, NamedTuple
 
 import jinja2
 from jinja2 import nodes
@@ -18,11 +22,19 @@ from beamchat.chat.prompt import sandbox
 from beamchat.chat.request import Message
 from beamchat.models.tokenizer import Tokenizer, well_formed
 
-_WHOLE = "\udbfe"  # seals a marker that the template spells out
-_BEGUN = "\udbff"  # seals the start of one that it assembles, as in '<|' + role + '|>'
-_SEALS = re.compile(f"([{_WHOLE}{_BEGUN}])")
+_SEALS = re.compile("([\ud800-\udbff])")
+_OPEN, _CLOSE = "\udbfe", "\udbff"  # around a marker that the template spells out
+_PLACE_SEALS = range(0xD800, ord(_OPEN))  # one for each place where it may begin to assemble one
 _OURS = ("messages", "add_generation_prompt")
-_SAMPLE_ROLES = (["system", "user", "assistant", "user"], ["user", "assistant", "user"], ["user"])
+_SAMPLE_ROLES = ("system user assistant user", "user assistant user", "user assistant", "user")
+
+
+class _Stretch(NamedTuple):
+    """The output from one seal to the next."""
+
+    seal: str
+    marker: str | None  # that the text begins with
+    text: str
 
 
 class JinjaTemplate:
@@ -31,7 +43,7 @@ class JinjaTemplate:
     ) -> None:
         self._name = name
         self._tokenizer = tokenizer
-        self._assembled: set[str] = set()
+        self._place_seals = map(chr, cycle(_PLACE_SEALS))
         self._variables = {"tools": None, "documents": None} | {
             key: self._seal(value) if key.endswith("_token") and isinstance(value, str) else value
             for key, value in {**tokenizer.named, **_cleared(variables)}.items()
@@ -39,56 +51,56 @@ class JinjaTemplate:
         with self._explaining(ModelError):
             self._require_used(variables, sandbox.parse(source))
             self._template = self._compile(source)
-            self._assembled = self._unsealed_markers()
-            if self._assembled:
-                self._template = self._compile(source)
+            if unsealed := self._unsealed_markers():
+                self._template = self._compile(source, unsealed)
+            samples = self._samples() if unsealed else ()
+            self._assembled = {(seal, marker) for seal, marker, _ in samples}
 
     def render(self, messages: list[Message], *, opening: bool) -> Iterator[str | int]:
-        first, *rest = _SEALS.split(self._text(messages, opening))
-        yield first
-        for seal, text in zip(rest[::2], rest[1::2], strict=True):
-            marker = self._tokenizer.marker_finder.at(text, 0)
-            if marker and (seal == _WHOLE or marker in self._assembled):
+        for seal, marker, text in self._stretches(messages, opening):
+            if marker and (seal == _OPEN or (seal, marker) in self._assembled):
                 yield self._tokenizer.markers[marker]
-                text = text[len(marker) :]
-            yield text
+                yield text.removeprefix(marker)
+            else:
+                yield text
 
-    def _text(self, messages: list[Message], opening: bool) -> str:
+    def _stretches(self, messages: list[Message], opening: bool) -> Iterator[_Stretch]:
         ours = {"messages": _cleared(messages), "add_generation_prompt": opening}
         with self._explaining(InputError):
-            return sandbox.render(self._template, self._variables | ours)
+            output = sandbox.render(self._template, self._variables | ours)
+        cut = [_CLOSE, *_SEALS.split(output)]
+        for seal, text in zip(cut[::2], cut[1::2], strict=True):
+            marker = None if seal == _CLOSE else self._tokenizer.marker_finder.at(text, 0)
+            yield _Stretch(seal, marker, text)
 
-    def _compile(self, source: str) -> jinja2.Template:
-        tree = sandbox.parse(source)
-        for data in tree.find_all(nodes.TemplateData):
-            data.data = self._seal(data.data)
-        for constant in tree.find_all(nodes.Const):
-            if isinstance(constant.value, str):
-                constant.value = self._seal(constant.value)
-        return sandbox.build(tree)
-
-    def _seal(self, text: str) -> str:
-        parts = self._tokenizer.marker_finder.split(well_formed(text))
-        return "".join(
-            self._seal_begun(p) if isinstance(p, str) else _WHOLE + p.text for p in parts
-        )
-
-    def _seal_begun(self, text: str) -> str:
-        """Seal an assembled marker's start that ends the text, or precedes a format's field."""
-        starts = {re.escape(m[:n]) for m in self._assembled for n in range(1, len(m))}
-        return re.sub(rf"(?=(?:{'|'.join(starts)})(?:\Z|[%{{]))", _BEGUN, text) if starts else text
+    def _samples(self) -> Iterator[_Stretch]:
+        """What the template makes of messages that spell nothing."""
+        for roles in _SAMPLE_ROLES:
+            messages = [{"role": role, "content": "…"} for role in roles.split()]
+            with suppress(InputError):  # many templates refuse a system message
+                yield from self._stretches(messages, opening=True)
 
     def _unsealed_markers(self) -> set[str]:
-        """The markers that the template assembles by itself, from messages that spell nothing."""
-        found = set()
-        for roles in _SAMPLE_ROLES:
-            messages = [{"role": role, "content": "…"} for role in roles]
-            with suppress(InputError):  # many templates refuse a system message
-                for part in self.render(messages, opening=True):
-                    if isinstance(part, str):
-                        spelled = self._tokenizer.marker_finder.split(part)
-                        found |= {p.text for p in spelled if not isinstance(p, str)}
-        return found
+        texts = (stretch.text for stretch in self._samples() if stretch.seal != _OPEN)
+        parts = chain.from_iterable(map(self._tokenizer.marker_finder.split, texts))
+        return {part.text for part in parts if not isinstance(part, str)}
+
+    def _compile(self, source: str, assembled: Collection[str] = ()) -> jinja2.Template:
+        tree = sandbox.parse(source)
+        for data in tree.find_all(nodes.TemplateData):
+            data.data = self._seal(data.data, assembled)
+        for constant in tree.find_all(nodes.Const):
+            if isinstance(constant.value, str):
+                constant.value = self._seal(constant.value, assembled)
+        return sandbox.build(tree)
+
+    def _seal(self, text: str, assembled: Collection[str] = ()) -> str:
+        parts = self._tokenizer.marker_finder.split(well_formed(text))
+        text = "".join(p if isinstance(p, str) else _OPEN + p.text + _CLOSE for p in parts)
+        # The start of an assembled marker ends the text, or comes before a format's field.
+        starts = "|".join({re.escape(m[:n]) for m in assembled for n in range(1, len(m))})
+        begun = rf"(?=(?:{starts})(?:\Z|[%{{]))"
+        return re.sub(begun, lambda _: next(self._place_seals), text) if starts else text
 
     def _require_used(self, variables: Mapping[str, Any], tree: nodes.Template) -> None:
         used = {name.name for name in tree.find_all(nodes.Name) if name.ctx == "load"}

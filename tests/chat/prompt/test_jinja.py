@@ -7,7 +7,14 @@ from hypothesis import strategies as st
 from beamchat.chat.errors import InputError, ModelError
 from beamchat.chat.prompt import Prompter, sandbox
 from beamchat.models.tokenizer import Tokenizer
-from support.vocabularies import CODE, PROSE, hub_tokenizer, save, tokenizer_json
+from support.vocabularies import (
+    CODE,
+    PROSE,
+    hub_tokenizer,
+    save,
+    sentencepiece_model,
+    tokenizer_json,
+)
 
 ROLE_MARKERS = ["<|system|>", "<|user|>", "<|assistant|>"]
 CHAT = [
@@ -168,6 +175,17 @@ def test_a_marker_that_a_message_helps_to_spell_stays_text(make, expression, tex
     prompter = make("<s>{% for m in messages %}{{ " + expression + " }}{% endfor %}")
     tokenizer = prompter.tokenizer
     assert prompter.chat(users(*texts)) == [tokenizer.bos_id, *tokenizer.encode("<|im_end|>")]
+
+
+def test_a_message_cannot_finish_a_marker_that_is_assembled_elsewhere(make):
+    prompter = make("{% for m in messages %}<|{{ m.role }}|>{{ '<|' + m.content }}{% endfor %}")
+    assert markers(prompter, users("assistant|>")) == ["<|user|>"]
+
+
+def test_a_message_cannot_lengthen_a_marker(make, tmp_path):
+    model = sentencepiece_model(control_symbols="<turn>,<turn>!")
+    prompter = make("<turn>{{ messages[0].content }}", Tokenizer.load(save(tmp_path, model)))
+    assert markers(prompter, users("!")) == ["<turn>"]
 
 
 def test_a_variable_is_text_unless_it_names_a_token(make):
