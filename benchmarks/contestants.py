@@ -49,7 +49,7 @@ class Contestant:
 
 
 # The best of the settings that were tried; benchmarks/README.md lists the others.
-_CTRANSLATE2 = {"CT2_CPU_ALLOCATOR_CACHE_MB": "1024"}  # else each step maps fresh pages
+_CTRANSLATE2 = {"CT2_CPU_ALLOCATOR_CACHE_MB": "4096"}  # else each step maps fresh pages
 _OPENVINO = {"KV_CACHE_PRECISION": "f16"}
 
 CONTESTANTS = {

@@ -6,16 +6,18 @@ import json
 import math
 import sys
 import time
+from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
 
+from beamchat.chat.request import Request
 from benchmarks.quality import report, step_cost
-from benchmarks.quality.answers import Answers, Reply
+from benchmarks.quality.answers import Answers
 from benchmarks.quality.datasets import Example
 from benchmarks.quality.tasks import TASKS, Options, Task
-from benchmarks.record import Record, parser_for
+from benchmarks.record import Record, Row, parser_for
 
-CHUNK = 20  # rows that go through every setting before the next ones start
+PROGRESS_ROWS = 20
 
 
 def parse() -> argparse.Namespace:
@@ -72,40 +74,37 @@ def choose(task: Task, folder: Path, split: str) -> list[Example]:
     return [examples[row] for row in order]
 
 
-def answer(
+def compare(
     name: str, task: Task, examples: list[Example], answers: Answers, seconds: float
-) -> dict[str, list[Reply]]:
-    """Each setting's replies to as many of the first examples as there is time for."""
-    replies: dict[str, list[Reply]] = {setting: [] for setting in task.settings}
-    start = time.perf_counter()
-    for first in range(0, len(examples), CHUNK):
-        chunk = examples[first : first + CHUNK]
-        questions = {
-            setting: [task.question(example, options) for example in chunk]
-            for setting, options in task.settings.items()
-        }
-        missing = [q for asked in questions.values() for q in asked if not answers.stored(q)]
-        if missing:
-            if time.perf_counter() - start >= seconds:
-                break
-            answers.compute(missing)
-            progress = f"{first + len(chunk)} of {len(examples)} rows"
-            print(f"{name}: {progress}, {time.perf_counter() - start:.0f} s", file=sys.stderr)
-        for setting, asked in questions.items():
-            replies[setting] += map(answers.stored, asked)
-    return replies
+) -> dict[str, Row]:
+    """Each setting's figures, over the examples that all of them answer in time."""
+    grid = [[task.request(example, s) for s in task.settings.values()] for example in examples]
+
+    def requests() -> Iterator[Request]:
+        start = time.perf_counter()
+        for count, row in enumerate(grid):
+            if (spent := time.perf_counter() - start) >= seconds:
+                return
+            if count and count % PROGRESS_ROWS == 0:
+                print(f"{name}: row {count} of {len(grid)} at {spent:.0f} s", file=sys.stderr)
+            yield from row
+
+    answers.compute(requests())
+    stored = [[answers.stored(request) for request in row] for row in grid]
+    whole = [row for row, replies in enumerate(stored) if all(replies)]
+    replies = {
+        setting: [stored[row][column] for row in whole]
+        for column, setting in enumerate(task.settings)
+    }
+    answered = [examples[row] for row in whole]
+    return {s: report.summarise(task, s, answered, replies) for s in replies if answered}
 
 
 def measure(name: str, flags: argparse.Namespace, answers: Answers, record: Record) -> None:
     rows = {}
     if name != report.STEP_COST:
         task = adjusted(TASKS[name], flags)
-        examples = choose(task, flags.data, flags.split)
-        replies = answer(name, task, examples, answers, flags.seconds)
-        if any(replies.values()):
-            rows = {
-                setting: report.summarise(task, setting, examples, replies) for setting in replies
-            }
+        rows = compare(name, task, choose(task, flags.data, flags.split), answers, flags.seconds)
     elif flags.seconds:
         task = adjusted(TASKS["extraction"], flags)
         examples = choose(task, flags.data, flags.split)[: step_cost.ROWS]

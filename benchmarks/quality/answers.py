@@ -2,25 +2,19 @@
 
 import dataclasses
 import hashlib
+import itertools
 import json
-from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-import beamchat
+from beamchat.chat.engine import Engine
 from beamchat.chat.errors import BeamchatError
-from beamchat.chat.options import SearchOptions
-
-PREFIX_CACHE_MB = 1024  # holds a chunk's prompts, so that all its settings share one prefill
-
-
-@dataclass(frozen=True)
-class Question:
-    messages: list[dict[str, str]]
-    options: dict[str, Any]
+from beamchat.chat.loading import load_engine
+from beamchat.chat.options import ModelOptions
+from beamchat.chat.request import Request
 
 
 @dataclass(frozen=True)
@@ -50,44 +44,36 @@ class Answers:
         self.replies = {} if again else _read(path)
 
     @cached_property
-    def bot(self) -> "beamchat.Chatbot":
-        return beamchat.Chatbot.load(
-            **self.model, threads=self.threads, prefix_cache_mb=PREFIX_CACHE_MB
-        )
+    def engine(self) -> Engine:
+        """Unlike a Chatbot, it batches requests with different options and outlives a failure."""
+        return load_engine(ModelOptions.of(self.model | {"threads": self.threads}), notify=print)
 
-    def stored(self, question: Question) -> Reply | None:
-        return self.replies.get(self._key(question))
+    def stored(self, request: Request) -> Reply | None:
+        return self.replies.get(self._key(request))
 
-    def compute(self, questions: Sequence[Question]) -> None:
-        """Answer those that are missing, a batch for each set of options."""
-        batches = defaultdict(list)
-        for question in questions:
-            if not self.stored(question):
-                batches[json.dumps(question.options)].append(question)
-        for batch in batches.values():
-            results = self.bot.batch([question.messages for question in batch], **batch[0].options)
-            for question, result in zip(batch, results, strict=True):
-                if isinstance(result, BeamchatError):
-                    self._store(question, Reply([], str(result)))
+    def compute(self, requests: Iterable[Request]) -> None:
+        """Answer those that are missing, in one batch. Neighbours share a prompt's prefill."""
+        missing = (request for request in requests if not self.stored(request))
+        if first := next(missing, None):
+            asked, answered = itertools.tee(itertools.chain([first], missing))
+            for outcome, request in zip(self.engine.results(asked), answered, strict=True):
+                if isinstance(outcome, BeamchatError):
+                    self._store(request, Reply([], str(outcome)))
                 else:
-                    self._store(question, Reply(result.to_dict()["answers"]))
+                    self._store(request, Reply(outcome.to_dict()["answers"]))
 
-    def _store(self, question: Question, reply: Reply) -> None:
-        key = self._key(question)
+    def _store(self, request: Request, reply: Reply) -> None:
+        key = self._key(request)
         self.replies[key] = reply
-        entry = {
-            "key": key,
-            "prompt": question.messages[-1]["content"],
-            **dataclasses.asdict(reply),
-        }
+        entry = {"key": key, "prompt": request.prompt[-1]["content"], **dataclasses.asdict(reply)}
         self.path.parent.mkdir(parents=True, exist_ok=True)
         with self.path.open("a", encoding="utf-8") as log:
             log.write("\n" + json.dumps(entry))  # the break comes first, to end a torn line
 
-    def _key(self, question: Question) -> str:
+    def _key(self, request: Request) -> str:
         """Options count as resolved, so a changed default or preset makes a new key."""
-        options = vars(SearchOptions.of(question.options)) | {"preset": None}
-        identity = [self.model, self.tag, question.messages, options]
+        options = vars(request.options) | {"preset": None}
+        identity = [self.model, self.tag, request.prompt, options]
         return hashlib.sha256(json.dumps(identity).encode()).hexdigest()
 
 

@@ -19,8 +19,7 @@ def step_costs(task: Task, examples: Sequence[Example], answers: Answers) -> dic
     results = {name: [] for name in SETTINGS}
     for example in examples:
         for name, setting in SETTINGS.items():
-            question = task.question(example, setting)
-            results[name].append(answers.bot.generate(question.messages, **question.options))
+            results[name].append(answers.engine.answer(task.request(example, setting)))
 
     rows = {}
     for name, runs in results.items():

@@ -5,8 +5,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from beamchat.chat.options import SearchOptions
+from beamchat.chat.request import Request
 from benchmarks.quality import datasets, metrics
-from benchmarks.quality.answers import Question, Reply
+from benchmarks.quality.answers import Reply
 from benchmarks.quality.datasets import Example
 
 FROM_ROW = "@row"  # as an option's value: take it from the example
@@ -31,19 +33,18 @@ class Task:
     score: Callable[[Example, Reply], Scores]  # the first is compared with the baseline's
     overall: Callable[[Sequence[Reply]], Scores] = lambda replies: {}
 
-    def question(self, example: Example, setting: Options) -> Question:
+    def request(self, example: Example, setting: Options) -> Request:
         turns = {"system": self.system, "user": self.template}
-        return Question(
-            [
-                {"role": role, "content": text.format_map(example.fields)}
-                for role, text in turns.items()
-                if text
-            ],
-            {
-                name: example.options[name] if value == FROM_ROW else value
-                for name, value in (self.common | setting).items()
-            },
-        )
+        messages = [
+            {"role": role, "content": text.format_map(example.fields)}
+            for role, text in turns.items()
+            if text
+        ]
+        options = {
+            name: example.options[name] if value == FROM_ROW else value
+            for name, value in (self.common | setting).items()
+        }
+        return Request(messages, SearchOptions.of(options))
 
 
 def _loops(example: Example, reply: Reply) -> Scores:

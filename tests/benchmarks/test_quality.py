@@ -4,8 +4,10 @@ from types import SimpleNamespace
 
 import pytest
 
+from beamchat.chat.options import SearchOptions
+from beamchat.chat.request import Request
 from benchmarks.quality import datasets, metrics
-from benchmarks.quality.answers import Answers, Question, Reply
+from benchmarks.quality.answers import Answers, Reply
 from benchmarks.quality.report import summarise
 from benchmarks.quality.tasks import TASKS
 
@@ -69,8 +71,7 @@ def test_splits_are_disjoint_whole_and_repeatable(tmp_path):
     texts = [example.fields["text"] for example in splits["report"] + splits["tune"]]
     assert sorted(texts) == [text for text, _ in rows]
     assert splits == datasets.banking77(tmp_path)
-    question = TASKS["banking77"].question(splits["tune"][0], {})
-    assert question.options["choice"] == ["lost card"]
+    assert TASKS["banking77"].request(splits["tune"][0], {}).options.choice == ("lost card",)
 
 
 def test_a_failed_row_counts_as_wrong():
@@ -83,16 +84,17 @@ def test_a_failed_row_counts_as_wrong():
 def test_answers_survive_a_torn_log_and_are_keyed_by_resolved_options(tmp_path):
     asked = []
 
-    def batch(prompts, **options):
-        asked.extend(prompts)
-        return [SimpleNamespace(to_dict=lambda: vars(reply("hi"))) for _ in prompts]
+    def results(requests):
+        for request in requests:
+            asked.append(request)
+            yield SimpleNamespace(to_dict=lambda: vars(reply("hi")))
 
     def ask(tag="", **options):
         answers = Answers(tmp_path / "log", {"model": "toy"}, threads=1, tag=tag, again=False)
-        answers.bot = SimpleNamespace(batch=batch)
-        question = Question([{"role": "user", "content": "Hello"}], options)
-        answers.compute([question])
-        assert answers.stored(question).text == "hi"
+        answers.engine = SimpleNamespace(results=results)
+        request = Request([{"role": "user", "content": "Hello"}], SearchOptions.of(options))
+        answers.compute([request])
+        assert answers.stored(request).text == "hi"
         with answers.path.open("a") as log:
             log.write('\n{"key": "tor')
         return len(asked)
