@@ -8,7 +8,6 @@ from beamchat.chat.request import Message
 from beamchat.chat.textfiles import read_json
 
 MAX_MESSAGES = 20_000
-MAX_FILE_BYTES = 128 << 20  # room for the longest prompt with every character escaped
 
 _ROLES = {"system": "system", "developer": "system", "user": "user", "assistant": "assistant"}
 
@@ -24,7 +23,6 @@ def check_messages(value: object) -> list[Message]:
 
 def read_messages(path: Path) -> list[Message]:
     """From a JSON file that holds a list, or an object with "messages"."""
-    require_at_most(MAX_FILE_BYTES, path)
     value = read_json(path)
     try:
         return check_messages(value.get("messages") if isinstance(value, dict) else value)
@@ -37,11 +35,6 @@ def with_system(messages: list[Message], system: str | None) -> list[Message]:
     if system is None or (messages and messages[0]["role"] == "system"):
         return list(messages)
     return [{"role": "system", "content": system}, *messages]
-
-
-def require_at_most(size: int, path: Path) -> None:
-    if path.is_file() and path.stat().st_size > size:
-        raise InputError(f"{path} is larger than the limit of {size:,} bytes.")
 
 
 def _message(item: object, where: str) -> Message:

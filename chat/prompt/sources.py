@@ -7,12 +7,11 @@ from typing import Any
 
 from beamchat.chat.errors import InputError, ModelError, UsageError
 from beamchat.chat.prompt.builtin import BUILT_IN, CHATML_MARKERS, ChatML, Template
-from beamchat.chat.prompt.messages import require_at_most
 from beamchat.chat.textfiles import read_text
 from beamchat.models.files import read_model_json
 from beamchat.models.tokenizer import Tokenizer
 
-MAX_TEMPLATE_BYTES = 256 << 10
+MAX_TEMPLATE_LENGTH = 250_000
 
 NO_TEMPLATE = "none"
 
@@ -66,13 +65,14 @@ def _listed_templates(folder: Path) -> dict[str, str]:
         raise ModelError(
             f"The chat_template in {file} is neither text nor a named list."
         ) from error
-    if longest > MAX_TEMPLATE_BYTES:
-        raise ModelError(f"The chat_template in {file} is over {MAX_TEMPLATE_BYTES:,} bytes.")
+    if longest > MAX_TEMPLATE_LENGTH:
+        raise ModelError(f"The chat_template in {file} is over {MAX_TEMPLATE_LENGTH:,} characters.")
     return templates
 
 
 def _read(file: Path) -> str:
-    require_at_most(MAX_TEMPLATE_BYTES, file)
     if not (source := read_text(file)).strip():
         raise InputError(f"The chat template {file} is empty.")
+    if len(source) > MAX_TEMPLATE_LENGTH:
+        raise InputError(f"The chat template {file} is over {MAX_TEMPLATE_LENGTH:,} characters.")
     return source

@@ -217,6 +217,7 @@ def test_a_template_that_fails_on_some_chats_takes_others(make):
         pytest.param("{{ " + "(" * 5000 + " }}", "recursion", id="nested"),
         ("{# nothing #}", "empty prompt"),
         (" ", "is empty"),
+        pytest.param("x" * 300_000, "is over", id="huge"),
     ],
 )
 def test_a_broken_template_is_explained(make, source, named):

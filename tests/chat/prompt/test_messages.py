@@ -41,9 +41,8 @@ def test_a_file_holds_a_list_or_a_request(tmp_path, content):
     assert read_messages(tmp_path / "chat.json") == [HI]
 
 
-@pytest.mark.parametrize("content", ["{}", "[1]", "[", json.dumps([HI] * 10)])
-def test_a_bad_file_is_named(tmp_path, monkeypatch, content):
-    monkeypatch.setattr(messages, "MAX_FILE_BYTES", 100)
+@pytest.mark.parametrize("content", ["{}", "[1]", "["])
+def test_a_bad_file_is_named(tmp_path, content):
     (tmp_path / "chat.json").write_text(content)
     with pytest.raises(InputError, match=r"chat\.json"):
         read_messages(tmp_path / "chat.json")
