@@ -12,7 +12,7 @@ from beamchat.chat.search.allocation import allocate
 from beamchat.chat.search.beam import Beam, Candidate
 from beamchat.chat.search.constraints.base import Constraint
 from beamchat.chat.search.repetition import NO_TOKENS, NgramBlock, RepetitionPenalty
-from beamchat.chat.search.row import Ids, Row, descending
+from beamchat.chat.search.row import Row, descending
 from beamchat.chat.search.sampling import Sampler
 from beamchat.chat.search.task import Task
 from beamchat.chat.search.text import StopStrings
@@ -52,7 +52,9 @@ class Expander:
         candidate = _candidate(beam, token, row)
         if self._options.temperature:  # the only token allowed is drawn with certainty
             candidate = candidate._replace(total=beam.total, priority=beam.priority)
-        return self._extend(candidate)
+        if child := self._extend(candidate):
+            child.dictated = child.length
+        return child
 
     def _penalize(self, beam: Beam, row: Row, taken: Counter[int]) -> None:
         self._penalty.on_logits(row, beam.seen)
@@ -67,24 +69,18 @@ class Expander:
             row.replace(_checked(scores, len(row.values)))
 
     def _ban(self, beam: Beam, row: Row) -> None:
-        repeats = self._ngrams.banned(beam.tokens)
         may_end = beam.complete and beam.length >= self._options.min_new_tokens
-        if beam.constraint:
-            self._constrain(beam.constraint, row, repeats, may_end)
-        else:
-            row.ban(repeats if may_end else np.concatenate((repeats, self._end_ids)))
-
-    def _constrain(self, constraint: Constraint, row: Row, repeats: Ids, may_end: bool) -> None:
-        allowed = constraint.allowed()[: len(row.values)]
+        if beam.constraint is None:
+            row.ban(self._ngrams.banned(beam.tokens))
+            row.ban(NO_TOKENS if may_end else self._end_ids)
+            return
+        allowed = beam.constraint.allowed()[: len(row.values)]
         ends = self._end_ids[self._end_ids < len(allowed)]
         allowed[ends] = False
         if may_end and ends.size:  # a second end token would only give the same answer again
             allowed[ends[row.values[ends].argmax()]] = True
         row.keep_only(allowed)
-        # The constraint outranks the n-gram block, which must leave it a way forward.
-        blocked = {token for token in repeats.tolist() if token < len(allowed) and allowed[token]}
-        if blocked and len(blocked) < np.count_nonzero(allowed):
-            row.ban(np.array(list(blocked.difference(constraint.wanted())), np.intp))
+        row.ban(self._ngrams.banned_under(beam.constraint, beam, allowed))
 
     def _extend_all(self, candidates: Iterable[Candidate]) -> Iterator[Beam]:
         return filter(None, map(self._extend, candidates))
@@ -114,6 +110,7 @@ class Expander:
             score=priority if self._options.temperature else self._task.score(total, len(tokens)),
             ended=ended,
             constraint=constraint,
+            dictated=parent.dictated,
             row=parent.row,
         )
 

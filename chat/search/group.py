@@ -37,9 +37,11 @@ class Group:
             self.live = []
         return chosen
 
-    def commit(self, leader: Beam, position: int) -> None:
-        """Drop the candidates that differ from the leader at `position`. They agree before it."""
-        token = leader.tokens[position]
+    def follow_leader(self, position: int) -> None:
+        """Drop the candidates that differ from the best one at `position`. They agree before it."""
+        if not self.live:
+            return
+        token = by_score(self.finished + self.live)[0].tokens[position]
 
         def agrees(beam: Beam) -> bool:
             return position < beam.length and bool(beam.tokens[position] == token)

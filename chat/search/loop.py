@@ -67,12 +67,11 @@ class BeamSearch:
         rows = (Row(logits, index) for index in range(len(logits)))
         taken: Counter[int] = Counter()
         for group in self._groups:
-            parents = dict(filter(None, (self._catch_up(beam, rows) for beam in group.live)))
+            parents = self._pair_up(group.live, rows)
             chosen = group.advance(self._expander.children(parents, taken, group.width))
             taken.update(int(beam.tokens[-1]) for beam in chosen)
-        if self._live and self._lag is not None and self._steps > self._lag:
-            leader = by_score(self._finished + self._live)[0]
-            self._groups[0].commit(leader, self._steps - self._lag - 1)
+        if self._lag is not None and self._steps > self._lag:
+            self._groups[0].follow_leader(position=self._steps - self._lag - 1)
         return self._next_step() if self._live else self._last_step()
 
     def progress(self, watch: bool) -> Progress:
@@ -100,14 +99,18 @@ class BeamSearch:
     def _finished(self) -> list[Beam]:
         return [beam for group in self._groups for beam in group.finished]
 
-    def _catch_up(self, beam: Beam, rows: Iterator[Row]) -> tuple[Beam, Row] | None:
-        """The beam with the forced tokens that the model has now read, and its next scores."""
-        caught_up: Beam | None = beam
-        for token in self._forced.get(beam, ()):
+    def _pair_up(self, beams: list[Beam], rows: Iterator[Row]) -> dict[Beam, Row]:
+        """Each beam, extended by the forced tokens that the model has now read, and its row."""
+        pairs = {}
+        for beam in beams:
+            extended: Beam | None = beam
             row = next(rows)
-            caught_up = caught_up and self._expander.force(caught_up, token, row)
-        row = next(rows)
-        return (caught_up, row) if caught_up else None
+            for token in self._forced.get(beam, ()):
+                extended = extended and self._expander.force(extended, token, row)
+                row = next(rows)
+            if extended:
+                pairs[extended] = row
+        return pairs
 
     def _next_step(self) -> Step:
         live = self._live

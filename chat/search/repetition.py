@@ -5,7 +5,9 @@ from collections import Counter
 
 import numpy as np
 
-from beamchat.chat.search.row import Ids, Row, log_sum_exp
+from beamchat.chat.search.beam import Beam
+from beamchat.chat.search.constraints.base import Constraint
+from beamchat.chat.search.row import Ids, Mask, Row, log_sum_exp
 from beamchat.chat.search.task import Task
 
 NO_TOKENS: Ids = np.empty(0, np.intp)
@@ -68,6 +70,16 @@ class NgramBlock:
         allowance = Counter(_followers(self._prompt, opening).tolist())
         used = Counter(repeats.tolist())
         return np.array([token for token in used if used[token] >= allowance[token]], np.intp)
+
+    def banned_under(self, constraint: Constraint, beam: Beam, allowed: Mask) -> Ids:
+        """A constraint outranks the block, which keeps to runs that the model chose freely."""
+        partly_dictated = beam.dictated > max(0, beam.length + 1 - self._size)
+        if partly_dictated or constraint.verbatim:
+            return NO_TOKENS
+        repeats = {t for t in self.banned(beam.tokens).tolist() if t < len(allowed) and allowed[t]}
+        if not repeats or len(repeats) == np.count_nonzero(allowed):  # it must leave a way forward
+            return NO_TOKENS
+        return np.array(list(repeats.difference(constraint.wanted())), np.intp)
 
 
 def _followers(tokens: Ids, run: Ids) -> Ids:

@@ -1,7 +1,7 @@
 """What a search is given."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
@@ -9,7 +9,7 @@ from beamchat.chat.errors import UsageError
 from beamchat.chat.options import SearchOptions
 
 
-class Vocabulary(Protocol):
+class Vocabulary(Hashable, Protocol):
     """The part of a tokenizer that a search uses."""
 
     @property

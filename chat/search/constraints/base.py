@@ -28,6 +28,11 @@ class Constraint(ABC):
         """The tokens that must come next. The model reads them all in one step."""
         return ()
 
+    @property
+    def verbatim(self) -> bool:
+        """Whether the next token copies a given text, so that a repeat is not the model's fault."""
+        return False
+
     def wanted(self) -> tuple[int, ...]:
         """Tokens that bring the answer closer to complete: tried, however unlikely they are."""
         return ()

@@ -41,6 +41,10 @@ class Choice(Constraint):
     def complete(self) -> bool:
         return self._complete
 
+    @property
+    def verbatim(self) -> bool:
+        return True
+
     def allowed(self) -> Mask:
         return self._spelling.mask(list(self._branches))
 

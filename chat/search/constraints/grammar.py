@@ -12,6 +12,7 @@ from llguidance import LLMatcher, LLParserLimits, LLTokenizer, TokenizerWrapper,
 
 from beamchat.chat.errors import ConstraintError, UsageError
 from beamchat.chat.search.constraints.base import Constraint
+from beamchat.chat.search.constraints.patterns import check_pattern
 from beamchat.chat.search.constraints.spelling import Spelling
 from beamchat.chat.search.row import Mask
 
@@ -67,6 +68,7 @@ class Grammar(Constraint):
 
 
 def regex_grammar(spelling: Spelling, regex: str, space: str) -> Grammar:
+    check_pattern(regex, "--regex")
     return _grammar(spelling, f"/{regex_to_lark(regex, use_ascii='d')}/", space, "--regex")
 
 

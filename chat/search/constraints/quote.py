@@ -25,6 +25,10 @@ class Quote(Constraint):
     def complete(self) -> bool:
         return self._spans.may_end
 
+    @property
+    def verbatim(self) -> bool:
+        return True
+
     def allowed(self) -> Mask:
         return self._spelling.mask(self._spans.tokens)
 
@@ -67,6 +71,10 @@ class QuotingJson(Constraint):
     def complete(self) -> bool:
         return self._schema.complete
 
+    @property
+    def verbatim(self) -> bool:
+        return any(reading.quote for reading in self._readings)
+
     def allowed(self) -> Mask:
         allowed: Mask = np.logical_or.reduce(
             [self._allowed(*reading) for reading in self._readings]
@@ -93,7 +101,7 @@ class QuotingJson(Constraint):
         tokens = list(quote.tokens)
         # One token may hold both the end of the quote and the punctuation that closes it.
         if endings := [ending for ending in quote.endings if ending + b'"' in known]:
-            for closer in np.flatnonzero(grammar.allowed()):
+            for closer in np.flatnonzero(grammar.allowed()).tolist():
                 for ending in endings:
                     tokens += known.get(ending + self._spelling.token_bytes[closer], ())
         return self._spelling.mask(tokens)

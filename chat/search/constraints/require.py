@@ -48,6 +48,10 @@ class Required(Constraint):
         met = sum(phrase.size for phrase in self.phrases if phrase not in self.missing)
         return met + max((done for done, _ in self.begun), default=0)
 
+    @property
+    def verbatim(self) -> bool:
+        return self.shape is not None and self.shape.verbatim
+
     def allowed(self) -> Mask:
         return self.shape.allowed() if self.shape else self.spelling.has_text.copy()
 

@@ -7,6 +7,7 @@ from urllib.parse import unquote
 
 from beamchat.chat.errors import UsageError
 from beamchat.chat.search.constraints.grammar import SLOT
+from beamchat.chat.search.constraints.patterns import check_pattern
 
 Schema = Mapping[str, Any]
 
@@ -35,6 +36,7 @@ def check_schema(schema: Schema) -> None:
     def check(part: Schema, path: str) -> Schema:
         for keyword in part:
             _check_keyword(keyword, path)
+        check_pattern(str(part.get("pattern", "")), "--json-schema")
         if not isinstance(quoted := part.get(QUOTE, False), bool):
             raise _refusal(f'"{QUOTE}" must be true or false', path)
         if quoted and not _admits_free_string(part, schema):
@@ -80,11 +82,10 @@ def _rewrite(schema: Schema, change: Callable[[Schema, str], Schema]) -> Schema:
 
 
 def _check_keyword(keyword: str, path: str) -> None:
-    near = (
-        difflib.get_close_matches(keyword, _KEYWORDS, 1, 0.85) if keyword not in _KEYWORDS else []
-    )
-    extension = keyword.startswith("x-") and keyword != "x-guidance" and not near
-    if keyword not in _KEYWORDS and not extension:
+    if keyword in _KEYWORDS:
+        return
+    near = difflib.get_close_matches(keyword, _KEYWORDS, n=1, cutoff=0.85)
+    if near or not keyword.startswith("x-") or keyword == "x-guidance":  # others' extensions pass
         hint = f" Did you mean {near[0]!r}?" if near else " Remove it."
         raise _refusal(f"the keyword {keyword!r:.80} is not supported", path, hint)
 

@@ -80,6 +80,15 @@ def test_the_ngram_block_applies_where_the_constraint_leaves_a_choice():
     ]
 
 
+def test_the_ngram_block_leaves_the_schemas_own_repetitions_alone():
+    item = {"properties": {"age": {"type": ["integer", "null"]}}, "additionalProperties": False}
+    schema = {"type": "array", "items": item | {"type": "object", "required": ["age"]}}
+    text = json.dumps([{"age": None}] * 3)
+    options = {"no_repeat_ngram": 8, "max_new_tokens": 40, "beams": 1}
+    assert search(Intent(BYTES, text), json_schema=schema, **options).texts == [text]
+    assert search(Intent(BYTES, text), **options).texts != [text]
+
+
 def test_the_minimum_length_is_met_or_reported():
     assert len(search(Noise(BYTES, end_bonus=30), regex="x+", min_new_tokens=4).texts[0]) == 4
     with pytest.raises(ConstraintError, match="--min-new-tokens"):
@@ -90,6 +99,9 @@ def test_the_minimum_length_is_met_or_reported():
     ("options", "message"),
     [
         ({"regex": "(a"}, "unclosed group"),
+        ({"regex": "a\\"}, "lone backslash"),
+        ({"regex": "((a{1000}){1000}){1000}"}, "over 100,000 characters"),
+        ({"json_schema": {"pattern": "^(a{1000}[{]){1000}$"}}, "over 100,000 characters"),
         ({"regex": "a(?=b)"}, "look-around"),
         ({"regex": r"(a)\1"}, "backreferences"),
         ({"regex": r"a\b"}, "lookarounds"),

@@ -37,6 +37,12 @@ def test_any_text_can_be_quoted(text, strip_space):
         assert quote and quote in text
 
 
+def test_a_quote_beats_the_ngram_block():
+    options = {"quotable": ("ha ha ha ha",), "no_repeat_ngram": 2, "beams": 1}
+    assert search(Intent(BYTES, "ha ha ha"), quote=True, **options).texts == ["ha ha ha"]
+    assert say("cat said", QUOTED, no_repeat_ngram=1) == "cat said"
+
+
 def test_a_long_document_can_be_quoted():
     document = " ".join(f"item {n} costs {n * 7}." for n in range(10_000))
     options = {"quotable": (document,), "max_new_tokens": 60}
