@@ -1,11 +1,13 @@
 """The other answers that the last turn could have had."""
 
+import difflib
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 from beamchat.chat.options import SearchOptions
 
 MAX_RETRY_BEAMS = 40  # `/retry` widens the search no further than this
+NEAR_COPY = 0.8  # share of words in common
 
 
 class Candidate(NamedTuple):
@@ -37,11 +39,19 @@ class Alternatives:
         return self.listed
 
     def best_unseen(self) -> Candidate | None:
-        return next((found for found in self.found if found.text not in self.seen), None)
+        """The best answer not shown yet. A near copy of the current one is the last resort."""
+        unseen = (found for found in self.found if found.text not in self.seen)
+        return min(
+            unseen, key=lambda found: near_copies(found.text, self.current.text), default=None
+        )
 
     def forget_search(self) -> None:
         """The options or the prompt have changed, so a search would now find other answers."""
         self.found, self.found_with = [], None
+
+
+def near_copies(one: str, other: str) -> bool:
+    return difflib.SequenceMatcher(None, one.split(), other.split()).ratio() > NEAR_COPY
 
 
 def for_runners_up(options: SearchOptions) -> SearchOptions:

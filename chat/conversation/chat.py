@@ -165,7 +165,7 @@ class Chat:
             skipped,
             len(history.turns),
             engine.context,
-            self.options.max_new_tokens,
+            self.options,
         )
 
 

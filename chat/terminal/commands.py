@@ -7,6 +7,7 @@ import textwrap
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
+from beamchat.chat.conversation.alternatives import near_copies
 from beamchat.chat.conversation.store import session_names
 from beamchat.chat.errors import UsageError
 from beamchat.chat.fields import FUNCTION, SWITCH, Option, parse_options
@@ -87,7 +88,7 @@ def _beams(session: Session, _: str) -> None:
     if len(candidates) == 1:
         notice("The search finds no other answer.")
     elif session.interactive:
-        notice("/pick N carries on from one of these.")
+        notice("1 is the current answer. /pick N carries on from another.")
 
 
 @_command("/pick N", "Carry on from runner-up N.")
@@ -99,7 +100,11 @@ def _pick(session: Session, number: str) -> None:
 
 @_command("/retry", "Answer the last message differently.")
 def _retry(session: Session, _: str) -> None:
-    session.show_text(session.chat.retry(session.search_again))
+    chat, before = session.chat, session.chat.conversation
+    answer = chat.retry(session.search_again)
+    session.show_text(answer)
+    if chat.options.groups == 1 and near_copies(answer, before.turns[-1].answer):
+        notice("/set preset diverse gives answers that differ more.")
 
 
 @_command("/undo", "Take back the last message and its answer.")
@@ -204,7 +209,7 @@ def _load(session: Session, name: str) -> None:
 
 @_command("/clear", "Start a new conversation.")
 def _clear(session: Session, _: str) -> None:
-    kept = f" The last one is saved as {session.file.name!r}." if session.file.in_use else ""
+    kept = f" The last one is saved as {session.file.name!r}." if session.is_saved else ""
     session.clear()
     notice("Started a new conversation." + kept)
 

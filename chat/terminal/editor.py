@@ -35,7 +35,7 @@ class Editor:
         self._session: PromptSession[str] = PromptSession(
             [("bold", PROMPT)],
             multiline=True,
-            prompt_continuation=[(_HINT, MORE_PROMPT)],
+            prompt_continuation=lambda _, __, wrapped: "" if wrapped else [(_HINT, MORE_PROMPT)],
             placeholder=self._placeholder,
             history=InMemoryHistory(list(_earlier_messages())),
             completer=_CommandCompleter(),
@@ -60,11 +60,11 @@ class Editor:
             return ""
 
     def _on_prompt(self) -> None:
-        self._session.app.create_background_task(self._load_behind())
-
-    async def _load_behind(self) -> None:
-        """Start loading once the prompt is up, and report as soon as that is over."""
         self._loader.start()
+        self._session.app.create_background_task(self._report_loading())
+
+    async def _report_loading(self) -> None:
+        """Put the loader's notices above the prompt, or end the prompt with its failure."""
         while not self._loader.done:
             await asyncio.sleep(0.1)
         if self._loader.has_news:

@@ -10,7 +10,7 @@ import signal
 import sys
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
-from typing import Self, TextIO
+from typing import Any, Self, TextIO
 
 from beamchat.chat.terminal.signals import handling
 
@@ -46,9 +46,9 @@ class LiveArea:
         self._take_terminal()
         return self
 
-    def __exit__(self, *_: object) -> None:
+    def __exit__(self, *failure: Any) -> None:
         with self._handlers:
-            self._terminal.close()
+            self._terminal.__exit__(*failure)
 
     @property
     def size(self) -> os.terminal_size:
@@ -91,15 +91,29 @@ class LiveArea:
 @contextmanager
 def echo_off(stream: TextIO) -> Iterator[None]:
     """Keep keys that are typed ahead from moving the cursor. They stay queued for the next read."""
-    with ExitStack() as undo:
-        if sys.platform != "win32":
-            import termios
-
-            with suppress(OSError, termios.error):
-                terminal = stream.fileno()
-                if os.tcgetpgrp(terminal) == os.getpgrp():  # a background job would be stopped
-                    before, quiet = termios.tcgetattr(terminal), termios.tcgetattr(terminal)
-                    quiet[3] &= ~termios.ECHO
-                    undo.callback(termios.tcsetattr, terminal, termios.TCSANOW, before)
-                    termios.tcsetattr(terminal, termios.TCSANOW, quiet)
+    if sys.platform == "win32" or not _is_in_foreground(
+        stream
+    ):  # a background job would be stopped
         yield
+        return
+    import termios
+
+    before, quiet = termios.tcgetattr(stream), termios.tcgetattr(stream)
+    # Without NOFLSH, Ctrl-C would also throw away the part of a frame that is still on its way.
+    quiet[3] = quiet[3] & ~termios.ECHO | termios.NOFLSH
+    termios.tcsetattr(stream, termios.TCSANOW, quiet)
+    try:
+        yield
+    except KeyboardInterrupt:
+        termios.tcflush(stream, termios.TCIFLUSH)  # but it does still cancel what was typed ahead
+        raise
+    finally:
+        with suppress(termios.error):  # the window was closed
+            termios.tcsetattr(stream, termios.TCSANOW, before)
+
+
+def _is_in_foreground(stream: TextIO) -> bool:
+    try:
+        return os.tcgetpgrp(stream.fileno()) == os.getpgrp()
+    except OSError:
+        return False

@@ -5,10 +5,9 @@ import threading
 from concurrent.futures import Future
 from typing import TYPE_CHECKING
 
-from beamchat.chat.loading import load_engine
 from beamchat.chat.options import ModelOptions
 from beamchat.chat.terminal.messages import notice
-from beamchat.models.hub import find_checkpoint
+from beamchat.models.hub import find_checkpoint, listed_weights
 
 if TYPE_CHECKING:
     from beamchat.chat.engine import Engine
@@ -19,15 +18,18 @@ class LoadFailed(Exception):
 
 
 class Loader:
+    """Loads in the background after `start`; otherwise when the model is first needed."""
+
     def __init__(self, options: ModelOptions) -> None:
-        # A download happens here and now, where its progress bar has the screen to itself.
         checkpoint = find_checkpoint(options.model)
-        checkpoint.weight_files()
         self.name = checkpoint.name
         self._options = options
         self._notices: queue.SimpleQueue[str] = queue.SimpleQueue()
         self._engine: Future[Engine] = Future()
-        self._thread = threading.Thread(target=self._load, name="loader", daemon=True)
+        weights = listed_weights(checkpoint.folder)
+        if not weights or not all(file.exists() for file in weights):
+            # Download here and now, where the progress bar has the screen to itself.
+            self._engine.set_result(self._load())
 
     @property
     def done(self) -> bool:
@@ -35,19 +37,21 @@ class Loader:
 
     @property
     def busy(self) -> bool:
-        return self._thread.is_alive() and not self.done
+        return self._engine.running()
 
     @property
     def has_news(self) -> bool:
         """Whether `engine` would print or raise something."""
-        return self.done and (not self._notices.empty() or bool(self._engine.exception()))
+        return self.done and (not self._notices.empty() or self._engine.exception() is not None)
 
     def start(self) -> None:
-        if self._thread.ident is None:
-            self._thread.start()
+        if not self.busy and not self.done:
+            self._engine.set_running_or_notify_cancel()
+            threading.Thread(target=self._settle, name="loader", daemon=True).start()
 
     def wait(self) -> None:
-        self.start()
+        if not self.busy and not self.done:
+            self._settle()
         self._engine.exception()
 
     def engine(self) -> "Engine":
@@ -59,8 +63,13 @@ class Loader:
             raise LoadFailed from failure
         return self._engine.result()
 
-    def _load(self) -> None:
+    def _settle(self) -> None:
         try:
-            self._engine.set_result(load_engine(self._options, self._notices.put))
-        except BaseException as failure:
+            self._engine.set_result(self._load())
+        except Exception as failure:
             self._engine.set_exception(failure)
+
+    def _load(self) -> "Engine":
+        from beamchat.chat.loading import load_engine  # even importing it would delay the prompt
+
+        return load_engine(self._options, self._notices.put)

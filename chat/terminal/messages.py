@@ -58,12 +58,10 @@ def stats_line(result: Result) -> str:
     usage, timing = result.usage, result.timing
     line = (
         f"reused {usage.reused_tokens} of {usage.prompt_tokens} prompt tokens, "
-        f"read the rest in {timing.prefill_s:.2f} s; "
-        f"wrote {usage.completion_tokens} in {timing.decode_s:.2f} s"
+        f"{timing.prefill_s:.2f} s; wrote {usage.completion_tokens} in {timing.decode_s:.2f} s"
     )
-    if timing.decode_s > 0 and timing.steps:
-        speed, step_s = usage.completion_tokens / timing.decode_s, timing.decode_s / timing.steps
-        line += f" ({speed:.1f} tokens/s, {1000 * step_s:.1f} ms a step)"
+    if timing.steps > 1 and timing.decode_s:  # the first step comes with the prompt
+        line += f", {usage.completion_tokens / timing.decode_s:.1f} tokens/s"
     return line
 
 

@@ -46,8 +46,11 @@ def compared_rows(answers: Sequence[tuple[str, float | None]], width: int) -> li
     ]
     indent = max(map(len, labels))
     indent = indent if width >= 4 * indent else 0  # a narrow window has the label on its own row
-    rows = []
+    spaced = any("\n" in text.plain for text in texts)
+    rows: list[str] = []
     for label, text in zip(labels, texts, strict=True):
+        if spaced and rows:
+            rows.append("")
         lines = text.split("\n", allow_blank=True)
         body = [paint(row) for line in lines for row in wrap(line, width - indent)]
         label.pad_right(max(indent - len(label), 0))
@@ -81,8 +84,14 @@ def _marked(words: list[str], shared: set[int]) -> Text:
     text = Text()
     for is_shared, positions in groupby(range(len(words)), shared.__contains__):
         run = [words[position] for position in positions]
-        if is_shared and len(run) > 3 * CONTEXT_WORDS:
-            text.append("".join(run[:CONTEXT_WORDS])).append(" […]", "dim")
-            run = run[-CONTEXT_WORDS:]
-        text.append("".join(run), None if is_shared else DIFFERENCE_STYLE)
+        text.append(_shortened(run) if is_shared else Text("".join(run), DIFFERENCE_STYLE))
     return text
+
+
+def _shortened(words: list[str]) -> Text:
+    """A long stretch without its middle, cut between lines where a break is near."""
+    if len(words) <= 3 * CONTEXT_WORDS:
+        return Text("".join(words))
+    head, tail = "".join(words[:CONTEXT_WORDS]), "".join(words[-CONTEXT_WORDS:])
+    head = head[: head.rindex("\n") + 1] if "\n" in head else head + " "
+    return Text.assemble(head, ("[…]", "dim"), tail[max(tail.find("\n"), 0) :])

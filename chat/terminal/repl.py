@@ -28,16 +28,13 @@ def run_chat(model: ModelOptions, search: dict[str, Any], settings: ChatSettings
     if session.interactive:
         notice(f"{session.loader.name}, {counted(session.chat.options.beams, 'beam')}")
     _open_conversation(session, settings)
+    if session.interactive:
+        report("")
     try:
         all_went_well = _converse(session, _reader(session))
     except LoadFailed as failure:
         raise failure.__cause__ or failure from None
-    if (
-        session.interactive
-        and session.autosave
-        and session.chat.conversation.turns
-        and session.file.in_use
-    ):
+    if session.interactive and session.is_saved:
         notice(f"Saved as {session.file.name!r}. `beamchat chat -c` carries on.")
     if session.loader.busy:
         # Python can't stop a thread, and crashes if it shuts down under one that imports torch.
@@ -60,6 +57,7 @@ def _reader(session: Session) -> Callable[[], str]:
     if not session.interactive:
         return read_piped
     if not is_screen(sys.stdout) and not is_screen(sys.stderr):
+        session.loader.start()
         return read_prompted
     from beamchat.chat.terminal.editor import Editor  # only a terminal needs prompt_toolkit
 

@@ -67,22 +67,26 @@ class Session:
     def clear(self) -> None:
         self._switch_to(SavedFile(), Conversation(system=self.chat.conversation.system))
 
+    @property
+    def is_saved(self) -> bool:
+        return self.file.in_use and self.chat.conversation == self._saved
+
     def save_if_changed(self) -> None:
-        """After a failure, the next change tries again, with all that was not saved."""
         conversation = self.chat.conversation
-        if self.autosave and conversation != self._saved:
-            self._saved = conversation
-            if conversation.turns or self.file.in_use or self.file.is_named:
-                self.save()
+        worth_a_file = conversation.turns or self.file.in_use or self.file.is_named
+        if self.autosave and worth_a_file and conversation != self._saved:
+            self.save()
 
     def save(self, name: str | None = None) -> None:
-        if name is not None:
-            self.file.save_as(name, self.chat.conversation)
-            return
-        name, was_known = self.file.name, self.file.is_named or self.file.in_use
-        self.file.save(self.chat.conversation)
-        if self.file.name != name and was_known:
-            notice(f"{name!r} was changed elsewhere, so this chat is saved as {self.file.name!r}.")
+        file, conversation = self.file, self.chat.conversation
+        known_as = name or (file.name if file.is_named or file.in_use else None)
+        if name is None:
+            file.save(conversation)
+        else:
+            file.save_as(name, conversation)
+        self._saved = conversation
+        if known_as not in (None, file.name):
+            notice(f"{known_as!r} was changed elsewhere, so this chat is saved as {file.name!r}.")
 
     def say(self, message: str) -> None:
         try:

@@ -2,12 +2,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from beamchat.chat.conversation.trimming import turns_to_skip
+from beamchat.chat.options import SearchOptions
 
 
-def skipped(turns, fixed, before=0, context=1000, max_new_tokens=100):
-    return turns_to_skip(
-        lambda skip: fixed + sum(turns[skip:]), before, len(turns), context, max_new_tokens
-    )
+def skipped(turns, fixed, before=0, **search):
+    options = SearchOptions.of({"max_new_tokens": 100} | search)
+    return turns_to_skip(lambda skip: fixed + sum(turns[skip:]), before, len(turns), 1000, options)
 
 
 @given(st.lists(st.integers(1, 400), max_size=12), st.integers(1, 900), st.integers(0, 12))
@@ -29,6 +29,10 @@ def test_turns_leave_several_at_a_time():
 
 def test_a_huge_answer_limit_does_not_empty_the_view():
     assert skipped([100] * 7, 50, max_new_tokens=5000) == 0
+
+
+def test_a_minimum_length_gets_its_room():
+    assert skipped([100] * 7, 50, max_new_tokens=900, min_new_tokens=900) == 7
 
 
 def test_a_message_that_cannot_fit_costs_no_turn():

@@ -303,6 +303,5 @@ def test_watching_without_a_terminal_is_refused(capsys):
 
 def test_the_stats_line():
     assert stats_line(result_of("a")) == (
-        "reused 20 of 30 prompt tokens, read the rest in 0.25 s; "
-        "wrote 8 in 0.50 s (16.0 tokens/s, 50.0 ms a step)"
+        "reused 20 of 30 prompt tokens, 0.25 s; wrote 8 in 0.50 s, 16.0 tokens/s"
     )

@@ -82,7 +82,9 @@ def test_runners_up_have_their_differences_highlighted():
     )
     assert rows == [
         "1          It is in Paris.",
+        "",
         "2  -0.500  It is near Paris.",
+        "",
         "3  -1.000  It is in",
         "           Rome.",
     ]
@@ -95,6 +97,12 @@ def test_a_long_shared_stretch_is_shortened():
     assert re.fullmatch(r"2  -2.000  w0 .* \[…\] .* w99 two", rows[1])
     assert "w50" not in rows[1]
     assert marked == ["one", "two"]
+
+
+def test_shared_code_is_shortened_by_whole_lines():
+    lines = [f"x{number} = f(a, b)" for number in range(20)]
+    rows, _ = compared(("\n".join([*lines, "one"]), -1), ("\n".join([*lines, "two"]), -2), width=30)
+    assert rows[1:5] == [lines[0], "[…]", lines[-1], "one"]
 
 
 def test_a_narrow_window_has_scores_on_their_own_rows():
