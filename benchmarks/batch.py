@@ -27,10 +27,11 @@ def parse() -> argparse.Namespace:
     add("work", type=Path, help="the folder that benchmarks.setup filled")
     add("--parts", nargs="*", choices=parts, default=parts, help="none: only rebuild the tables")
     add("--model", choices=MODELS, default="135m", help="model")
+    add("--beams", nargs="+", type=int, choices=BEAMS, default=BEAMS, help="widths")
     add("--rows", type=int, default=32, help="rows to answer")
     add("--sizes", nargs="+", type=int, default=[8, 16, 32], help="the peer's batch sizes")
     add("--file-rows", nargs=2, type=int, default=[1_000, 10_000], help="for memory")
-    add("--budget", type=float, default=12, help="seconds within which a run is repeated")
+    add("--budget", type=float, default=8, help="seconds within which a run is repeated")
     return parser.parse_args()
 
 
@@ -48,7 +49,7 @@ def entries(flags: argparse.Namespace) -> Iterator[tuple[str, Contestant, int | 
 
 
 def measure_speed(record: Record, flags: argparse.Namespace) -> None:
-    for beams in BEAMS:
+    for beams in flags.beams:
         for name, who, batch_size in entries(flags):
             if ("ours" if who.ours else "peer") in flags.parts:
                 take = partial(
@@ -74,7 +75,7 @@ def file_memory(rows: int, threads: int) -> Row:
         save += "c.save_tiny_chat_model(pathlib.Path(sys.argv[1]))"
         subprocess.run([sys.executable, "-c", save, model], cwd=ROOT / "tests", check=True)
         source.write_text("".join(f"{row} is a quick brown fox\n" for row in range(rows)))
-        options = ["-m", model, "--max-new-tokens", 4, "--threads", threads]
+        options = ["-m", model, "--max-new-tokens", 2, "--threads", threads]
         return run_command([BEAMCHAT, "batch", source, "-o", output, *options])
 
 

@@ -3,7 +3,10 @@
 import json
 import pkgutil
 import re
+import resource
+import subprocess
 import sys
+import time
 from pathlib import Path
 
 
@@ -11,6 +14,15 @@ def memory_mb(field: str = "VmHWM") -> float:
     """This process's resident memory: at its peak (VmHWM), or now (VmRSS)."""
     (kilobytes,) = re.findall(rf"{field}:\s*(\d+)", Path("/proc/self/status").read_text())
     return int(kilobytes) / 1024
+
+
+def time_command(command: list[str]) -> dict[str, float]:
+    start = time.perf_counter()
+    if code := subprocess.call(command, stdin=subprocess.DEVNULL, stdout=subprocess.DEVNULL):
+        sys.exit(code)
+    seconds = time.perf_counter() - start
+    kilobytes = resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss
+    return {"seconds": seconds, "peak_mb": kilobytes / 1024}
 
 
 if __name__ == "__main__":

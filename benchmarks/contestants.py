@@ -71,5 +71,9 @@ CONTESTANTS = {
         Contestant("openvino-fp16", "openvino", "openvino-fp16", settings=_OPENVINO),
         Contestant("openvino-int8", "openvino", "openvino-int8", int8=True, settings=_OPENVINO),
         Contestant("llama.cpp-f16", "llama.cpp", "llama.cpp-f16"),
+        # Faster at reading a prompt, and slower at a step.
+        Contestant(
+            "llama.cpp-f16-flash", "llama.cpp", "llama.cpp-f16", settings={"flash_attn": True}
+        ),
     ]
 }

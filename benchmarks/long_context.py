@@ -66,10 +66,12 @@ def perplexity(passages: list[list[int]], scored: int, options: dict[str, Any]) 
 def comparisons(flags: argparse.Namespace) -> Iterator[tuple[str, str, int, Row, Row]]:
     """For each change whose perplexity is measured: its part, its name, the length of a
     passage, the model options without the change, and the change."""
-    name = f"{MODEL} at {flags.context:,} tokens, a budget of {flags.kv_budget:,}"
+    sample = f"{flags.passages} × {flags.scored:,} tokens"
+    name = f"{MODEL}, a budget of {flags.kv_budget:,}: {sample}, ending at {flags.context:,}"
     yield "window", name, flags.context, {"model": MODEL}, {"kv_budget": flags.kv_budget}
     for model in flags.models:
-        yield "int8", f"{model}, int8", flags.scored + CHUNK, {"model": model}, {"quantize": "int8"}
+        name = f"{model}, int8: {sample}"
+        yield "int8", name, flags.scored + CHUNK, {"model": model}, {"quantize": "int8"}
 
 
 def measure(record: Record, flags: argparse.Namespace) -> None:
@@ -104,14 +106,14 @@ def sections(record: Record, flags: argparse.Namespace) -> list[str]:
         if plain and changed:
             before, after = plain["perplexity"], changed["perplexity"]
             change = f"{after / before - 1:+.2%}"
-            perplexities.append([name, plain["tokens"], f"{before:.2f}", f"{after:.2f}", change])
+            perplexities.append([name, f"{before:.2f}", f"{after:.2f}", change])
     return [
         table([f"{MODEL}, a budget of {flags.kv_budget:,} tokens", "Ratio"], ratios),
         table(
             ["Tokens read", "Seconds", "Peak memory (MB)"],
             ([f"{n:,}", figure(r["seconds"]), figure(r["peak_mb"])] for n, r in readings.items()),
         ),
-        table(["Perplexity", "Tokens scored", "Without", "With", "Change"], perplexities),
+        table(["Perplexity", "Without", "With", "Change"], perplexities),
     ]
 
 

@@ -4,8 +4,6 @@ import json
 import os
 import subprocess
 import sys
-import tempfile
-import time
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
@@ -38,34 +36,15 @@ def call(
     except FileNotFoundError:
         return {"failed": f"{python} is missing: run python -m benchmarks.setup"}
     if child.returncode:
-        return _failure(child.returncode, child.stderr)
+        lines = child.stderr.strip().splitlines() or [f"exit code {child.returncode}"]
+        return {"failed": lines[-1], "stderr": lines[-30:]}
     row: Row = json.loads(child.stdout.splitlines()[-1])
     return row
 
 
 def run_command(command: Sequence[object], variables: Mapping[str, str] | None = None) -> Row:
     """The wall time and peak memory of a command, from its start to its exit."""
-    with tempfile.TemporaryFile("w+") as errors:
-        start = time.perf_counter()
-        try:
-            child = subprocess.Popen(
-                [str(word) for word in command],
-                env={**os.environ, **(variables or {})},
-                stdin=subprocess.DEVNULL,
-                stdout=subprocess.DEVNULL,
-                stderr=errors,
-            )
-        except FileNotFoundError:
-            return {"failed": f"{command[0]} is missing"}
-        _, status, usage = os.wait4(child.pid, 0)  # unlike Popen.wait, it gives the peak memory
-        seconds = time.perf_counter() - start
-        child.returncode = os.waitstatus_to_exitcode(status)
-        if child.returncode:
-            errors.seek(0)
-            return _failure(child.returncode, errors.read())
-    return {"seconds": seconds, "peak_mb": usage.ru_maxrss / 1024}
-
-
-def _failure(code: int, stderr: str) -> Row:
-    lines = stderr.strip().splitlines()
-    return {"failed": lines[-1] if lines else f"exit code {code}", "stderr": lines[-30:]}
+    # A process inherits its parent's peak memory, so a small process has to be the parent.
+    return call(
+        "benchmarks.child:time_command", {"command": [*map(str, command)]}, variables=variables
+    )

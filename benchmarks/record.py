@@ -48,7 +48,8 @@ class Record:
             self.path.parent.mkdir(parents=True, exist_ok=True)
             with replacing(self.path) as scratch:
                 scratch.write_text(json.dumps({"version": VERSION, "rows": self.rows}, indent=1))
-        print(f"{name:<52}", _summary(self.rows[name]), flush=True)
+        figures = map(" ".join, shown(self.rows[name]).items())
+        print(f"{name:<52}", *figures, sep="  ", flush=True)
         return self.figures(name)
 
     def publish(self, *sections: str) -> None:
@@ -76,12 +77,13 @@ def figure(value: float) -> str:
     return f"{value:,.0f}" if abs(value) >= 99.95 else f"{value:#.3g}"
 
 
-def _summary(row: Row) -> str:
-    return "  ".join(
-        f"{name} {figure(value) if isinstance(value, float) else value}"
+def shown(row: Row) -> dict[str, str]:
+    """A row's single figures as text, without the raw data that is stored with them."""
+    return {
+        name: figure(value) if isinstance(value, float) else str(value)
         for name, value in row.items()
         if name != "at" and not isinstance(value, list | dict)
-    )
+    }
 
 
 def _cores() -> int:

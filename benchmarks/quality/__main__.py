@@ -37,6 +37,7 @@ def parse() -> argparse.Namespace:
     )
     add("--system", help="another system prompt; empty for the model's own")
     add("--template", help="another template for the user's message")
+    add("--show", action="store_true", help="print each answer")
     add("--model", default="360m", help="an alias, a hub id or a folder")
     add("--quantize", choices=["int8"], help="quantise the model")
     add("--tag", default="", help="part of each stored answer's key: change it with the code")
@@ -74,16 +75,15 @@ def choose(task: Task, folder: Path, split: str) -> list[Example]:
     return [examples[row] for row in order]
 
 
-def compare(
-    name: str, task: Task, examples: list[Example], answers: Answers, seconds: float
-) -> dict[str, Row]:
+def compare(name: str, task: Task, answers: Answers, flags: argparse.Namespace) -> dict[str, Row]:
     """Each setting's figures, over the examples that all of them answer in time."""
+    examples = choose(task, flags.data, flags.split)
     grid = [[task.request(example, s) for s in task.settings.values()] for example in examples]
 
     def requests() -> Iterator[Request]:
         start = time.perf_counter()
         for count, row in enumerate(grid):
-            if (spent := time.perf_counter() - start) >= seconds:
+            if (spent := time.perf_counter() - start) >= flags.seconds:
                 return
             if count and count % PROGRESS_ROWS == 0:
                 print(f"{name}: row {count} of {len(grid)} at {spent:.0f} s", file=sys.stderr)
@@ -96,6 +96,10 @@ def compare(
         setting: [stored[row][column] for row in whole]
         for column, setting in enumerate(task.settings)
     }
+    for row in whole if flags.show else []:
+        print(f"\n{grid[row][0].prompt[-1]['content'][-200:]!r}\n  {examples[row].wanted!r:.200}")
+        for setting, reply in zip(task.settings, stored[row], strict=True):
+            print(f"  {setting}:", reply.error or [answer["text"] for answer in reply.answers])
     answered = [examples[row] for row in whole]
     return {s: report.summarise(task, s, answered, replies) for s in replies if answered}
 
@@ -103,8 +107,7 @@ def compare(
 def measure(name: str, flags: argparse.Namespace, answers: Answers, record: Record) -> None:
     rows = {}
     if name != report.STEP_COST:
-        task = adjusted(TASKS[name], flags)
-        rows = compare(name, task, choose(task, flags.data, flags.split), answers, flags.seconds)
+        rows = compare(name, adjusted(TASKS[name], flags), answers, flags)
     elif flags.seconds:
         task = adjusted(TASKS["extraction"], flags)
         examples = choose(task, flags.data, flags.split)[: step_cost.ROWS]

@@ -8,7 +8,7 @@ from benchmarks.quality.answers import Reply
 from benchmarks.quality.datasets import Example
 from benchmarks.quality.metrics import paired_difference
 from benchmarks.quality.tasks import TASKS, Task
-from benchmarks.record import Record, Row, figure, table
+from benchmarks.record import Record, Row, shown, table
 
 STEP_COST = "step_cost"
 
@@ -60,16 +60,13 @@ def sections(record: Record) -> Iterator[str]:
 
 
 def _table(rows: dict[str, Row]) -> str:
-    def text(value: object) -> str:
-        return figure(value) if isinstance(value, float) else str(value)
-
-    # A row's headings are capitalised and its raw data is not. The fullest row sets their order.
-    fullest_first = sorted(rows.values(), key=len, reverse=True)
-    headings = list(dict.fromkeys(key for row in fullest_first for key in row if key[0].isupper()))
+    texts = {name: shown(row) for name, row in rows.items()}
+    fullest_first = sorted(texts.values(), key=len, reverse=True)  # it orders the columns
+    headings = list(dict.fromkeys(heading for row in fullest_first for heading in row))
     return table(
         ["Setting", *headings, "Options"],
         (
-            [name, *(text(row.get(key, "")) for key in headings), f"`{json.dumps(row['options'])}`"]
-            for name, row in rows.items()
+            [name, *(row.get(h, "") for h in headings), f"`{json.dumps(rows[name]['options'])}`"]
+            for name, row in texts.items()
         ),
     )

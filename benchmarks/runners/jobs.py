@@ -26,6 +26,12 @@ def token_ids(length: int, seed: int) -> list[int]:
     return random.Random(seed).choices(ORDINARY_IDS, k=length)
 
 
+def load(runner: dict[str, Any]) -> dict[str, Any]:
+    """Fills the caches on disk, which would otherwise count in the first cell's peak memory."""
+    _warmed_up(1, **runner)
+    return {}
+
+
 def one_prompt(
     runner: dict[str, Any], beams: int, prompt_tokens: int, new_tokens: int, budget_s: float
 ) -> dict[str, Any]:

@@ -2,6 +2,7 @@
 
 import argparse
 from functools import partial
+from itertools import product
 from pathlib import Path
 
 from benchmarks.contestants import CONTESTANTS
@@ -47,6 +48,9 @@ def time_cell(cell: Cell, record: Record, work: Workspace, flags: argparse.Names
 def measure(record: Record, flags: argparse.Namespace) -> None:
     work = Workspace(flags.work.resolve())
     contestants = [CONTESTANTS[name] for name in flags.contestants]
+    for who, model in product(contestants, flags.models if flags.parts else []):
+        if who.ours and who.int8:
+            who.measure("load", work, model, flags.threads)
     for part in flags.parts:
         if part == "machine":
             record.measure("machine", partial(measure_machine, flags.threads))
