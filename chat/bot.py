@@ -4,9 +4,8 @@ import logging
 import os
 from collections.abc import Generator, Iterable, Mapping, Sequence
 from contextlib import closing
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
-from beamchat.chat.engine import Engine
 from beamchat.chat.errors import BeamchatError, UsageError
 from beamchat.chat.fields import PATH, Option, integer
 from beamchat.chat.loading import load_engine
@@ -14,6 +13,9 @@ from beamchat.chat.options import ModelOptions, SearchOptions
 from beamchat.chat.prompt import check_messages
 from beamchat.chat.request import Request
 from beamchat.chat.results import Progress, Result
+
+if TYPE_CHECKING:
+    from torch import nn
 
 # One message from the user, an OpenAI-style message list, or a tuple of token ids.
 Prompt = str | Sequence[Mapping[str, Any]] | tuple[int, ...]
@@ -23,13 +25,28 @@ _PROMPT_CACHE = Option("prompt_cache", None, PATH, "", None)
 
 
 class Chatbot:
-    """A loaded model that answers by beam search.
+    """A model that answers by beam search: a checkpoint, from `load`, or your own module.
 
     Keyword `options` are the command line's, with underscores: `beams=8`, `stop=["\\n"]`.
-    Calls reuse the keys and values of earlier prompts, and may come from several threads.
+    Calls may come from several threads. A checkpoint reuses what it has read of earlier prompts.
     """
 
-    _engine: Engine
+    def __init__(
+        self, module: "nn.Module", tokenizer_file: str | os.PathLike[str], **options: Any
+    ) -> None:
+        """Chat with your own torch module and its SentencePiece model.
+
+        The module has `context`, `init_cache(rows, length)`, `prefill(tokens, cache)` and
+        `decode_step(tokens, position, cache)`: see docs/own-model.md. It is used, not copied.
+        `options` are `system`, `chat_template` and `template_var`.
+        """
+        from beamchat.chat.custom import custom_engine  # imports torch
+
+        try:
+            path = PATH.parse(tokenizer_file)
+        except ValueError:
+            raise UsageError("tokenizer_file needs the path of a SentencePiece model.") from None
+        self._engine = custom_engine(module, path, options)
 
     @classmethod
     def load(cls, model: str | os.PathLike[str] = ModelOptions.model, **options: Any) -> Self:
@@ -73,6 +90,10 @@ class Chatbot:
         if isinstance(prompts, str):
             raise UsageError("batch() takes several prompts; for one, use generate().")
         return self._results(prompts, raw, SearchOptions.of(options), _BATCH_SIZE.parse(batch_size))
+
+    def tokenize(self, prompt: Prompt, *, raw: bool = False) -> list[int]:
+        """The ids that the model reads for this prompt, up to where its answer begins."""
+        return self._engine.prompt_ids(_request(prompt, raw, SearchOptions()))
 
     def _pieces(self, request: Request) -> Generator[str, None, None]:
         with closing(self._engine.events(request)) as events:
