@@ -1,6 +1,7 @@
 """A chatbot that answers by beam search. Only the names in `__all__` are public."""
 
 from importlib import import_module
+from importlib.util import find_spec
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
@@ -13,6 +14,7 @@ if TYPE_CHECKING:
         UsageError,
     )
     from beamchat.chat.results import Answer, Result, Timing, Usage
+    from beamchat.models.transformers_cache import FixedMemoryCache
 
 __version__ = "0.1.0"
 __all__ = [
@@ -27,12 +29,16 @@ __all__ = [
     "Usage",
     "UsageError",
 ]
+if find_spec("transformers"):  # else `import *` and help() would fail for want of an extra
+    __all__ += ["FixedMemoryCache"]
 
 # Imported on first use, lightest first, so that `beamchat --help` starts at once.
 _MODULES = ("chat.errors", "chat.results", "chat.bot")
 
 
 def __getattr__(name: str) -> Any:
+    if name == "FixedMemoryCache":
+        return import_module("beamchat.models.transformers_cache").FixedMemoryCache
     if name in __all__:
         for module in _MODULES:
             if found := getattr(import_module(f"beamchat.{module}"), name, None):
