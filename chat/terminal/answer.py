@@ -6,9 +6,10 @@ from typing import Protocol, TextIO
 
 from beamchat.chat.errors import UsageError
 from beamchat.chat.results import Answer, Progress, Result
-from beamchat.chat.terminal.live import LiveArea, window_size
-from beamchat.chat.terminal.messages import is_screen, notice, printable
+from beamchat.chat.terminal.live import LiveArea
+from beamchat.chat.terminal.messages import notice, printable
 from beamchat.chat.terminal.signals import uninterrupted
+from beamchat.chat.terminal.window import is_screen, window_size
 
 Events = Iterator[Progress | Result]
 

@@ -13,13 +13,13 @@ from beamchat.chat.errors import UsageError
 from beamchat.chat.fields import FUNCTION, SWITCH, Option, parse_options
 from beamchat.chat.options import MODEL_OPTIONS, SEARCH_OPTIONS
 from beamchat.chat.terminal.answer import check_watchable
-from beamchat.chat.terminal.live import window_size
+from beamchat.chat.terminal.frontend import Frontend
 from beamchat.chat.terminal.messages import counted, excerpt, notice, report, stats_line
-from beamchat.chat.terminal.session import Session
 from beamchat.chat.terminal.sessions import session_table
 from beamchat.chat.terminal.syntax import Invocation, option_value
+from beamchat.chat.terminal.window import window_size
 
-Run = Callable[[Session, str], None]
+Run = Callable[[Frontend, str], None]
 
 
 @dataclass(frozen=True)
@@ -40,7 +40,7 @@ KEYS = {
 SETTABLE = {name: option for name, option in SEARCH_OPTIONS.items() if option.kind is not FUNCTION}
 
 
-def run_command(session: Session, invocation: Invocation) -> None:
+def run_command(frontend: Frontend, invocation: Invocation) -> None:
     name = ALIASES.get(invocation.name, invocation.name)
     command = COMMANDS.get(name)
     if command is None:
@@ -51,7 +51,7 @@ def run_command(session: Session, invocation: Invocation) -> None:
         raise UsageError(f'/{name} takes nothing after it. To send this as text, put it in """.')
     if not invocation.argument and command.argument[:1].isupper():
         raise UsageError(f"Give it as /{name} {command.argument}.")
-    command.run(session, invocation.argument)
+    command.run(frontend, invocation.argument)
 
 
 def completions(line: str) -> tuple[str, dict[str, str]]:
@@ -82,55 +82,55 @@ def _command(usage: str, help: str) -> Callable[[Run], Run]:
 
 
 @_command("/beams", "List the last answer's runners-up.")
-def _beams(session: Session, _: str) -> None:
-    candidates = session.chat.runners_up(session.search_again)
-    session.show_candidates(candidates)
+def _beams(frontend: Frontend, _: str) -> None:
+    candidates = frontend.chat.runners_up(frontend.search_again)
+    frontend.show_candidates(candidates)
     if len(candidates) == 1:
         notice("The search finds no other answer.")
-    elif session.interactive:
+    elif frontend.interactive:
         notice("1 is the current answer. /pick N carries on from another.")
 
 
 @_command("/pick N", "Carry on from runner-up N.")
-def _pick(session: Session, number: str) -> None:
+def _pick(frontend: Frontend, number: str) -> None:
     if not (number.isdecimal() and len(number) < 10):
         raise UsageError("/pick needs the number of an answer that /beams lists.")
-    session.show_text(session.chat.pick(int(number), session.search_again))
+    frontend.show_text(frontend.chat.pick(int(number), frontend.search_again))
 
 
 @_command("/retry", "Answer the last message differently.")
-def _retry(session: Session, _: str) -> None:
-    chat, before = session.chat, session.chat.conversation
-    answer = chat.retry(session.search_again)
-    session.show_text(answer)
+def _retry(frontend: Frontend, _: str) -> None:
+    chat, before = frontend.chat, frontend.chat.conversation
+    answer = chat.retry(frontend.search_again)
+    frontend.show_text(answer)
     if chat.options.groups == 1 and near_copies(answer, before.turns[-1].answer):
         notice("/set preset diverse gives answers that differ more.")
 
 
 @_command("/undo", "Take back the last message and its answer.")
-def _undo(session: Session, _: str) -> None:
-    notice(f"Took back: {excerpt(session.chat.undo().message, 60)}")
+def _undo(frontend: Frontend, _: str) -> None:
+    notice(f"Took back: {excerpt(frontend.chat.undo().message, 60)}")
 
 
 @_command("/watch [on|off]", "Draw the beams while the search runs.")
-def _watch(session: Session, word: str) -> None:
-    watch = _switch("/watch", word) if word else not session.chat.watch
+def _watch(frontend: Frontend, word: str) -> None:
+    watch = _switch("/watch", word) if word else not frontend.chat.watch
     if watch:
         check_watchable()
-    session.chat.watch = watch
+    frontend.chat.watch = watch
     notice(f"watch = {_spelled(watch)}")
 
 
 @_command("/set [NAME VALUE]", "Change a search option, or list them.")
-def _set(session: Session, argument: str) -> None:
-    chat = session.chat
+def _set(frontend: Frontend, argument: str) -> None:
+    chat = frontend.chat
     if not argument:
-        _table({_setting(session, name): option.help for name, option in SETTABLE.items()})
+        _table({_setting(frontend, name): option.help for name, option in SETTABLE.items()})
         return
     name, *spelled = argument.split(maxsplit=1) or [argument]
     option = _option(name)
     if not spelled and option.kind is not SWITCH:
-        report(f"{_setting(session, option.name)}\n{option.help}")
+        report(f"{_setting(frontend, option.name)}\n{option.help}")
         return
     value = option_value(option, spelled[0]) if spelled else True
     if option.kind.repeatable and isinstance(value, str):  # adds, as a repeated flag does
@@ -138,31 +138,31 @@ def _set(session: Session, argument: str) -> None:
     before = chat.options
     chat.set(option.name, value)
     changed = [name for name in SETTABLE if getattr(chat.options, name) != getattr(before, name)]
-    notice(", ".join(_setting(session, name) for name in changed or [option.name]))
+    notice(", ".join(_setting(frontend, name) for name in changed or [option.name]))
 
 
 @_command("/unset NAME", "Give an option its default again.")
-def _unset(session: Session, name: str) -> None:
+def _unset(frontend: Frontend, name: str) -> None:
     if name == "system":
-        session.chat.set_system(None)
+        frontend.chat.set_system(None)
         notice("The system prompt is the model's own again.")
     else:
-        session.chat.unset(_option(name).name)
-        notice(_setting(session, _option(name).name))
+        frontend.chat.unset(_option(name).name)
+        notice(_setting(frontend, _option(name).name))
 
 
 @_command("/system [TEXT]", "Set the system prompt, or show it.")
-def _system(session: Session, text: str) -> None:
+def _system(frontend: Frontend, text: str) -> None:
     if text:
-        session.chat.set_system(text)
+        frontend.chat.set_system(text)
         notice("The system prompt is set. /unset system takes it away.")
     else:
-        report(session.chat.conversation.system or "No system prompt is set.")
+        report(frontend.chat.conversation.system or "No system prompt is set.")
 
 
 @_command("/show", "Show the model, conversation and options.")
-def _show(session: Session, _: str) -> None:
-    chat, engine, file = session.chat, session.engine(), session.file
+def _show(frontend: Frontend, _: str) -> None:
+    chat, engine, file = frontend.chat, frontend.engine(), frontend.file
     turns = counted(len(chat.conversation.turns), "turn")
     hidden = f", {chat.out_of_view} out of view" if chat.out_of_view else ""
     shown = [
@@ -175,53 +175,53 @@ def _show(session: Session, _: str) -> None:
             "model": f"{engine.name} ({engine.backend})",
             "context": counted(engine.context, "token") if engine.context else "no limit",
             "conversation": f"{file.name}, {turns}{hidden}" if file.in_use else turns + hidden,
-            "saved in": str(file.path) if session.autosave else "nothing (--no-save)",
+            "saved in": str(file.path) if frontend.autosave else "nothing (--no-save)",
             "system": excerpt(chat.conversation.system or "none", 200),
-            "search": ", ".join(_setting(session, name) for name in shown),
+            "search": ", ".join(_setting(frontend, name) for name in shown),
         }
     )
 
 
 @_command("/stats [on|off]", "Show the last answer's speed, or every answer's.")
-def _stats(session: Session, word: str) -> None:
+def _stats(frontend: Frontend, word: str) -> None:
     if word:
-        session.stats = _switch("/stats", word)
-        notice(f"stats = {_spelled(session.stats)}")
-    elif session.chat.last_result:
-        report(stats_line(session.chat.last_result))
+        frontend.stats = _switch("/stats", word)
+        notice(f"stats = {_spelled(frontend.stats)}")
+    elif frontend.chat.last_result:
+        report(stats_line(frontend.chat.last_result))
     else:
         notice("Nothing has been answered yet.")
 
 
 @_command("/save [NAME]", "Save the conversation under a name.")
-def _save(session: Session, name: str) -> None:
-    session.save(name or None)
-    notice(f"Saved as {session.file.name!r}.")
+def _save(frontend: Frontend, name: str) -> None:
+    frontend.save(name or None)
+    notice(f"Saved as {frontend.file.name!r}.")
 
 
 @_command("/load [NAME]", "Open a saved conversation, or list them.")
-def _load(session: Session, name: str) -> None:
+def _load(frontend: Frontend, name: str) -> None:
     if name:
-        session.open(name)
+        frontend.open(name)
     else:
         report(session_table(window_size(sys.stderr).columns))
 
 
 @_command("/clear", "Start a new conversation.")
-def _clear(session: Session, _: str) -> None:
-    kept = f" The last one is saved as {session.file.name!r}." if session.is_saved else ""
-    session.clear()
+def _clear(frontend: Frontend, _: str) -> None:
+    kept = f" The last one is saved as {frontend.file.name!r}." if frontend.is_saved else ""
+    frontend.clear()
     notice("Started a new conversation." + kept)
 
 
 @_command("/help", "List the commands.")
-def _help(session: Session, _: str) -> None:
+def _help(frontend: Frontend, _: str) -> None:
     usages = {f"/{name} {command.argument}": command.help for name, command in COMMANDS.items()}
     _table(usages | KEYS)
 
 
 @_command("/exit", "Leave; also /bye.")
-def _exit(session: Session, _: str) -> None:
+def _exit(frontend: Frontend, _: str) -> None:
     raise EOFError
 
 
@@ -243,8 +243,8 @@ def _switch(command: str, word: str) -> bool:
         raise UsageError(f"{command} takes on or off, not {word!r:.40}.") from None
 
 
-def _setting(session: Session, name: str) -> str:
-    return f"{name} = {_spelled(getattr(session.chat.options, name))}"
+def _setting(frontend: Frontend, name: str) -> str:
+    return f"{name} = {_spelled(getattr(frontend.chat.options, name))}"
 
 
 def _spelled(value: object) -> str:

@@ -19,10 +19,10 @@ from beamchat.chat.conversation.store import SavedFile, session_names
 from beamchat.chat.errors import InputError
 from beamchat.chat.terminal.commands import completions
 from beamchat.chat.terminal.lines import MORE_PROMPT, PROMPT
-from beamchat.chat.terminal.live import window_size
 from beamchat.chat.terminal.loader import Loader, LoadFailed
 from beamchat.chat.terminal.messages import notice
 from beamchat.chat.terminal.syntax import is_unfinished
+from beamchat.chat.terminal.window import window_size
 
 RECALLED_CONVERSATIONS = 10
 MENU_ROWS = 8

@@ -12,7 +12,7 @@ MAX_CARRIED = 2000  # characters of an open string or comment that are read agai
 
 _STYLES = {  # colours that read on light and dark backgrounds; dim is kept for the draft
     Comment.Preproc: "cyan",
-    Comment: "italic bright_black",
+    Comment: "italic cyan",
     Keyword.Type: "cyan",
     Keyword: "magenta",
     Operator.Word: "magenta",

@@ -13,6 +13,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from typing import Any, Self, TextIO
 
 from beamchat.chat.terminal.signals import handling
+from beamchat.chat.terminal.window import window_size
 
 _HIDE_CURSOR, _SHOW_CURSOR = "\x1b[?25l", "\x1b[?25h"
 _WRAP_OFF, _WRAP_ON = "\x1b[?7l", "\x1b[?7h"
@@ -20,14 +21,6 @@ _BEGIN_FRAME, _END_FRAME = "\x1b[?2026h", "\x1b[?2026l"
 # From the second column: tmux takes an erase from the top left corner for `clear`, and would
 # copy the screen to its scrollback.
 _ERASE_DOWN = "\r\x1b[K\x1b[C\x1b[J\r"
-
-
-def window_size(stream: TextIO) -> os.terminal_size:
-    try:
-        columns, lines = os.get_terminal_size(stream.fileno())
-    except (OSError, ValueError):
-        columns = lines = 0
-    return os.terminal_size((columns or 80, lines or 24))
 
 
 class LiveArea:

@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 MAX_STYLED_LINE = 2000  # characters; a longer line stays plain, so that a redraw stays cheap
 
 _FENCE = re.compile(r"\s*(?P<fence>`{3,}|~{3,})\s*(?P<language>[^`\s]*)[^`]*")
-_FENCE_STYLE = "bright_black"
+_FENCE_STYLE = "blue"
 _MARKUP = {  # where two begin at the same character, the earlier one wins
     "bold magenta": r"^#{1,6} .*",
     "italic green": r"^ *> .*",

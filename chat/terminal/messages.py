@@ -1,11 +1,12 @@
 """Everything that is not an answer goes to stderr, through here."""
 
-import os
 import re
 import sys
-from typing import TextIO
+import textwrap
 
 from beamchat.chat.results import Result
+from beamchat.chat.terminal.window import is_screen as is_screen
+from beamchat.chat.terminal.window import wants_color, window_size
 
 # Controls but for tab and line feed; line separators and bidirectional overrides; lone surrogates.
 _UNPRINTABLE = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
@@ -30,15 +31,6 @@ def excerpt(text: str, length: int) -> str:
 
 def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
-
-
-def is_screen(stream: TextIO) -> bool:
-    """Whether `stream` is a terminal that can show styles and move its cursor."""
-    return stream.isatty() and os.environ.get("TERM") not in ("dumb", "unknown")
-
-
-def wants_color() -> bool:
-    return not os.environ.get("NO_COLOR")
 
 
 def notice(text: str) -> None:
@@ -67,6 +59,11 @@ def stats_line(result: Result) -> str:
 
 def _say(text: str, style: str) -> None:
     text = printable(text)
-    if style and is_screen(sys.stderr) and wants_color():
-        text = style + text + _RESET
+    if style and is_screen(sys.stderr):
+        # Between words only, so that a path or a flag can be copied whole.
+        wrapper = textwrap.TextWrapper(
+            window_size(sys.stderr).columns, break_long_words=False, break_on_hyphens=False
+        )
+        text = "\n".join(map(wrapper.fill, text.split("\n")))
+        text = style + text + _RESET if wants_color() else text
     print(text, file=sys.stderr, flush=True)

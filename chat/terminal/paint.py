@@ -5,7 +5,8 @@ from rich.color import ColorSystem
 from rich.console import Console
 from rich.text import Text
 
-from beamchat.chat.terminal.messages import printable, wants_color
+from beamchat.chat.terminal.messages import printable
+from beamchat.chat.terminal.window import wants_color
 
 _STYLES = Console(color_system=None)  # only looks styles up; nothing is printed through it
 

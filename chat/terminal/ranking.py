@@ -89,9 +89,10 @@ def _marked(words: list[str], shared: set[int]) -> Text:
 
 
 def _shortened(words: list[str]) -> Text:
-    """A long stretch without its middle, cut between lines where a break is near."""
+    """A long stretch without its middle, cut at a line break if one is near, else at a space."""
     if len(words) <= 3 * CONTEXT_WORDS:
         return Text("".join(words))
     head, tail = "".join(words[:CONTEXT_WORDS]), "".join(words[-CONTEXT_WORDS:])
-    head = head[: head.rindex("\n") + 1] if "\n" in head else head + " "
-    return Text.assemble(head, ("[…]", "dim"), tail[max(tail.find("\n"), 0) :])
+    head_end = head.rfind("\n" if "\n" in head else " ") + 1 or len(head)
+    tail_start = max(tail.find("\n" if "\n" in tail else " "), 0)
+    return Text.assemble(head[:head_end], ("[…]", "dim"), tail[tail_start:])

@@ -6,65 +6,68 @@ from collections.abc import Callable
 from typing import Any
 
 from beamchat.chat.conversation.store import session_names
-from beamchat.chat.errors import BeamchatError
+from beamchat.chat.errors import BeamchatError, UsageError
 from beamchat.chat.options import ModelOptions
 from beamchat.chat.terminal.answer import check_watchable
 from beamchat.chat.terminal.commands import run_command
+from beamchat.chat.terminal.frontend import Frontend
 from beamchat.chat.terminal.lines import read_piped, read_prompted
 from beamchat.chat.terminal.live import echo_off
 from beamchat.chat.terminal.loader import LoadFailed
-from beamchat.chat.terminal.messages import counted, error, is_screen, notice, report
-from beamchat.chat.terminal.session import Session
+from beamchat.chat.terminal.messages import counted, error, notice, report
 from beamchat.chat.terminal.settings import ChatSettings
 from beamchat.chat.terminal.signals import uninterrupted
 from beamchat.chat.terminal.syntax import Invocation, parse
+from beamchat.chat.terminal.window import is_screen
 
 
 def run_chat(model: ModelOptions, search: dict[str, Any], settings: ChatSettings) -> int:
     """Chat until the input ends. The exit code is 1 if a line of piped input failed."""
+    if sys.stdin is None:
+        raise UsageError("The chat reads stdin, which is closed. Use `beamchat generate PROMPT`.")
     if settings.watch:
         check_watchable()
-    session = Session(model, search, settings)
-    if session.interactive:
-        notice(f"{session.loader.name}, {counted(session.chat.options.beams, 'beam')}")
-    _open_conversation(session, settings)
-    if session.interactive:
+    frontend = Frontend(model, search, settings)
+    if frontend.interactive:
+        notice(f"{frontend.loader.name}, {counted(frontend.chat.options.beams, 'beam')}")
+    _open_conversation(frontend, settings)
+    if frontend.interactive:
         report("")
     try:
-        all_went_well = _converse(session, _reader(session))
+        all_went_well = _converse(frontend, _reader(frontend))
     except LoadFailed as failure:
         raise failure.__cause__ or failure from None
-    if session.interactive and session.is_saved:
-        notice(f"Saved as {session.file.name!r}. `beamchat chat -c` carries on.")
-    if session.loader.busy:
+    if frontend.interactive and frontend.is_saved:
+        notice(f"Saved as {frontend.file.name!r}. `beamchat chat -c` carries on.")
+    if frontend.loader.busy:
         # Python can't stop a thread, and crashes if it shuts down under one that imports torch.
         sys.stdout.flush()
         os._exit(0)
-    return 0 if all_went_well or session.interactive else 1
+    return 0 if all_went_well or frontend.interactive else 1
 
 
-def _open_conversation(session: Session, settings: ChatSettings) -> None:
+def _open_conversation(frontend: Frontend, settings: ChatSettings) -> None:
     if settings.session is not None:
-        session.open(settings.session, missing_ok=True)
+        frontend.open(settings.session, missing_ok=True)
     elif settings.continue_:
         if names := session_names():
-            session.open(names[0])
+            frontend.open(names[0])
         else:
             notice("No conversation is saved yet, so this is a new one.")
 
 
-def _reader(session: Session) -> Callable[[], str]:
-    if not session.interactive:
+def _reader(frontend: Frontend) -> Callable[[], str]:
+    if not frontend.interactive:
         return read_piped
     if not is_screen(sys.stdout) and not is_screen(sys.stderr):
-        session.loader.start()
+        frontend.loader.start()
         return read_prompted
     from beamchat.chat.terminal.editor import Editor  # only a terminal needs prompt_toolkit
 
-    return Editor(session.loader).read
+    return Editor(frontend.loader).read
 
 
-def _converse(session: Session, read: Callable[[], str]) -> bool:
+def _converse(frontend: Frontend, read: Callable[[], str]) -> bool:
     all_went_well = True
     while True:
         try:
@@ -73,25 +76,25 @@ def _converse(session: Session, read: Callable[[], str]) -> bool:
                 continue
             try:
                 with echo_off(sys.stdin):
-                    all_went_well &= _reporting(_act, session, parse(line))
+                    all_went_well &= _reporting(_act, frontend, parse(line))
             finally:
                 with uninterrupted():
-                    all_went_well &= _reporting(Session.save_if_changed, session)
+                    all_went_well &= _reporting(Frontend.save_if_changed, frontend)
         except EOFError:
             return all_went_well
         except KeyboardInterrupt:
-            if not session.interactive:
+            if not frontend.interactive:
                 raise
             notice("Stopped.")
-        if session.interactive:
+        if frontend.interactive:
             report("")
 
 
-def _act(session: Session, parsed: Invocation | str) -> None:
+def _act(frontend: Frontend, parsed: Invocation | str) -> None:
     if isinstance(parsed, Invocation):
-        run_command(session, parsed)
+        run_command(frontend, parsed)
     elif parsed.strip():
-        session.say(parsed)
+        frontend.say(parsed)
 
 
 def _reporting(action: Callable[..., None], *arguments: object) -> bool:

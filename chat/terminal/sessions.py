@@ -7,8 +7,8 @@ from typing import Any
 
 from beamchat.chat.conversation import store
 from beamchat.chat.errors import InputError
-from beamchat.chat.terminal.live import window_size
 from beamchat.chat.terminal.messages import excerpt, notice
+from beamchat.chat.terminal.window import window_size
 
 _NONE_SAVED = "No conversation is saved yet."
 

@@ -19,7 +19,7 @@ from beamchat.chat.terminal.paint import paint
 
 MAX_DRAWN_BEAMS = 16
 _TRUNK = 12  # characters of settled text that lead in to the first fork
-_BRANCH_STYLE = "bright_black"
+_BRANCH_STYLE = "blue"
 _WHOLE_WORDS = re.compile(r".*\S(?=\s)", re.DOTALL)
 
 

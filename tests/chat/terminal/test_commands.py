@@ -3,6 +3,7 @@
 import io
 import os
 import re
+import shutil
 from pathlib import Path
 
 import pytest
@@ -170,6 +171,18 @@ def test_what_cannot_be_honoured_is_refused_at_the_start(chat):
         chat(watch=True)
     with pytest.raises(UsageError, match="can't be combined"):
         chat(session="a", continue_=True)
+
+
+def test_closed_stdin_is_refused(monkeypatch):
+    monkeypatch.setattr("sys.stdin", None)
+    with pytest.raises(UsageError, match="closed"):
+        run_chat(ModelOptions(), {}, ChatSettings())
+
+
+def test_missing_weights_are_dealt_with_before_the_first_line(chat, tiny_model, tmp_path):
+    bare = shutil.copytree(tiny_model, tmp_path / "bare", ignore=lambda *_: ["model.safetensors"])
+    with pytest.raises(ModelError, match="no weights"):
+        chat("/exit", model=bare)
 
 
 def test_completions():

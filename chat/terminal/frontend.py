@@ -18,18 +18,19 @@ from beamchat.chat.terminal.answer import (
     write_plain,
     write_rows,
 )
-from beamchat.chat.terminal.live import LiveArea, window_size
+from beamchat.chat.terminal.live import LiveArea
 from beamchat.chat.terminal.loader import Loader
-from beamchat.chat.terminal.messages import counted, is_screen, notice, one_line, stats_line
+from beamchat.chat.terminal.messages import counted, notice, one_line, stats_line
 from beamchat.chat.terminal.page import Page, text_rows
 from beamchat.chat.terminal.ranking import compared_rows
 from beamchat.chat.terminal.settings import ChatSettings
+from beamchat.chat.terminal.window import is_screen, window_size
 
 if TYPE_CHECKING:
     from beamchat.chat.engine import Engine
 
 
-class Session:
+class Frontend:
     def __init__(self, model: ModelOptions, search: dict[str, Any], settings: ChatSettings) -> None:
         self.interactive = sys.stdin.isatty()
         self.autosave = not settings.no_save
