@@ -72,7 +72,8 @@ class Expander:
         may_end = beam.complete and beam.length >= self._options.min_new_tokens
         if beam.constraint is None:
             row.ban(self._ngrams.banned(beam.tokens))
-            row.ban(NO_TOKENS if may_end else self._end_ids)
+            if not may_end:
+                row.ban(self._end_ids)
             return
         allowed = beam.constraint.allowed()[: len(row.values)]
         ends = self._end_ids[self._end_ids < len(allowed)]

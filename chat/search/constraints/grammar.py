@@ -63,6 +63,7 @@ class Grammar(Constraint):
     @staticmethod
     def _check_limits(matcher: LLMatcher) -> None:
         if matcher.is_error() and re.search("too (many|complex)|fuel", matcher.get_error(), re.I):
+            _compile.cache_clear()  # copies share their lexer, which may now be full for good
             reason = _reason(matcher.get_error())
             raise ConstraintError(f"The constraint is too complex to follow ({reason}).")
 
@@ -79,7 +80,7 @@ def json_grammar(spelling: Spelling, schema: Mapping[str, Any], space: str) -> G
 
 def _grammar(spelling: Spelling, rule: str, space: str, flag: str) -> Grammar:
     lark = f"start: {json.dumps(space) if space else ''} answer\nanswer: {rule}"
-    # A matcher caches as it goes and is not safe to share between threads: take a copy.
+    # Two threads can't use one matcher at once. Copies are small, and share the compiled lexer.
     return Grammar(_compile(spelling, lark, flag).deep_copy(), len(spelling.token_bytes))
 
 

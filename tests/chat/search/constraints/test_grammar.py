@@ -55,6 +55,17 @@ def test_json_is_laid_out_on_one_line_and_forced_tokens_share_a_step():
     assert len(run.steps) <= len(run.answers[0].token_ids) - 4
 
 
+@pytest.mark.parametrize("text", ["xy", "xyz123"])
+def test_an_optional_ending_is_not_forced(text):
+    assert search(Intent(BYTES, text), regex="xy(z123)?", beams=1).texts == [text]
+
+
+def test_a_schema_without_an_end_is_an_error():
+    endless = {"type": "object", "properties": {"a": {"$ref": "#"}}, "required": ["a"]}
+    with pytest.raises(ConstraintError, match="too complex"):
+        search(Noise(BYTES), json_schema=endless)
+
+
 def test_nothing_settles_until_an_answer_is_certain():
     run = search(Intent(BYTES, "12345"), regex=r"\d{5}", beams=1)
     assert run.pieces == [""] * 5 + ["12345"]
