@@ -19,7 +19,7 @@ TORCH = "torch==2.13.0"
 REQUIREMENTS = {
     "transformers": [TORCH, "transformers>=5", "ctranslate2", "sentencepiece", "protobuf"],
     # Without torch, which ctranslate2 imports when it finds it, at a cost in time and memory.
-    "ctranslate2": ["ctranslate2", "tokenizers"],
+    "ctranslate2": ["ctranslate2", "tokenizers<1"],
     "openvino": ["openvino-genai"],
     "openvino-export": [TORCH, "optimum-intel", "nncf", "openvino-tokenizers"],
 }

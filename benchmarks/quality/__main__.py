@@ -112,8 +112,10 @@ def measure(name: str, flags: argparse.Namespace, answers: Answers, record: Reco
         task = adjusted(TASKS["extraction"], flags)
         examples = choose(task, flags.data, flags.split)[: step_cost.ROWS]
         rows = step_cost.step_costs(task, examples, answers)
+    if rows:  # a table never mixes runs, whose rows or prompts may differ
+        record.rows = {key: row for key, row in record.rows.items() if key.split()[0] != name}
     for setting, row in rows.items():
-        record.measure(f"{name} {setting}", partial(dict, row))
+        record.measure(f"{name} {setting}", partial(dict, row, model=answers.model))
         for error in row.get("errors", [])[:3]:
             print(f"    error: {error}", file=sys.stderr)
 

@@ -73,7 +73,7 @@ class Answers:
     def _key(self, request: Request) -> str:
         """Options count as resolved, so a changed default or preset makes a new key."""
         options = vars(request.options) | {"preset": None}
-        identity = [self.model, self.tag, request.prompt, options]
+        identity = [self.model, self.tag, request.prompt, request.quotable, options]
         return hashlib.sha256(json.dumps(identity).encode()).hexdigest()
 
 

@@ -56,7 +56,8 @@ def sections(record: Record) -> Iterator[str]:
             if name.startswith(prefix)
         }
         if rows:
-            yield f"## {task}\n\n{_table(rows)}"
+            model = ", ".join(next(iter(rows.values()))["model"].values())
+            yield f"## {task} ({model})\n\n{_table(rows)}"
 
 
 def _table(rows: dict[str, Row]) -> str:

@@ -44,7 +44,9 @@ class Task:
             name: example.options[name] if value == FROM_ROW else value
             for name, value in (self.common | setting).items()
         }
-        return Request(messages, SearchOptions.of(options))
+        # As when a passage is piped to `generate`: a quote comes from it, not from the question.
+        quotable = (example.fields["passage"],) if "passage" in example.fields else ()
+        return Request(messages, SearchOptions.of(options), quotable=quotable)
 
 
 def _loops(example: Example, reply: Reply) -> Scores:
