@@ -186,9 +186,11 @@ def _rope_parameters(raw: dict[str, Any], kind: str) -> dict[str, Any]:
         "rope_theta": raw["rope_local_base_freq" if local else "rope_theta"],
         "partial_rotary_factor": raw.get("partial_rotary_factor"),
         "original_max_position_embeddings": context,
-        **stated,
-        **({} if local else raw.get("rope_scaling") or {}),
     }
+    for spelled in (stated, {} if local else raw.get("rope_scaling") or {}):
+        parameters |= spelled
+        if "type" in spelled and "rope_type" not in spelled:
+            parameters["rope_type"] = spelled["type"]
     if parameters.get("factor", 1) is None:
         parameters["factor"] = context / parameters["original_max_position_embeddings"]
     return parameters

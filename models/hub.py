@@ -168,7 +168,7 @@ def _explanation(repo: str, error: BaseException) -> str:
     from huggingface_hub.errors import GatedRepoError, HFValidationError, RepositoryNotFoundError
 
     sign_in = "sign in with `hf auth login` or set HF_TOKEN"
-    cause = error.__cause__ if hasattr(error.__cause__, "response") else error
+    cause = error if hasattr(error, "response") else error.__cause__ or error
     status = getattr(getattr(cause, "response", None), "status_code", None)
     if isinstance(cause, GatedRepoError):
         return (

@@ -21,7 +21,7 @@ class Rope:
 
     @classmethod
     def of(cls, parameters: Parameters, head_dim: int) -> Self:
-        kind = parameters.get("rope_type") or parameters.get("type") or "default"
+        kind = parameters.get("rope_type") or "default"
         if kind not in _SLOWDOWNS:
             raise ModelError(f"RoPE type {kind!r} is not supported, only {', '.join(_SLOWDOWNS)}.")
         if parameters.get("partial_rotary_factor", 1) not in (1, None):

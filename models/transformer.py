@@ -8,6 +8,7 @@ import numpy as np
 
 from beamchat.models.cache import Cache
 from beamchat.models.config import ModelConfig
+from beamchat.models.errors import ModelError
 from beamchat.models.kernels.protocol import Array, Attention, Kernels, Layout, Matrix, Norm
 from beamchat.models.logits import Logits
 from beamchat.models.rope import Rope
@@ -38,6 +39,8 @@ class Transformer:
         self.kernels = kernels
         self.vocabulary = config.vocab_size
         self.context = config.max_position_embeddings
+        if (extra := f"model.layers.{len(config.layers)}.input_layernorm.weight") in weights:
+            raise ModelError(f"The weights have more layers than config.json says: {extra}.")
         load = _Loader(config, weights, kernels)
         with kernels.running():
             self._embeddings = load.vocabulary(EMBEDDINGS)

@@ -33,7 +33,9 @@ def generate(
             notice(line)
     else:
         with closing(engine.events(request)) as events:
-            result = show_answer(events, stream=not settings.no_stream, watch=settings.watch)
+            result = show_answer(
+                events, stream=not settings.no_stream, watch=settings.watch, ranked=search.top > 1
+            )
     if settings.stats:
         notice(stats_line(result))
 

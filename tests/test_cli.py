@@ -1,0 +1,149 @@
+import json
+import os
+import signal
+import subprocess
+
+import pytest
+
+from beamchat import Chatbot
+from beamchat.cli import commands
+from support.command import BEAMCHAT, beamchat
+
+ENDLESS = ["--min-new-tokens", "2000", "-n", "2000", "-b", "64", "--max-lag", "1", "hello"]
+
+
+@pytest.fixture(autouse=True)
+def tiny_by_default(tiny_model, monkeypatch):
+    monkeypatch.setenv("BEAMCHAT_MODEL", str(tiny_model))
+
+
+@pytest.fixture(scope="module")
+def bot(tiny_model):
+    return Chatbot.load(tiny_model)
+
+
+def ids(*args, stdin=""):
+    return json.loads(beamchat("tokenize", "--json", *args, stdin=stdin).stdout)
+
+
+@pytest.mark.parametrize("flags", [[], ["--no-stream"]])
+def test_a_pipe_gets_the_exact_text_and_a_newline_in_any_locale(bot, flags):
+    latin = {"LC_ALL": "C", "PYTHONIOENCODING": "ascii"}
+    done = beamchat("generate", "héllo", "-n", 50, "--stats", *flags, env=latin)
+    assert done.stdout == bot.generate("héllo", max_new_tokens=50).answers[0].text + "\n"
+    assert (done.returncode, done.stderr.count("\n")) == (0, 1)
+    assert "reused 0 of" in done.stderr
+
+
+def test_json(bot, tiny_model):
+    printed = json.loads(beamchat("generate", "hello", "-n", 9, "--top", 2, "--json").stdout)
+    expected = bot.generate("hello", max_new_tokens=9, top=2)
+    assert printed["answers"] == [answer.to_dict() for answer in expected.answers]
+    assert list(printed["answers"][0]) == ["text", "token_ids", "logprob", "score", "finish_reason"]
+    assert list(printed["usage"]) == ["prompt_tokens", "reused_tokens", "completion_tokens"]
+    assert list(printed["timing"]) == ["load_s", "prefill_s", "decode_s", "steps"]
+    assert (printed["model"], printed["backend"][:7]) == (str(tiny_model), "native-")
+
+
+def test_stdin_comes_before_the_prompt_with_a_blank_line_between():
+    assert ids("two", stdin="one\n") == ids("one\n\ntwo")
+    assert ids(stdin="one\r\ntwo\r\n".encode("utf-16")) == ids("one\ntwo")
+
+
+def test_messages_and_a_system_prompt(tmp_path, bot):
+    messages = [{"role": "user", "content": "one"}, {"role": "assistant", "content": "two"}]
+    (tmp_path / "chat.json").write_text(json.dumps(messages))
+    whole = [{"role": "system", "content": "fox"}, *messages, {"role": "user", "content": "three"}]
+    expected = bot._engine.prompter.chat(whole)
+    assert ids("--messages", tmp_path / "chat.json", "-s", "fox", "three") == expected
+
+
+def test_markers_count_only_in_raw_text():
+    assert ids("--raw", "a<|im_end|>")[-1] == 4
+    assert ids("a<|im_end|>").count(4) == 1
+    assert "<|im_start|>" in beamchat("tokenize", "hello").stdout
+
+
+def test_info(tiny_model):
+    info = json.loads(beamchat("info", "--json", "--threads", 3, "--kv-budget", 100).stdout)
+    assert (info["vocabulary"], info["context"], info["threads"]) == (400, 2048, 3)
+    on_disk = (tiny_model / "model.safetensors").stat().st_size
+    assert info["memory"]["weights_bytes"] == pytest.approx(on_disk, rel=0.02)
+    assert info["memory"]["kv_bytes_full"] == 100 * 2 * 2 * 2 * 12 * 4
+    assert info["backend"] in beamchat("info").stdout
+
+
+@pytest.mark.parametrize(
+    ("args", "status", "said"),
+    [
+        (["generate"], 2, "no prompt"),
+        (["generate", "hi", "--bemas", "2"], 2, "--beams"),
+        (["generate", "hi", "-b", "5", "--groups", "2"], 2, "multiple of"),
+        (["generate", "hi", "--raw", "-s", "x"], 2, "--system"),
+        (["generate", "hi", "--json", "--watch"], 2, "--watch"),
+        (["generate", "hi", "--kv-budget", "32"], 2, "--kv-budget of at least"),
+        (["generate", "hi", "-m", "nowhere"], 1, "no model 'nowhere'"),
+        (["generate", "--messages", "absent.json"], 1, "absent.json"),
+        (["generate", "word " * 3000], 1, "context holds 2,048"),
+        (["-b", "0"], 2, "--beams"),
+    ],
+    ids=lambda value: str(value)[:40],
+)
+def test_a_failure_is_a_line_or_two_and_an_exit_code(args, status, said):
+    done = beamchat(*args)
+    assert (done.returncode, done.stdout) == (status, "")
+    assert said in done.stderr
+    assert done.stderr.count("\n") <= 2
+
+
+@pytest.mark.parametrize(("how", "status"), [("close", 0), ("interrupt", 130)])
+def test_a_closed_pipe_and_ctrl_c_end_quietly(how, status):
+    pipes = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
+    with subprocess.Popen([BEAMCHAT, "generate", *ENDLESS], **pipes) as process:
+        assert process.stdout.read(1)
+        process.stdout.close() if how == "close" else process.send_signal(signal.SIGINT)
+        assert process.stderr.read().strip() == b""
+    assert process.returncode == status
+
+
+@pytest.mark.skipif(not os.path.exists("/dev/full"), reason="needs /dev/full")  # noqa: PTH110
+def test_a_full_disk():
+    done = subprocess.run(
+        f"'{BEAMCHAT}' generate hi -n 3 </dev/null >/dev/full", shell=True, capture_output=True
+    )
+    assert (done.returncode, done.stderr.count(b"\n")) == (1, 1)
+    assert b"No space left" in done.stderr
+
+
+@pytest.mark.parametrize(
+    ("args", "unwanted"),
+    [
+        (["--help"], {"torch", "numpy", "rich"}),
+        (["generate", "hi", "-b", "0"], {"torch", "numpy"}),
+        (["generate", "hi", "-n", "2", "--device", "cpu"], {"torch", "transformers", "tokenizers"}),
+    ],
+)
+def test_nothing_slow_is_imported_without_need(args, unwanted):
+    report = beamchat(*args, env={"PYTHONPROFILEIMPORTTIME": "1"}).stderr
+    imported = {line.split("|")[-1].strip() for line in report.splitlines()}
+    assert "click" in imported
+    assert not imported & unwanted
+
+
+@pytest.mark.parametrize("name", commands.commands)
+def test_every_help_has_an_example(name):
+    assert f"  beamchat {name}" in beamchat(name, "--help").stdout
+
+
+@pytest.mark.parametrize(
+    ("line", "offered"),
+    [
+        ("beamchat gen", "generate"),
+        ("beamchat chat -m 1.", "1.7b"),
+        ("beamchat generate --preset cl", "classic"),
+    ],
+)
+def test_shell_completion(line, offered):
+    words = {"COMP_WORDS": line, "COMP_CWORD": str(line.count(" "))}
+    done = beamchat(env={"_BEAMCHAT_COMPLETE": "bash_complete", **words})
+    assert done.stdout.split() == [f"plain,{offered}"]
