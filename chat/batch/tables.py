@@ -2,6 +2,7 @@
 
 import itertools
 import re
+import statistics
 from collections.abc import Iterator, Sequence
 
 from beamchat.chat.batch.cells import Cells, split_cells
@@ -42,7 +43,7 @@ def read_table(
         notify(f"Line {header.line} is taken as the column's name. If not, give --header-line 0.")
 
     # A spare empty cell betrays an unquoted delimiter, unless the writer ends each row with one.
-    width = max(len(columns), min((len(row.values) for row in sample[1:]), default=0))
+    width = max(len(columns), statistics.median_low([len(row.values) for row in sample[1:]] or [0]))
     for row in rows:
         if not row.problem and len(row.values) < len(columns):
             notify("Some rows have fewer cells than the header. Their last cells count as empty.")
