@@ -88,8 +88,11 @@ TASKS = {
     "xquad": Task(
         load=datasets.xquad,
         rows=200,
-        system="Answer the question with a few words from the passage.",
-        template="{passage}\n\nQuestion: {question}",
+        # With the instruction in the system prompt, a small model may just repeat the question.
+        template=(
+            "{passage}\n\nQuestion: {question}\n"
+            "Give only the short answer, copied from the passage."
+        ),
         common={"max_new_tokens": 32},
         settings={
             "greedy": GREEDY,
