@@ -64,7 +64,10 @@ def predict_s(cell: Cell, record: Record) -> float:
         if row and known.beams <= cell.beams and known.prompt <= cell.prompt:
             size = shape(cell.model).weights / shape(known.model).weights
             prefill_s = row["prefill_s"] * cell.prompt / known.prompt
+            steps_s = cell.new_tokens * row["step_ms"] / 1000
             if cell.who.library == "transformers":  # it reads the prompt once for each beam
                 prefill_s *= cell.beams / known.beams
-            guesses.append(size * (prefill_s + cell.new_tokens * row["step_ms"] / 1000))
+            if cell.who.library == "ctranslate2" and known.prompt > 64:  # it copies every cache
+                steps_s *= cell.beams * cell.prompt / (known.beams * known.prompt)
+            guesses.append(size * (prefill_s + steps_s))
     return max(guesses)
