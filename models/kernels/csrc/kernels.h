@@ -68,7 +68,7 @@ typedef struct {
     void (*log_sum_exp)(float *out, const float *x, idx rows, idx width, int threads);
 } InstructionSet;
 
-extern const InstructionSet isa_avx2, isa_portable;
+extern const InstructionSet isa_avx2, isa_neon, isa_portable;
 
 /* Rows of weights, to be laid out as panels. */
 typedef struct {

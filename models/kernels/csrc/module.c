@@ -6,6 +6,8 @@
 static const InstructionSet *const BUILT[] = { /* best first */
 #ifdef __x86_64__
     &isa_avx2,
+#elif defined(__aarch64__)
+    &isa_neon,
 #endif
     &isa_portable,
 };

@@ -62,8 +62,8 @@ def test_what_cannot_run_together_is_refused(tiny_model, options):
         ({"fs/cgroup/cpu/cpu.cfs_quota_us": "500", "fs/cgroup/cpu/cpu.cfs_period_us": "1000"}, 1),
         (
             {
-                f"devices/system/cpu/cpu{cpu}/topology/thread_siblings_list": f"{cpu % 4},{cpu % 4 + 4}"
-                for cpu in range(8)
+                f"devices/system/cpu/cpu{n}/topology/thread_siblings_list": f"{n % 4},{n % 4 + 4}"
+                for n in range(8)
             },
             4,
         ),

@@ -1,0 +1,61 @@
+"""The C in other builds than the installed one: for Arm, and under the sanitizers."""
+
+import os
+import shutil
+import subprocess
+import sys
+import sysconfig
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+HERE = Path(__file__).parent
+CSRC = HERE.parents[2] / "models/kernels/csrc"
+STRICT = ["-std=gnu11", "-ffp-contract=off", "-pthread", "-Wall", "-Wextra", "-Werror", f"-I{CSRC}"]
+ARM_COMPILER, ARM_EMULATOR = "aarch64-linux-gnu-gcc", "qemu-aarch64"
+
+# Puts the sanitized build in the installed one's place, and gives each matrix an allocation of
+# its own, which the sanitizer can guard.
+SANITIZED_RUN = """
+import sys, numpy, pytest, _native
+from beamchat.models import kernels
+from beamchat.models.kernels.memory import Arena
+kernels._native = sys.modules["beamchat.models.kernels._native"] = _native
+Arena.array = lambda self, shape, dtype: numpy.empty(shape, dtype)
+sys.exit(pytest.main(["-q", "--capture=no", "-p", "no:cacheprovider", sys.argv[1]]))
+"""
+
+
+def exercise(folder, isa, compiler, *runner):
+    program = folder / isa
+    sources = [HERE / "exercise.c", CSRC / f"isa_{isa}.c", CSRC / "pool.c"]
+    flags = [*STRICT, "-O2", "-static", f"-DISA=isa_{isa}"]
+    subprocess.run([compiler, *flags, *sources, "-lm", "-o", program], check=True)
+    return np.frombuffer(subprocess.check_output([*runner, program]), np.float32)
+
+
+@pytest.mark.skipif(
+    not (shutil.which(ARM_COMPILER) and shutil.which(ARM_EMULATOR)),
+    reason="needs gcc-aarch64-linux-gnu and qemu-user",
+)
+def test_neon_agrees_with_the_portable_kernels_which_are_held_to_torchs(tmp_path):
+    expected = exercise(tmp_path, "portable", "gcc")
+    assert np.isfinite(expected).all() and len(expected) > 100_000
+    neon = exercise(tmp_path, "neon", ARM_COMPILER, ARM_EMULATOR)
+    np.testing.assert_allclose(neon, expected, rtol=1e-4, atol=3e-4)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="preloads gcc's sanitizer library")
+def test_the_kernels_pass_their_tests_under_the_sanitizers(tmp_path):
+    flags = [*STRICT, "-O1", "-fsanitize=address,undefined", "-fno-sanitize-recover=all"]
+    flags += ["-shared", "-fPIC", "-DPy_LIMITED_API=0x030B0000", "-isystem"]
+    flags += [sysconfig.get_path("include"), "-o", tmp_path / "_native.so"]
+    subprocess.run(["gcc", *flags, *CSRC.glob("*.c"), "-lm"], check=True)
+    runtimes = [
+        subprocess.check_output(["gcc", f"-print-file-name={library}"], text=True).strip()
+        for library in ("libasan.so", "libstdc++.so")
+    ]
+    env = {"LD_PRELOAD": " ".join(runtimes), "ASAN_OPTIONS": "detect_leaks=0"}
+    command = [sys.executable, "-P", "-c", SANITIZED_RUN, HERE / "test_native.py"]
+    subprocess.run(command, env=os.environ | env | {"PYTHONPATH": str(tmp_path)}, check=True)
