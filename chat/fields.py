@@ -69,13 +69,13 @@ def parse_options(known: Mapping[str, Option], given: Mapping[str, object]) -> d
     return {name: known[name].parse(value) for name, value in given.items()}
 
 
-def integer(low: int, high: int | None = None, *, or_off: bool = False) -> Kind:
-    """A whole number; with `or_off`, "off" is None."""
+def integer(low: int, high: int | None = None, *, or_word: str = "") -> Kind:
+    """A whole number, or the word, such as "off", that stands for None."""
     wanted = f"a whole number from {low}" + (f" to {high}" if high else " up")
-    wanted += ' or "off"' if or_off else ""
+    wanted += f' or "{or_word}"' if or_word else ""
 
     def parse(value: Any) -> int | None:
-        if or_off and (value is None or value is False or value == "off"):
+        if or_word and value in (None, or_word):
             return None
         number = _convert(value, int, wanted)
         if number != value and not isinstance(value, str):
@@ -84,7 +84,7 @@ def integer(low: int, high: int | None = None, *, or_off: bool = False) -> Kind:
             raise ValueError(wanted)
         return number
 
-    return Kind("N|off" if or_off else "N", parse)
+    return Kind(f"N|{or_word}", parse, words=(or_word,)) if or_word else Kind("N", parse)
 
 
 def number(low: float, high: float) -> Kind:

@@ -114,11 +114,15 @@ class SearchOptions:
     penalty_on: str = option(
         "logprobs", one_of("logprobs", "logits"), "What the repetition penalty scales."
     )
-    no_repeat_ngram: int = option(16, integer(0), "No run of N tokens twice; 0 is off.")
+    no_repeat_ngram: int | None = option(
+        None,
+        integer(0, or_word="auto"),
+        "No run of N tokens twice; 0 is off. By default, auto: only loops are broken.",
+    )
     penalize_prompt: bool = option(False, SWITCH, "Both repetition controls count the prompt too.")
     patience: int = option(0, integer(0), "Idle steps to wait for a better answer.")
     max_lag: int | None = option(
-        32, integer(0, or_off=True), "Steps that settled text may trail by; off is exact search."
+        32, integer(0, or_word="off"), "Steps that settled text may trail by; off is exact search."
     )
     stop: tuple[str, ...] = option((), TEXTS, "End the answer before this text.")
 

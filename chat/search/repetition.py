@@ -15,6 +15,13 @@ NO_TOKENS: Ids = np.empty(0, np.intp)
 # Probability left after a subtraction, below which float32's rounding would show in it.
 _RELIABLE_MASS = 0.1
 
+# With `no_repeat_ngram` on auto, runs of this length may repeat up to an allowance: this share of
+# the answer's runs, and at least a few, so that a long number can be given twice.
+AUTO_RUN = 8
+_ALLOWED_SHARE = 0.15
+_ALWAYS_ALLOWED = 12
+_HASH_WEIGHTS = np.int64(1_000_003) ** np.arange(AUTO_RUN)
+
 
 class RepetitionPenalty:
     def __init__(self, task: Task) -> None:
@@ -51,11 +58,28 @@ class RepetitionPenalty:
 
 class NgramBlock:
     def __init__(self, task: Task) -> None:
-        self._size = task.options.no_repeat_ngram
+        size = task.options.no_repeat_ngram
+        self._auto = size is None
+        self._size = AUTO_RUN if size is None else size
+        self._spellings = task.tokenizer.token_bytes
         self._counts_prompt = task.options.penalize_prompt
         self._prompt: Ids = np.array(task.prompt_ids, np.intp)
 
     def banned(self, answer: Ids) -> Ids:
+        repeats = self._repeats(answer)
+        if not (self._auto and repeats.size):
+            return repeats
+        # Code, tables and quotes repeat a little; loops repeat without end. Once the allowance is
+        # spent, a run is broken between words, so that no word or number is garbled. Text that
+        # has no spaces is broken anywhere when it has spent twice as much.
+        spent = _repeated_runs(answer) / max(_ALWAYS_ALLOWED, _ALLOWED_SHARE * len(answer))
+        if spent < 1:
+            return NO_TOKENS
+        if spent >= 2 or self._spellings[answer[-1]].endswith(b"\n"):
+            return repeats
+        return repeats[[self._spellings[token][:1].isspace() for token in repeats.tolist()]]
+
+    def _repeats(self, answer: Ids) -> Ids:
         """The tokens that would complete a run once too often."""
         history = np.concatenate((self._prompt, answer)) if self._counts_prompt else answer
         if not 0 < self._size <= len(history):
@@ -80,6 +104,15 @@ class NgramBlock:
         if not repeats or len(repeats) == np.count_nonzero(allowed):  # it must leave a way forward
             return NO_TOKENS
         return np.array(list(repeats.difference(constraint.wanted())), np.intp)
+
+
+def _repeated_runs(tokens: Ids) -> int:
+    """How many of the runs of AUTO_RUN tokens equal an earlier one."""
+    if len(tokens) <= AUTO_RUN:
+        return 0
+    runs = np.lib.stride_tricks.sliding_window_view(tokens, AUTO_RUN)
+    hashes = np.sort(runs @ _HASH_WEIGHTS)  # they wrap around, harmlessly
+    return int(np.count_nonzero(hashes[1:] == hashes[:-1]))
 
 
 def _followers(tokens: Ids, run: Ids) -> Ids:

@@ -244,7 +244,8 @@ def _switch(command: str, word: str) -> bool:
 
 
 def _setting(frontend: Frontend, name: str) -> str:
-    return f"{name} = {_spelled(getattr(frontend.chat.options, name))}"
+    value, words = getattr(frontend.chat.options, name), SETTABLE[name].kind.words
+    return f"{name} = {'auto' if value is None and 'auto' in words else _spelled(value)}"
 
 
 def _spelled(value: object) -> str:

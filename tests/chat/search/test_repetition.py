@@ -1,9 +1,10 @@
 import math
+from os.path import commonprefix
 
 import numpy as np
 import pytest
 
-from support.toy import END, Noise, Table, ToyTokenizer, script, search
+from support.toy import END, Intent, Noise, Table, ToyTokenizer, script, search
 
 LETTERS = ToyTokenizer("abcdefgh")
 
@@ -73,3 +74,39 @@ def test_a_run_may_come_as_often_as_the_prompt_has_it(prompt, text):
     model = Table({"|".join(loop[:n]): {loop[n]: 0.9, END: 0.1} for n in range(len(loop))})
     run = search(model, beams=1, prompt=model.tokenizer.ids(*prompt), no_repeat_ngram=2)
     assert run.texts == [text]
+
+
+class TestAuto:
+    WORDS = tuple(f" w{number}" for number in range(60))
+    TOKENIZER = ToyTokenizer([*WORDS, " +", *map(chr, range(33, 127))])
+
+    def said(self, text, **task):
+        """How much of `text` a model that wants to say it gets out."""
+        model = Intent(self.TOKENIZER, text)
+        answer = search(model, beams=1, no_repeat_ngram="auto", max_new_tokens=300, **task).texts[0]
+        return commonprefix([answer, text])
+
+    def test_a_long_number_may_be_given_twice(self):
+        text = " w1 +4471-4471-0090-12 w2 w3 +4471-4471-0090-12 w4"
+        assert self.said(text) == text
+
+    @pytest.mark.parametrize("words", [1, 5, 20])
+    def test_a_loop_is_broken_once_its_allowance_is_spent(self, words):
+        verse = "".join(self.WORDS[:words])
+        assert self.said(verse * 30).count("w") == pytest.approx(words + 7 + 12, abs=1)
+
+    def test_the_allowance_grows_with_the_answer(self):
+        text = "".join(map(chr, range(33, 127))) + "".join(self.WORDS + self.WORDS[:30])
+        assert self.said(text) == text
+
+    def test_a_number_is_not_cut_in_two(self):
+        start = "".join(self.WORDS[:15]) + " +4471-4471-0090"
+        assert self.said(start + start + " w1 w2 w3") == start + start + " w1 w2 w3"
+        assert self.said(start * 3).rstrip(" w") == start * 2
+
+    def test_text_without_spaces_cannot_loop_either(self):
+        assert self.said("3" * 200) == "3" * (8 + 24)
+
+    def test_what_the_prompt_repeats_may_be_quoted(self):
+        text = "".join(self.WORDS[:10]) * 8
+        assert self.said(text, prompt=self.TOKENIZER.encode_fragment(text)) == text
