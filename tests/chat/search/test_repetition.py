@@ -1,9 +1,9 @@
 import math
-from os.path import commonprefix
 
 import numpy as np
 import pytest
 
+from beamchat.models.cache import shared_length
 from support.toy import END, Intent, Noise, Table, ToyTokenizer, script, search
 
 LETTERS = ToyTokenizer("abcdefgh")
@@ -77,32 +77,32 @@ def test_a_run_may_come_as_often_as_the_prompt_has_it(prompt, text):
 
 
 class TestAuto:
-    WORDS = tuple(f" w{number}" for number in range(60))
-    TOKENIZER = ToyTokenizer([*WORDS, " +", *map(chr, range(33, 127))])
+    WORDS = tuple(f" w{number:02}" for number in range(60))
+    TOKENIZER = ToyTokenizer([*WORDS, *map(chr, range(33, 127))])
 
     def said(self, text, **task):
         """How much of `text` a model that wants to say it gets out."""
         model = Intent(self.TOKENIZER, text)
         answer = search(model, beams=1, no_repeat_ngram="auto", max_new_tokens=300, **task).texts[0]
-        return commonprefix([answer, text])
+        return text[: shared_length(answer, text)]
 
     def test_a_long_number_may_be_given_twice(self):
-        text = " w1 +4471-4471-0090-12 w2 w3 +4471-4471-0090-12 w4"
+        text = " w01+4471-4471-0090-12 w02 w03+4471-4471-0090-12 w04"
         assert self.said(text) == text
 
     @pytest.mark.parametrize("words", [1, 5, 20])
     def test_a_loop_is_broken_once_its_allowance_is_spent(self, words):
         verse = "".join(self.WORDS[:words])
-        assert self.said(verse * 30).count("w") == pytest.approx(words + 7 + 12, abs=1)
+        assert self.said(verse * 30).count("w") == words + 7 + 12
 
     def test_the_allowance_grows_with_the_answer(self):
         text = "".join(map(chr, range(33, 127))) + "".join(self.WORDS + self.WORDS[:30])
         assert self.said(text) == text
 
     def test_a_number_is_not_cut_in_two(self):
-        start = "".join(self.WORDS[:15]) + " +4471-4471-0090"
-        assert self.said(start + start + " w1 w2 w3") == start + start + " w1 w2 w3"
-        assert self.said(start * 3).rstrip(" w") == start * 2
+        start = "".join(self.WORDS[:15]) + "+4471-4471-0090"
+        assert self.said(start + start + " w01 w02 w03") == start + start + " w01 w02 w03"
+        assert self.said(start * 3) == start * 2
 
     def test_text_without_spaces_cannot_loop_either(self):
         assert self.said("3" * 200) == "3" * (8 + 24)
