@@ -113,7 +113,8 @@ TASKS = {
     "banking77": Task(
         load=datasets.banking77,
         rows=200,
-        system="Name the topic of the bank customer's message. The topics are: {labels}.",
+        # Listing the {labels} as well made the calibrated answers worse on tuning rows.
+        system="Name the topic of the bank customer's message in a few lower-case words.",
         common={"choice": FROM_ROW, "max_new_tokens": 24},
         settings={"greedy": GREEDY, "default": {}, "calibrate": {"calibrate": True}},
         score=lambda example, reply: {"Right (%)": 100 * (reply.text == example.wanted)},
