@@ -93,7 +93,7 @@ class TestAuto:
     @pytest.mark.parametrize("words", [1, 5, 20])
     def test_a_loop_is_broken_once_its_allowance_is_spent(self, words):
         verse = "".join(self.WORDS[:words])
-        assert self.said(verse * 30).count("w") == words + 7 + 12
+        assert len(self.said(verse * 30)) // len(" w00") == words + 7 + 12
 
     def test_the_allowance_grows_with_the_answer(self):
         text = "".join(map(chr, range(33, 127))) + "".join(self.WORDS + self.WORDS[:30])
