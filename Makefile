@@ -5,7 +5,7 @@ NATIVE := setup.py $(wildcard models/kernels/csrc/*)
 # The package takes a range of torch versions; development and CI use this one.
 TORCH := torch==2.13.0
 
-.PHONY: chat test lint types
+.PHONY: chat test lint types docs
 
 chat: $(VENV)/.installed
 	@$(BIN)/beamchat chat
@@ -22,6 +22,9 @@ types: $(VENV)/.installed-dev
 	mkdir -p $(VENV)/typecheck && ln -sfn $(CURDIR) $(VENV)/typecheck/beamchat
 	cd $(VENV)/typecheck && $(BIN)/mypy --config-file $(CURDIR)/pyproject.toml \
 		beamchat/__init__.py beamchat/cli.py beamchat/chat beamchat/models
+
+docs: $(VENV)/.installed
+	$(BIN)/python docs/reference.py
 
 $(BIN)/pip:
 	$(PYTHON) -m venv $(VENV)

@@ -30,6 +30,7 @@ class Flag(click.Option):
                 word for word in words() if word.startswith(typed)
             ]
         shown = "" if option.default in (None, False, ()) else f"  [default: {option.default}]"
+        shown += "  [repeatable]" if kind.repeatable else ""
         names = [name for name in (option.short, flag, option.name) if name]
         super().__init__(names, help=option.help + shown, **settings)
 
