@@ -1,7 +1,6 @@
 """How a row and its outcome are written, as JSONL or CSV, and recognised again when resuming."""
 
 import csv
-import dataclasses
 import io
 import json
 import re
@@ -81,7 +80,11 @@ class JsonLines:
         return {
             "answer": outcome.answers[0].text,
             "answers": [answer.to_dict() for answer in outcome.answers],
-            "usage": dataclasses.asdict(outcome.usage),
+            # Without reused_tokens, which depends on what ran before the row.
+            "usage": {
+                "prompt_tokens": outcome.usage.prompt_tokens,
+                "completion_tokens": outcome.usage.completion_tokens,
+            },
             "error": None,
         }
 

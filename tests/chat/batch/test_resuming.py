@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 from beamchat.chat.errors import BeamchatError, InputError, ModelError
-from support.batches import jsonl, parse_jsonl
+from support.batches import jsonl, parse_jsonl, run
 
 FIXTURES = Path(__file__).parents[2] / "fixtures/batch"
 TABLE = 'id,prompt\n1,"a,\n""é"""\n2,\n3,b,c\n4,d\n'
@@ -30,6 +30,17 @@ def test_a_cut_anywhere_is_mended(batch, output, monkeypatch):
         output.write_bytes(whole[:size])
         assert batch("in.csv", output=output) == 1
         assert output.read_bytes() == whole
+
+
+def test_a_cold_engine_resumes_to_the_same_bytes(tiny_model, tmp_path):
+    source, output = tmp_path / "in.txt", tmp_path / "out.jsonl"
+    source.write_text("".join(f"the quick brown fox {number}\n" for number in range(6)))
+    options = {"model": str(tiny_model), "output": output, "max_new_tokens": 4, "batch_size": 2}
+    run(source, **options)
+    whole = output.read_bytes()
+    keep_lines(output, 3)
+    run(source, **options)
+    assert output.read_bytes() == whole
 
 
 def test_each_row_is_answered_once_across_interruptions(batch, engine, capsys):
