@@ -79,14 +79,15 @@ class RowReader:
             raise InputError("The row has bytes that are not text. Give the file's --encoding.")
         if openai:
             return self._openai_request(fields)
-        options = self._options.with_own(self._own_options(fields))
+        spare = self._spare(fields)
+        options, system = self._options.with_own(self._own_options(spare)), spare.get("system")
         if self._template:
-            return self._filled(self._template, fields, options)
+            return self._filled(self._template, fields, options, system)
         if self._is_json and not self._wanted and fields.get("messages") is not None:
             if fields.get("prompt") is not None:
                 raise InputError('The row has both "prompt" and "messages". Keep one of them.')
-            return Request(self._chat(fields["messages"], fields), options)
-        return Request(self._turn(self._prompt(fields), fields), options)
+            return Request(_chat(fields["messages"], system), options)
+        return Request(_turn(self._prompt(fields), system), options)
 
     def _openai_request(self, fields: Mapping[str, Any]) -> Request:
         if not openai_lines.is_request(fields):
@@ -94,24 +95,33 @@ class RowReader:
         if self._template or self._wanted:
             raise InputError("--template and --prompt-column don't apply to OpenAI requests.")
         messages, own = openai_lines.read_request(fields, self._notify)
-        return Request(self._chat(messages, {}), self._options.with_own(own, widen=True))
+        return Request(_chat(messages), self._options.with_own(own, widen=True))
 
-    def _own_options(self, fields: Mapping[str, Any]) -> dict[str, Any]:
-        """What a JSON row sets for itself. A field that the prompt is made of is only data."""
+    def _spare(self, fields: Mapping[str, Any]) -> dict[str, Any]:
+        """What a JSON row may set for itself. A field that the prompt is made of is only data."""
         if not self._is_json:
             return {}
-        used = {key for name in self._wanted for key in matching(name, fields)}
-        spare = {key: v for key, v in fields.items() if key not in used and v is not None}
+        names = self._wanted if self._template else [self._prompt_name(fields)]
+        used = {key for name in names for key in matching(name, fields)}
+        return {key: v for key, v in fields.items() if key not in used and v is not None}
+
+    def _own_options(self, spare: Mapping[str, Any]) -> dict[str, Any]:
         for key in spare:
             if key not in SEARCH_OPTIONS and (near := _nearest_option(key[:40])):
                 self._notify(f'The rows\' "{key:.40}" is kept as data. The option is "{near}".')
         return {key: value for key, value in spare.items() if key in SEARCH_OPTIONS}
 
+    def _prompt_name(self, fields: Mapping[str, Any]) -> str:
+        """The column that was asked for, else "prompt", else the only one."""
+        if self._wanted:
+            return self._wanted[0]
+        if matching("prompt", fields) or (self._is_json and fields.get("messages") is not None):
+            return "prompt"
+        named = [key for key in self._first if not key.startswith(UNNAMED)] or list(self._first)
+        return named[0] if len(named) == 1 and named[0] not in ("id", "messages") else "prompt"
+
     def _prompt(self, fields: Mapping[str, Any]) -> str:
-        name = self._wanted[0] if self._wanted else "prompt"
-        if not self._wanted and not matching(name, fields):
-            named = [key for key in self._first if not key.startswith(UNNAMED)] or list(self._first)
-            name = named[0] if len(named) == 1 and named[0] not in ("id", "messages") else name
+        name = self._prompt_name(fields)
         if isinstance(self._field(name, fields), dict | list):
             raise InputError(f'The row\'s {name!r:.40} should be text. A chat goes in "messages".')
         if not (prompt := self._text(name, fields)).strip():
@@ -119,7 +129,7 @@ class RowReader:
         return prompt
 
     def _filled(
-        self, template: Template, fields: Mapping[str, Any], options: SearchOptions
+        self, template: Template, fields: Mapping[str, Any], options: SearchOptions, system: object
     ) -> Request:
         given = {CHOICES: list_choices(options.choice)} if options.choice else {}
         if CHOICES in template.names and not (given or matching(CHOICES, fields)):
@@ -129,7 +139,7 @@ class RowReader:
         if values and not quotable:
             raise InputError(f"The row's {listed(values)} is empty.")
         blanked = template.fill(dict.fromkeys(values, BLANK) | given)
-        prompt = self._turn(template.fill(values | given), fields)
+        prompt = _turn(template.fill(values | given), system)
         return Request(prompt, options, quotable=quotable, blanked=blanked)
 
     def _field(self, name: str, fields: Mapping[str, Any]) -> Any:
@@ -144,13 +154,14 @@ class RowReader:
         text = _composed(as_text(self._field(name, fields)))
         return text if self._is_json else text.strip()  # only JSON shows that a space is meant
 
-    def _turn(self, prompt: str, fields: Mapping[str, Any]) -> list[Message]:
-        return self._chat([{"role": "user", "content": prompt}], fields)
 
-    def _chat(self, messages: object, fields: Mapping[str, Any]) -> list[Message]:
-        system = fields.get("system") if self._is_json and "system" not in self._wanted else None
-        chat = with_system(check_messages(messages), as_text(system) or None)
-        return [message | {"content": _composed(message["content"])} for message in chat]
+def _turn(prompt: str, system: object) -> list[Message]:
+    return _chat([{"role": "user", "content": prompt}], system)
+
+
+def _chat(messages: object, system: object = None) -> list[Message]:
+    chat = with_system(check_messages(messages), as_text(system) or None)
+    return [message | {"content": _composed(message["content"])} for message in chat]
 
 
 def _composed(text: str) -> str:

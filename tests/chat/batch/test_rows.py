@@ -63,6 +63,14 @@ def test_json_rows_set_their_own_options_and_tables_do_not():
 
 def test_a_field_that_the_prompt_uses_is_not_an_option():
     assert not request_for({"quote": "yes"}, template="Who said {quote}?").options.quote
+    only_column = request_for({"quote": "To be"})
+    assert only_column.prompt == [{"role": "user", "content": "To be"}]
+    assert not only_column.options.quote
+
+
+def test_a_field_that_the_prompt_uses_is_not_the_system_prompt():
+    request = request_for({"system": "Linux"}, template="Describe {System}.")
+    assert request.prompt == [{"role": "user", "content": "Describe Linux."}]
 
 
 def test_a_misspelt_option_gets_a_notice():
