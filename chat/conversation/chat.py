@@ -98,7 +98,8 @@ class Chat:
         self._use_options(merge(self.named_options, parse_options(SEARCH_OPTIONS, {name: value})))
 
     def unset(self, name: str) -> None:
-        self._use_options({key: value for key, value in self.named_options.items() if key != name})
+        gone = {name, "choices_file"} if name == "choice" else {name}  # a file gives choices too
+        self._use_options({key: v for key, v in self.named_options.items() if key not in gone})
 
     def set_system(self, system: str | None) -> None:
         self.conversation = replace(self.conversation, system=system)

@@ -222,3 +222,12 @@ def test_a_message_beyond_the_context_is_refused_and_changes_nothing(new_engine)
     with pytest.raises(InputError, match=str(CONTEXT)):
         chat.say("fox " * CONTEXT, finish)
     assert (len(chat.conversation.turns), chat.out_of_view, notices) == (1, 0, [])
+
+
+def test_unsetting_the_choices_drops_those_from_a_file(tmp_path):
+    (tmp_path / "labels.txt").write_text("yes\nno\n")
+    chat = chat_on(None)
+    chat.set("choices_file", str(tmp_path / "labels.txt"))
+    assert chat.options.choice == ("yes", "no")
+    chat.unset("choice")
+    assert not chat.options.choice
