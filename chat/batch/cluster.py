@@ -18,7 +18,7 @@ from typing import TYPE_CHECKING, Any
 
 from beamchat.chat.batch.layouts import Outcome
 from beamchat.chat.batch.manifest import fingerprint
-from beamchat.chat.batch.ray_session import ray_session
+from beamchat.chat.batch.ray_session import first_line, ray_session
 from beamchat.chat.batch.settings import BatchSettings
 from beamchat.chat.batch.source import Notify
 from beamchat.chat.errors import BeamchatError, ModelError, UsageError
@@ -102,10 +102,9 @@ class Cluster:
             cause = getattr(error, "cause", None) or error
             if isinstance(cause, BeamchatError):
                 raise cause from None
-            reason = (str(cause).strip().splitlines() or [type(cause).__name__])[0]
             raise BeamchatError(
-                f"Ray could not finish some rows: {reason}\nCheck the workers' memory and that "
-                "they have this beamchat, then run the same command again."
+                f"Ray could not finish some rows: {first_line(cause)}\nCheck the workers' memory "
+                "and that they have this beamchat, then run the same command again."
             ) from error
         for notice in notices:
             self._notify(notice)

@@ -57,12 +57,16 @@ def ray_session(address: str, local_cpus: int) -> Iterator[ModuleType]:
             else:
                 ray.init(address, logging_level=logging.ERROR, log_to_driver=False)
         except Exception as error:  # Ray raises many kinds, from Python, Cython and gRPC
-            reason = (str(error).strip().splitlines() or [type(error).__name__])[0]
             raise BeamchatError(
-                f"Can't use Ray at {address}: {reason}\n"
+                f"Can't use Ray at {address}: {first_line(error)}\n"
                 "Check the address, and that the cluster has this machine's Python and Ray."
             ) from error
         yield ray
+
+
+def first_line(error: BaseException) -> str:
+    """Ray's errors run to pages."""
+    return (str(error).strip().splitlines() or [type(error).__name__])[0]
 
 
 def _check_reachable(address: str) -> None:

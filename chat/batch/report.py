@@ -72,7 +72,7 @@ class Tally:
             yield
 
     def summary(self) -> str:
-        text = f"{self.rows:,} {'row' if self.rows == 1 else 'rows'}"
+        text = messages.counted(self.rows, "row")
         text += f", {self.failed:,} failed" if self.failed else ""
         text += f" ({self._before.rows:,} from an earlier run)" if self._before.rows else ""
         if self._tokens:
