@@ -33,6 +33,7 @@ from beamchat.chat.options import MODEL_OPTIONS, SEARCH_OPTIONS, ModelOptions
 from beamchat.chat.prompt import with_system
 from beamchat.chat.request import Request
 from beamchat.chat.terminal import messages
+from beamchat.chat.terminal.window import is_screen
 from beamchat.models.hub import find_checkpoint
 
 
@@ -112,11 +113,11 @@ class _Batch:
         with ExitStack() as stack:
             answerer = stack.enter_context(self._answerer())
             tally = Tally(done, self.total)
-            stack.enter_context(tally.showing_bar(bar and messages.is_screen(sys.stderr)))
+            stack.enter_context(tally.showing_bar(bar and is_screen(sys.stderr)))
             answered = answer_rows(itertools.chain([first], rows), answerer)
             write = None
             for row, outcome in stack.enter_context(closing(answered)):
-                if not tally.rows:
+                if tally.rows == tally.failed:  # no answer has shown yet that the flags work
                     self._refuse_if_misused(row, outcome)
                 # Opened this late, an old output outlives a model or a flag that doesn't work.
                 write = write or stack.enter_context(writing)

@@ -5,8 +5,7 @@ import sys
 import textwrap
 
 from beamchat.chat.results import Result
-from beamchat.chat.terminal.window import is_screen as is_screen
-from beamchat.chat.terminal.window import wants_color, window_size
+from beamchat.chat.terminal.window import is_screen, wants_color, window_size
 
 # Controls but for tab and line feed; line separators and bidirectional overrides; lone surrogates.
 _UNPRINTABLE = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")

@@ -176,6 +176,18 @@ def test_a_bad_regex_is_wrong_usage_as_a_flag_and_an_error_row_in_a_row(tiny_mod
     with pytest.raises(UsageError, match="regex"):
         run(source, model=tiny_model, output=output, regex="(")
     assert not output.exists()
+    source.write_text(jsonl("", "b"))  # a bad first row does not hide it
+    with pytest.raises(UsageError, match="regex"):
+        run(source, model=tiny_model, regex="(")
     source.write_text(jsonl({"prompt": "a", "regex": "("}, {"prompt": "b", "regex": "yes"}))
     assert run(source, model=tiny_model, output=output) == 1
     assert [row["answer"] for row in parse_jsonl(output.read_text())] == [None, "yes"]
+
+
+def test_a_later_row_that_outgrows_the_kv_budget_fails_alone(tiny_model, tmp_path):
+    source, output = tmp_path / "in.jsonl", tmp_path / "out.jsonl"
+    options = {"kv_budget": 120, "beams": 1, "max_new_tokens": 2}
+    source.write_text(jsonl("a", {"prompt": "a", "system": "fox " * 200}, "b"))
+    assert run(source, model=tiny_model, output=output, **options) == 1
+    first, second, third = (row["error"] for row in parse_jsonl(output.read_text()))
+    assert first is third is None and "--kv-budget of at least" in second
