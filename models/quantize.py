@@ -13,7 +13,7 @@ from safetensors.numpy import save_file
 from beamchat.models.errors import ModelError
 from beamchat.models.files import replacing
 from beamchat.models.logits import Floats
-from beamchat.models.weights import Weight, Weights
+from beamchat.models.weights import Weight, Weights, widen
 
 GROUP = 64  # as in kernels.h
 _FORMAT_VERSION = 1
@@ -28,7 +28,7 @@ def quantize(weight: Weight) -> Weight:
     scales = np.empty((outputs, groups), np.float32)
     for start in range(0, outputs, _ROWS_AT_ONCE):
         rows = slice(start, start + _ROWS_AT_ONCE)
-        exact = np.pad(weight.values[rows].astype(np.float32), [(0, 0), (0, -inputs % GROUP)])
+        exact = np.pad(widen(weight.values[rows]), [(0, 0), (0, -inputs % GROUP)])
         exact = exact.reshape(-1, groups, GROUP)
         scales[rows] = np.maximum(np.abs(exact).max(axis=2), 1e-30) / 127
         values[rows] = np.rint(exact / scales[rows, :, None])

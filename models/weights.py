@@ -1,21 +1,29 @@
 """Reads a checkpoint's tensors one at a time, in the precision they were saved in."""
 
 import hashlib
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+import json
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
-import ml_dtypes
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import DTypeLike, NDArray
 from safetensors import SafetensorError, safe_open
 
 from beamchat.models.errors import ModelError
 from beamchat.models.logits import Floats
 
-BFLOAT16 = np.dtype(ml_dtypes.bfloat16)
+BFLOAT16 = np.dtype(np.uint16)  # numpy has no such type, so its bits travel as these
+_STORED_TYPES: dict[str, DTypeLike] = {
+    "F32": np.float32,
+    "F16": np.float16,
+    "BF16": BFLOAT16,
+    "I8": np.int8,
+}
+
+Reader = Callable[[], NDArray[Any]]
 
 
 @dataclass(frozen=True)
@@ -44,13 +52,13 @@ class Weight:
 class Weights:
     def __init__(self, files: Sequence[Path]) -> None:
         self.files = files
-        self._pickled: dict[str, Any] = {}
-        self._file_of: dict[str, Path] = {}
+        self._readers: dict[str, Reader] = {}
         for file in files:
-            self._file_of |= dict.fromkeys(self._names_in(file), file)
+            tensors_in = _mapped_tensors if file.suffix == ".safetensors" else _pickled_tensors
+            self._readers |= tensors_in(file)
 
     def __contains__(self, name: str) -> bool:
-        return name in self._file_of
+        return name in self._readers
 
     def linear(self, name: str, outputs: int, inputs: int) -> Weight:
         return Weight(self._floats(f"{name}.weight", outputs, inputs), self.bias(name, outputs))
@@ -60,7 +68,7 @@ class Weights:
         return self.vector(f"{name}.bias", outputs) if f"{name}.bias" in self else None
 
     def vector(self, name: str, size: int) -> Floats:
-        return self._floats(name, size).astype(np.float32)
+        return widen(self._floats(name, size))
 
     def fingerprint(self) -> str:
         """Changes when the files do. Hashing their content would take longer than loading it."""
@@ -70,17 +78,7 @@ class Weights:
     def read(self, name: str) -> NDArray[Any]:
         if name not in self:
             raise ModelError(f"The weights in {self.files[0].parent} lack {name}.")
-        file = self._file_of[name]
-        with _reading(file):
-            if name in self._pickled:
-                return _from_torch(self._pickled[name])
-            # Opened anew each time, or all that has been read would stay mapped into memory.
-            with safe_open(file, "numpy") as tensors:
-                stored = tensors.get_slice(name).get_dtype()
-                if stored not in ("F32", "F16", "BF16", "I8"):
-                    raise ModelError(f"{name} is stored as {stored}, which is not supported.")
-                tensor: NDArray[Any] = tensors.get_tensor(name)
-                return tensor
+        return self._readers[name]()
 
     def _floats(self, name: str, *shape: int) -> NDArray[Any]:
         tensor = self.read(name)
@@ -90,49 +88,59 @@ class Weights:
             raise ModelError(f"{name} has shape {tensor.shape}, but config.json implies {shape}.")
         return tensor
 
-    def _names_in(self, file: Path) -> list[str]:
-        with _reading(file):
-            if file.suffix == ".safetensors":
-                with safe_open(file, "numpy") as tensors:
-                    return list(tensors.keys())
-            pickled = _unpickle(file)
-            self._pickled |= pickled
-            return list(pickled)
+
+def widen(values: NDArray[Any]) -> Floats:
+    if values.dtype == BFLOAT16:
+        return (values.astype(np.uint32) << 16).view(np.float32)
+    return values.astype(np.float32)
 
 
 def _alike(arrays: list[NDArray[Any]]) -> list[NDArray[Any]]:
     mixed = len({array.dtype for array in arrays}) > 1
-    return [array.astype(np.float32) for array in arrays] if mixed else arrays
+    return [widen(array) for array in arrays] if mixed else arrays
 
 
-def _unpickle(file: Path) -> dict[str, Any]:
+def _mapped_tensors(file: Path) -> dict[str, Reader]:
+    """The library checks the file, but could give us bfloat16 only by importing torch."""
+    try:
+        with safe_open(file, "numpy"), file.open("rb") as stream:
+            header = json.loads(stream.read(int.from_bytes(stream.read(8), "little")))
+            data_start = stream.tell()
+    except (SafetensorError, OSError) as error:
+        raise ModelError(
+            f"{file} is damaged or cut off ({error}). Delete it, then download or copy it again."
+        ) from error
+    header.pop("__metadata__", None)
+
+    def read(name: str) -> NDArray[Any]:
+        """Each has its own mapping, so that what has been packed leaves our memory."""
+        entry = header[name]
+        if entry["dtype"] not in _STORED_TYPES:
+            raise ModelError(f"{name} is stored as {entry['dtype']}, which is not supported.")
+        start, dtype = data_start + entry["data_offsets"][0], _STORED_TYPES[entry["dtype"]]
+        mapped = np.memmap(file, dtype, "c", start, tuple(entry["shape"]))
+        return np.require(mapped, requirements=["ALIGNED", "ENSUREARRAY"])
+
+    return {name: partial(read, name) for name in header}
+
+
+def _pickled_tensors(file: Path) -> dict[str, Reader]:
     import zipfile
 
     import torch
 
     try:
-        return dict(torch.load(file, "cpu", weights_only=True, mmap=zipfile.is_zipfile(file)))
+        tensors = dict(torch.load(file, "cpu", weights_only=True, mmap=zipfile.is_zipfile(file)))
     except Exception as error:  # unpickling can raise anything
         raise ModelError(
             f"{file} is damaged, or holds more than tensors: code in a checkpoint is never run."
         ) from error
 
+    def read(name: str) -> NDArray[Any]:
+        tensor = tensors[name]
+        if getattr(tensor, "dtype", None) not in (torch.float32, torch.float16, torch.bfloat16):
+            raise ModelError(f"{name} in {file} is not a tensor of 16- or 32-bit floats.")
+        tensor = tensor.detach().contiguous()
+        return np.asarray(tensor.view(torch.uint16) if tensor.dtype == torch.bfloat16 else tensor)
 
-def _from_torch(tensor: Any) -> NDArray[Any]:
-    import torch
-
-    tensor = tensor.detach().contiguous()
-    if tensor.dtype == torch.bfloat16:
-        bits: NDArray[Any] = np.asarray(tensor.view(torch.int16))
-        return bits.view(BFLOAT16)
-    return np.asarray(tensor)
-
-
-@contextmanager
-def _reading(file: Path) -> Iterator[None]:
-    try:
-        yield
-    except (SafetensorError, OSError, TypeError, AttributeError) as error:
-        raise ModelError(
-            f"{file} is damaged or cut off ({error}). Delete it, then download or copy it again."
-        ) from error
+    return {name: partial(read, name) for name in tensors}

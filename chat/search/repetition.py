@@ -1,6 +1,7 @@
 """The two repetition controls: a penalty on tokens seen before, and a ban on repeated runs."""
 
 import math
+import re
 from collections import Counter
 
 import numpy as np
@@ -15,11 +16,14 @@ NO_TOKENS: Ids = np.empty(0, np.intp)
 # Probability left after a subtraction, below which float32's rounding would show in it.
 _RELIABLE_MASS = 0.1
 
-# With `no_repeat_ngram` on auto, runs of this length may repeat up to an allowance: this share of
-# the answer's runs, and at least a few, so that a long number can be given twice.
+# Code, tables and quotes repeat a little; loops repeat without end. So `auto` lets runs of this
+# length repeat, and the more of them an answer has, the more places it may be broken off at.
 AUTO_RUN = 8
-_ALLOWED_SHARE = 0.15
-_ALWAYS_ALLOWED = 12
+_BREAKS = (  # once this share of the runs, and this many, are repeats: before such a token
+    (0.30, 48, re.compile(rb"")),  # any, for text without spaces
+    (0.18, 24, re.compile(rb"\s")),  # white space
+    (0.14, 4, re.compile(rb" [A-Za-z\x80-\xff]")),  # a word, sparing numbers, rules and indents
+)
 _HASH_WEIGHTS = np.int64(1_000_003) ** np.arange(AUTO_RUN)
 
 
@@ -69,15 +73,11 @@ class NgramBlock:
         repeats = self._repeats(answer)
         if not (self._auto and repeats.size):
             return repeats
-        # Code, tables and quotes repeat a little; loops repeat without end. Once the allowance is
-        # spent, a run is broken between words, so that no word or number is garbled. Text that
-        # has no spaces is broken anywhere when it has spent twice as much.
-        spent = _repeated_runs(answer) / max(_ALWAYS_ALLOWED, _ALLOWED_SHARE * len(answer))
-        if spent < 1:
-            return NO_TOKENS
-        if spent >= 2 or self._spellings[answer[-1]].endswith(b"\n"):
-            return repeats
-        return repeats[[self._spellings[token][:1].isspace() for token in repeats.tolist()]]
+        repeated, runs = _repeated_runs(answer), len(answer) - AUTO_RUN + 1
+        for share, least, place in _BREAKS:
+            if repeated >= max(least, share * runs):
+                return repeats[[bool(place.match(self._spellings[t])) for t in repeats.tolist()]]
+        return NO_TOKENS
 
     def _repeats(self, answer: Ids) -> Ids:
         """The tokens that would complete a run once too often."""

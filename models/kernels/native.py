@@ -13,7 +13,7 @@ from beamchat.models.kernels.memory import Arena, sparse_array
 from beamchat.models.kernels.protocol import Attend, Attention, Layout, Norm
 from beamchat.models.logits import Floats, Logits
 from beamchat.models.quantize import dequantize
-from beamchat.models.weights import BFLOAT16, Weight
+from beamchat.models.weights import BFLOAT16, Weight, widen
 
 # As in kernels.h.
 _PANEL, _HALF = 16, 8
@@ -83,7 +83,7 @@ class NativeKernels:
         rows = np.ascontiguousarray(packed.panels[panel, :, lane]).view(dtype)
         if packed.scales is not None:
             rows = dequantize(rows, packed.scales[panel, :, lane])
-        return rows[:, :width].astype(np.float32)
+        return widen(rows[:, :width])
 
     def norm(self, x: Floats, norm: Norm) -> Floats:
         out = np.empty_like(x)

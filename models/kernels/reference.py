@@ -63,7 +63,8 @@ class TorchKernels:
 
     def matrix(self, weight: Weight, *, gated: bool = False) -> Matrix:
         bias = None if weight.bias is None else self.array(weight.bias)
-        return Matrix(self.array(weight.values), bias)
+        # A copy, or it might stay mapped to a file that someone overwrites.
+        return Matrix(self.array(weight.values.copy()), bias)
 
     def embed(self, table: Matrix, tokens: Sequence[int], width: int) -> Tensor:
         return table.weight[self.array(np.array(tokens))]
@@ -73,7 +74,8 @@ class TorchKernels:
 
     def linear(self, x: Tensor, matrix: Matrix, norm: Norm | None = None) -> Tensor:
         x = self.norm(x, norm) if norm else x
-        out = (matrix.weight @ x.T).T
+        # For a few rows this is twice as fast on a CPU as x @ weight.T, if x is contiguous.
+        out = torch.mm(matrix.weight, x.contiguous().T).T
         return out if matrix.bias is None else out + matrix.bias
 
     def gated_linear(self, x: Tensor, matrix: Matrix, norm: Norm, activation: str) -> Tensor:
@@ -90,34 +92,34 @@ class TorchKernels:
 
         @cache
         def masks(window: int | None, group: int) -> list[Tensor]:
-            """For each cache, [tokens * group, slots in use]: 0 where seen, else -inf."""
-            seen = (np.repeat(_seen(layout, window), group, axis=0) for layout in layouts)
+            """For each cache, [group * tokens, slots in use]: 0 where seen, else -inf."""
+            seen = (np.tile(_seen(layout, window), (group, 1)) for layout in layouts)
             return [self.array(np.where(s, np.float32(0), np.float32(-np.inf))) for s in seen]
 
+        @cache
+        def turns(cos: Tensor, sin: Tensor) -> tuple[Tensor, Tensor]:
+            """What a head, and the head with its halves swapped, are multiplied by."""
+            return torch.cat([cos, cos], dim=1), torch.cat([-sin, sin], dim=1)
+
         def attend(qkv: Tensor, at: Attention, cos: Tensor, sin: Tensor) -> Tensor:
-            heads = qkv.reshape(len(qkv), -1, head_dim)
-            turned, values = heads[:, :-kv_heads], heads[:, -kv_heads:]
+            heads = qkv.contiguous().view(len(qkv), -1, head_dim).transpose(0, 1)
+            turned = heads[:-kv_heads]  # queries and keys: [heads + kv_heads, rows, head_dim]
             if at.head_norms:
-                parts = turned.split([at.heads, kv_heads], dim=1)  # type: ignore[no-untyped-call]
-                turned = torch.cat(list(map(self.norm, parts, at.head_norms)), dim=1)
-            turned = _rotate(turned, cos[:, None], sin[:, None])
-            new_kv = torch.stack([turned[:, at.heads :], values]).transpose(1, 2)
-            # Grouped heads become more rows of their key head: [kv_heads, rows, group, head_dim].
-            queries = (
-                turned[:, : at.heads].reshape(len(qkv), kv_heads, -1, head_dim).transpose(0, 1)
-            )
-            mixed, start = [], 0
+                turned[: at.heads] = self.norm(turned[: at.heads], at.head_norms[0])
+                turned[at.heads :] = self.norm(turned[at.heads :], at.head_norms[1])
+            straight, across = turns(cos, sin)
+            swapped = turned.roll(head_dim // 2, dims=2)
+            turned.mul_(straight).addcmul_(swapped, across)
+
+            mixed, end = [], 0
             for layout, count, slots, mask in zip(
                 layouts, counts, own_slots, masks(at.window, at.heads // kv_heads), strict=True
             ):
-                rows, start = slice(start, start + count), start + count
-                kv = layout.kv[at.layer]  # [2, kv_heads, slots, head_dim]
-                kv.index_copy_(2, slots, new_kv[:, :, rows])
-                keys, values = kv[:, None, :, : mask.shape[1]]
-                out = functional.scaled_dot_product_attention(
-                    queries[None, :, rows].flatten(2, 3), keys, values, mask, scale=at.scale
-                )
-                mixed.append(out.reshape(kv_heads, count, -1).transpose(0, 1).flatten(1))
+                own, end = heads[None, :, end : end + count], end + count
+                kv = layout.kv[at.layer].view(1, 2 * kv_heads, -1, head_dim)
+                kv.index_copy_(2, slots, own[:, at.heads :])
+                keys, values = kv[:, :, : mask.shape[1]].chunk(2, dim=1)
+                mixed.append(_attend(own[:, : at.heads], keys, values, mask, at.scale))
             return torch.cat(mixed) if len(mixed) > 1 else mixed[0]
 
         return attend
@@ -129,9 +131,12 @@ class TorchKernels:
         return Logits(np.ascontiguousarray(both[:, :-1]), both[:, -1].copy())
 
 
-def _rotate(heads: Tensor, cos: Tensor, sin: Tensor) -> Tensor:
-    first, second = heads.chunk(2, dim=-1)
-    return torch.cat([first * cos - second * sin, second * cos + first * sin], dim=-1)
+def _attend(queries: Tensor, keys: Tensor, values: Tensor, mask: Tensor, scale: float) -> Tensor:
+    """Grouped heads become more rows of their key head, so that keys are never repeated."""
+    _, heads, rows, head_dim = queries.shape
+    grouped = queries.reshape(1, keys.shape[1], -1, head_dim)
+    out = functional.scaled_dot_product_attention(grouped, keys, values, mask, scale=scale)
+    return out.reshape(heads, rows, head_dim).transpose(0, 1).reshape(rows, -1)
 
 
 def _own_slots(layout: Layout) -> NDArray[np.int64]:

@@ -44,7 +44,7 @@ INLINE void float_tile(vec out[][VECTORS], const Product *p, idx row, idx panel,
     vec sums[TILE_ROWS][VECTORS], weights[VECTORS];
     UNROLL for (int r = 0; r < rows; r++)
         UNROLL for (int v = 0; v < VECTORS; v++) sums[r][v] = (vec){0};
-    for (idx k = 0; k < inputs; k++, from += step) {
+    _Pragma("GCC unroll 2") for (idx k = 0; k < inputs; k++, from += step) {
         prefetch(&ahead);
         load_weights(weights, from, format);
         UNROLL for (int r = 0; r < rows; r++) {

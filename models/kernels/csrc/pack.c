@@ -3,19 +3,18 @@
 
 #include "pool.h"
 
-/* The weights of one of a panel's columns, or NULL past the matrix's end. */
+/* The weights of one of a panel's columns. Past the end any row will do: its sums are dropped. */
 static const char *source_row(const Packing *p, idx panel, idx column) {
     idx row = p->second ? panel * HALF + column % HALF : panel * PANEL + column;
     const char *matrix = p->second && column >= HALF ? p->second : p->first;
-    return row < p->outputs ? matrix + row * p->inputs * p->item_size : NULL;
+    return matrix + least(row, p->outputs - 1) * p->inputs * p->item_size;
 }
 
-static inline void transpose(char *restrict out, const char *const rows[PANEL], idx inputs,
+static inline void transpose(char *restrict out, const char *const rows[restrict PANEL], idx inputs,
                              idx item_size) {
-    static const char zero[4];
     for (idx k = 0; k < inputs; k++)
-        for (idx lane = 0; lane < PANEL; lane++, out += item_size)
-            memcpy(out, rows[lane] ? rows[lane] + k * item_size : zero, item_size);
+        for (idx lane = 0; lane < PANEL; lane++)
+            memcpy(out + (k * PANEL + lane) * item_size, rows[lane] + k * item_size, item_size);
 }
 
 static void pack_panel(const void *context, idx panel, int thread) {

@@ -93,19 +93,18 @@ class TestAuto:
     @pytest.mark.parametrize("words", [1, 5, 20])
     def test_a_loop_is_broken_once_its_allowance_is_spent(self, words):
         verse = "".join(self.WORDS[:words])
-        assert len(self.said(verse * 30)) // len(" w00") == words + 7 + 12
+        assert len(self.said(verse * 30)) // len(" w00") == words + 7 + 4
 
     def test_the_allowance_grows_with_the_answer(self):
-        text = "".join(map(chr, range(33, 127))) + "".join(self.WORDS + self.WORDS[:30])
+        text = "".join(map(chr, range(33, 127))) + "".join(self.WORDS + self.WORDS[:25])
         assert self.said(text) == text
 
     def test_a_number_is_not_cut_in_two(self):
-        start = "".join(self.WORDS[:15]) + "+4471-4471-0090"
-        assert self.said(start + start + " w01 w02 w03") == start + start + " w01 w02 w03"
+        start = "".join(self.WORDS[:5]) + "+4471-4471-0090"
         assert self.said(start * 3) == start * 2
 
     def test_text_without_spaces_cannot_loop_either(self):
-        assert self.said("3" * 200) == "3" * (8 + 24)
+        assert self.said("3" * 200) == "3" * (8 + 48)
 
     def test_what_the_prompt_repeats_may_be_quoted(self):
         text = "".join(self.WORDS[:10]) * 8

@@ -14,10 +14,11 @@ from beamchat.models.kernels.native import NativeKernels
 from beamchat.models.kernels.protocol import Attention, Layout, Norm
 from beamchat.models.kernels.reference import TorchKernels
 from beamchat.models.quantize import dequantize, quantize
-from beamchat.models.weights import BFLOAT16, Weight
+from beamchat.models.weights import Weight
 
 TORCH = TorchKernels("cpu", "float32")
-FORMATS = {"float32": np.float32, "float16": np.float16, "bfloat16": BFLOAT16, "int8": np.float32}
+FORMATS = {name: getattr(torch, name) for name in ("float32", "float16", "bfloat16")}
+FORMATS["int8"] = torch.float32  # before it is quantised
 seeds = st.integers(0, 2**32)
 
 
@@ -37,7 +38,8 @@ def close(ours, expected, tolerance=2e-5):
 
 def both_matrices(native, rng, outputs, inputs, stored, *, gated=False, biased=False):
     outputs *= 2 if gated else 1
-    values = (normal(rng, outputs, inputs) / inputs**0.5).astype(FORMATS[stored])
+    values = torch.tensor(normal(rng, outputs, inputs) / inputs**0.5).to(FORMATS[stored])
+    values = (values.view(torch.uint16) if stored == "bfloat16" else values).numpy()
     weight = exact = Weight(values, normal(rng, outputs) if biased else None)
     if stored == "int8":
         weight = quantize(weight)
