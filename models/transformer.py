@@ -9,14 +9,13 @@ import numpy as np
 from beamchat.models.cache import Cache
 from beamchat.models.config import ModelConfig
 from beamchat.models.errors import ModelError
-from beamchat.models.kernels.protocol import Array, Attention, Kernels, Layout, Matrix, Norm
+from beamchat.models.kernels.protocol import Array, Attention, Kernels, Layout, Matrix, Norm, Role
 from beamchat.models.logits import Logits
 from beamchat.models.rope import Rope
 from beamchat.models.weights import Weight, Weights
 from beamchat.models.window import Window
 
 PREFILL_CHUNK = 240  # tokens a pass, so that a long prompt needs no more memory than a short one
-EMBEDDINGS = "model.embed_tokens"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -43,9 +42,9 @@ class Transformer:
             raise ModelError(f"The weights have more layers than config.json says: {extra}.")
         load = _Loader(config, weights, kernels)
         with kernels.running():
-            self._embeddings = load.vocabulary(EMBEDDINGS)
+            self._embeddings = load.vocabulary("model.embed_tokens", "table")
             tied = config.tie_word_embeddings
-            self._head = self._embeddings if tied else load.vocabulary("lm_head")
+            self._head = self._embeddings if tied else load.vocabulary("lm_head", "plain")
             self._layers = [load.layer(index) for index in range(len(config.layers))]
             self._final_norm = load.norm("model.norm", config.hidden_size)
         self._ropes = {layer.rope for layer in self._layers}
@@ -123,9 +122,9 @@ class _Loader:
     weights: Weights
     kernels: Kernels
 
-    def vocabulary(self, name: str) -> Matrix:
-        config = self.config
-        return self.kernels.matrix(self.weights.linear(name, config.vocab_size, config.hidden_size))
+    def vocabulary(self, name: str, role: Role) -> Matrix:
+        weight = self.weights.linear(name, self.config.vocab_size, self.config.hidden_size)
+        return self.kernels.matrix(weight, role)
 
     def norm(self, name: str, size: int) -> Norm:
         weight = self.weights.vector(f"{name}.weight", size) + self.config.norm_offset
@@ -140,12 +139,12 @@ class _Loader:
         def norm(name: str, size: int = hidden) -> Norm:
             return self.norm(prefix + name, size)
 
-        def fused(block: str, inputs: int, gated: bool = False, **outputs: int) -> Matrix:
+        def fused(block: str, inputs: int, role: Role = "plain", **outputs: int) -> Matrix:
             parts = [
                 self.weights.linear(f"{prefix}{block}.{name}_proj", size, inputs)
                 for name, size in outputs.items()
             ]
-            return self.kernels.matrix(Weight.stack(parts), gated=gated)
+            return self.kernels.matrix(Weight.stack(parts), role)
 
         head_norms = None
         if config.head_norms:
@@ -166,7 +165,7 @@ class _Loader:
             attention_out=fused("self_attn", queries, o=hidden),
             attention_out_norm=after_attention if sandwich else None,
             mlp_norm=norm("pre_feedforward_layernorm") if sandwich else after_attention,
-            gate_up=fused("mlp", hidden, gated=True, gate=inner, up=inner),
+            gate_up=fused("mlp", hidden, "gated", gate=inner, up=inner),
             down=fused("mlp", inner, down=hidden),
             down_norm=norm("post_feedforward_layernorm") if sandwich else None,
         )

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from beamchat.models.errors import OutOfMemoryError
 from beamchat.models.kernels import _native
 from beamchat.models.kernels.memory import Arena, sparse_array
-from beamchat.models.kernels.protocol import Attend, Attention, Layout, Norm
+from beamchat.models.kernels.protocol import Attend, Attention, Layout, Norm, Role
 from beamchat.models.logits import Floats, Logits
 from beamchat.models.quantize import dequantize
 from beamchat.models.weights import BFLOAT16, Weight, widen
@@ -57,8 +57,8 @@ class NativeKernels:
     def empty(self, shape: tuple[int, ...]) -> Floats:
         return sparse_array(shape)
 
-    def matrix(self, weight: Weight, *, gated: bool = False) -> Matrix:
-        scales, bias = weight.scales, weight.bias
+    def matrix(self, weight: Weight, role: Role = "plain") -> Matrix:
+        scales, bias, gated = weight.scales, weight.bias, role == "gated"
         packed = Packed(
             _FORMATS.index(weight.values.dtype),
             self._pack(weight.values, gated),

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
-from typing import Any, NamedTuple, Protocol
+from typing import Any, Literal, NamedTuple, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,6 +14,9 @@ from beamchat.models.weights import Weight
 # A backend's own types. Outside it, arrays are only indexed, sliced, added and multiplied.
 Array = Any
 Matrix = Any
+
+# A gated matrix is its gates stacked on its values. A table also serves `embed`.
+Role = Literal["plain", "gated", "table"]
 
 
 class Norm(NamedTuple):
@@ -67,8 +70,8 @@ class Kernels(Protocol):
     def empty(self, shape: tuple[int, ...]) -> Array:
         """Room for keys and values."""
 
-    def matrix(self, weight: Weight, *, gated: bool = False) -> Matrix:
-        """Lay a layer out for use. A gated one is its gates stacked on its values."""
+    def matrix(self, weight: Weight, role: Role = "plain") -> Matrix:
+        """Lay a layer out for use."""
 
     def embed(self, table: Matrix, tokens: Sequence[int], width: int) -> Array: ...
 

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import cache, partial
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 import torch
@@ -12,7 +12,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from beamchat.models.errors import OutOfMemoryError
-from beamchat.models.kernels.protocol import Attend, Attention, Layout, Norm
+from beamchat.models.kernels.protocol import Attend, Attention, Layout, Norm, Role
 from beamchat.models.logits import Floats, Logits
 from beamchat.models.weights import BFLOAT16, Weight
 
@@ -23,8 +23,9 @@ _ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
 
 
 class Matrix(NamedTuple):
-    weight: Tensor  # [outputs, inputs]
+    weight: Tensor | None  # [outputs, inputs]; if it is packed, kept only for looking rows up
     bias: Tensor | None
+    packed: Any = None  # with the bias
 
 
 class TorchKernels:
@@ -47,10 +48,7 @@ class TorchKernels:
             raise OutOfMemoryError("main" if self._device.type == "cpu" else "GPU") from error
 
     def array(self, host: NDArray[Any]) -> Tensor:
-        if host.dtype == BFLOAT16:
-            tensor = torch.from_numpy(host.view(np.int16)).view(torch.bfloat16)
-        else:
-            tensor = torch.from_numpy(host)
+        tensor = _from_numpy(host)
         dtype = self._dtype if tensor.is_floating_point() else None
         # CUDA stages pageable memory before it returns, so it need not wait. MPS does not.
         return tensor.to(self._device, dtype, non_blocking=self._device.type == "cuda")
@@ -61,19 +59,29 @@ class TorchKernels:
     def empty(self, shape: tuple[int, ...]) -> Tensor:
         return torch.empty(shape, dtype=self._dtype, device=self._device)
 
-    def matrix(self, weight: Weight, *, gated: bool = False) -> Matrix:
+    def matrix(self, weight: Weight, role: Role = "plain") -> Matrix:
         bias = None if weight.bias is None else self.array(weight.bias)
-        # A copy, or it might stay mapped to a file that someone overwrites.
-        return Matrix(self.array(weight.values.copy()), bias)
+        stored = weight.values.copy()  # or it might stay mapped to a file that gets overwritten
+        values = self.array(stored)
+        if (
+            self._device.type == "cpu"
+            and stored.itemsize == 2
+            and (packed := _pack(values, bias)) is not None
+        ):
+            return Matrix(_from_numpy(stored) if role == "table" else None, None, packed)
+        return Matrix(values, bias)
 
     def embed(self, table: Matrix, tokens: Sequence[int], width: int) -> Tensor:
-        return table.weight[self.array(np.array(tokens))]
+        assert table.weight is not None
+        return table.weight[self.array(np.array(tokens))].to(self._dtype)
 
     def norm(self, x: Tensor, norm: Norm) -> Tensor:
         return functional.rms_norm(x, x.shape[-1:], *norm)
 
     def linear(self, x: Tensor, matrix: Matrix, norm: Norm | None = None) -> Tensor:
         x = self.norm(x, norm) if norm else x
+        if matrix.weight is None or matrix.packed is not None:
+            return cast(Tensor, torch.ops.quantized.linear_dynamic_fp16(x, matrix.packed))
         # For a few rows this is twice as fast on a CPU as x @ weight.T, if x is contiguous.
         out = torch.mm(matrix.weight, x.contiguous().T).T
         return out if matrix.bias is None else out + matrix.bias
@@ -129,6 +137,26 @@ class TorchKernels:
         # One transfer, and with it the step's one wait for the device.
         both = self.host(torch.cat([scores, scores.logsumexp(dim=1, keepdim=True)], dim=1))
         return Logits(np.ascontiguousarray(both[:, :-1]), both[:, -1].copy())
+
+
+def _from_numpy(host: NDArray[Any]) -> Tensor:
+    if host.dtype == BFLOAT16:
+        return torch.from_numpy(host.view(np.int16)).view(torch.bfloat16)
+    return torch.from_numpy(host)
+
+
+def _pack(weight: Tensor, bias: Tensor | None) -> Any:
+    """For torch's one CPU product that reads 16-bit weights and sums in fp32, twice as fast as
+    the rest. None where it is missing: it is x86 only, and deprecated."""
+    # It stores float16, which holds any bfloat16 in its range to within 3e-8.
+    if weight.dtype != torch.float32 or not weight.abs().max() < torch.finfo(torch.float16).max:
+        return None
+    try:
+        if torch.backends.quantized.engine in ("x86", "fbgemm"):
+            return torch.ops.quantized.linear_prepack_fp16(weight, bias)
+    except (AttributeError, RuntimeError):
+        pass
+    return None
 
 
 def _attend(queries: Tensor, keys: Tensor, values: Tensor, mask: Tensor, scale: float) -> Tensor:

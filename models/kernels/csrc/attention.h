@@ -7,13 +7,15 @@
 #define KEYS_PER_RUN 48 /* the values of a run stay in the L1 cache */
 
 typedef struct {
+    idx head;         /* of the keys */
     idx first, count; /* of the queries, numbered row * group size + head within the group */
 } Bundle;
 
 typedef struct {
     const Attention *op;
-    const Bundle *bundles;
+    Bundle *bundles;
     idx bundle_count;
+    _Atomic idx *next_bundle;
     idx most_keys, most_tail_keys; /* of any bundle */
     float *scratch;
     idx scratch_per_thread;
@@ -154,11 +156,9 @@ static idx gather_tails(const Attention *op, const Token *const lanes[], idx cou
     return gathered;
 }
 
-static void attend_bundle(const void *context, idx task, int thread) {
-    const Attending *job = context;
+static void attend_bundle(const Attending *job, Bundle bundle, int thread) {
     const Attention *op = job->op;
-    const idx head = task % op->kv_heads, dim = op->head_dim, group = op->heads / op->kv_heads;
-    const Bundle bundle = job->bundles[task / op->kv_heads];
+    const idx head = bundle.head, dim = op->head_dim, group = op->heads / op->kv_heads;
     const int vectors = bundle.count > HALF ? VECTORS : VECTORS / 2;
 
     float *queries = job->scratch + thread * job->scratch_per_thread; /* [dim, PANEL] */
@@ -214,8 +214,16 @@ static void attend_bundle(const void *context, idx task, int thread) {
     }
 }
 
+/* Bundles differ in cost, so they are taken one by one, in order, rather than dealt in shares. */
+static void attend_bundles(const void *context, idx task, int thread) {
+    (void)task;
+    const Attending *job = context;
+    for (idx next; (next = (*job->next_bundle)++) < job->bundle_count;)
+        attend_bundle(job, job->bundles[next], thread);
+}
+
 /* Deal the queries into bundles, and find how much room the largest needs. */
-static void bundle_queries(Attending *job, Bundle *bundles) {
+static void bundle_queries(Attending *job) {
     const Attention *op = job->op;
     const idx group = op->heads / op->kv_heads;
     for (idx query = 0; query < op->rows * group;) {
@@ -227,17 +235,32 @@ static void bundle_queries(Attending *job, Bundle *bundles) {
             trunk = most(trunk, token->trunk);
             if (count == 0 || query % group == 0) tail_keys += token->depth;
         }
-        bundles[job->bundle_count++] = (Bundle){query - count, count};
+        for (idx head = 0; head < op->kv_heads; head++)
+            job->bundles[job->bundle_count++] = (Bundle){head, query - count, count};
         job->most_keys = most(job->most_keys, trunk + tail_keys);
         job->most_tail_keys = most(job->most_tail_keys, tail_keys);
     }
 }
 
+/* A step has few bundles. If the last of them would leave half the threads idle, halve those. */
+static void split_last_round(Attending *job, int threads) {
+    const idx whole = job->bundle_count, last = whole % threads;
+    for (idx at = whole - last; 2 * last <= threads && at < whole; at++) {
+        Bundle *bundle = job->bundles + at;
+        if (bundle->count <= HALF) continue;
+        job->bundles[job->bundle_count++] =
+            (Bundle){bundle->head, bundle->first + HALF, bundle->count - HALF};
+        bundle->count = HALF;
+    }
+}
+
 static bool attend(const Attention *op, int threads) {
-    Bundle *bundles = allocate(op->rows * (op->heads / op->kv_heads) * sizeof *bundles);
+    Bundle *bundles = allocate(op->rows * op->heads * sizeof *bundles);
     if (!bundles) return false;
-    Attending job = {.op = op, .bundles = bundles};
-    bundle_queries(&job, bundles);
+    _Atomic idx next_bundle = 0;
+    Attending job = {.op = op, .bundles = bundles, .next_bundle = &next_bundle};
+    bundle_queries(&job);
+    split_last_round(&job, threads);
     const idx floats = (2 * op->head_dim + job.most_keys) * PANEL +
                        (2 * op->head_dim + 1) * job.most_tail_keys;
     job.scratch_per_thread = ceil_div(floats, PANEL) * PANEL;
@@ -245,7 +268,7 @@ static bool attend(const Attention *op, int threads) {
     const bool allocated = job.scratch != NULL;
     if (allocated) {
         parallel_for(ceil_div(op->rows, ROWS_PER_TASK), rotate_and_store, op, threads);
-        parallel_for(job.bundle_count * op->kv_heads, attend_bundle, &job, threads);
+        parallel_for(least(job.bundle_count, threads), attend_bundles, &job, threads);
     }
     free(job.scratch);
     free(bundles);

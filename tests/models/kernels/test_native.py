@@ -44,7 +44,8 @@ def both_matrices(native, rng, outputs, inputs, stored, *, gated=False, biased=F
     if stored == "int8":
         weight = quantize(weight)
         exact = Weight(dequantize(weight.values, weight.scales)[:, :inputs].copy(), weight.bias)
-    return native.matrix(weight, gated=gated), TORCH.matrix(exact, gated=gated)
+    role = "gated" if gated else "table"
+    return native.matrix(weight, role), TORCH.matrix(exact, role)
 
 
 @pytest.mark.parametrize("stored", FORMATS)
@@ -81,7 +82,7 @@ def test_activations_far_from_zero(native):
     weight = Weight(np.concatenate([gates, np.ones_like(gates)]))
     x, norm = np.ones((1, 1), np.float32), np.ones(1, np.float32)
     for activation in ("silu", "gelu"):
-        ours = native.gated_linear(x, native.matrix(weight, gated=True), Norm(norm, 0), activation)
+        ours = native.gated_linear(x, native.matrix(weight, "gated"), Norm(norm, 0), activation)
         expected = TORCH.gated_linear(
             torch.tensor(x), TORCH.matrix(weight), Norm(torch.tensor(norm), 0), activation
         )
