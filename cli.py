@@ -51,8 +51,16 @@ def _options(typed: dict[str, Any], raw: bool = False) -> tuple[ModelOptions, di
 
     for name in typed.keys() & (_PROMPTING if raw else ()):
         raise UsageError(f"--raw uses no template, so not --{name.replace('_', '-')} either.")
-    model, search = with_preferences(typed)
-    SearchOptions.of(search)  # refuse a bad combination before anything is loaded
+    return with_preferences(typed)
+
+
+def _search_options(
+    typed: dict[str, Any], raw: bool = False
+) -> tuple[ModelOptions, dict[str, Any]]:
+    """A bad combination is refused here, before anything is loaded."""
+    model, search = _options(typed, raw)
+    if SearchOptions.of(search).groups == 1 and "diversity_penalty" in typed:
+        raise UsageError("--diversity-penalty needs --groups above 1.")
     return model, search
 
 
@@ -102,7 +110,7 @@ def chat(**typed: Any) -> int:
       beamchat chat -c
     """
     settings = _take(ChatSettings, typed)
-    model, search = _options(typed)
+    model, search = _search_options(typed)
     from beamchat.chat.terminal.repl import run_chat
 
     return run_chat(model, search, settings)
@@ -120,10 +128,10 @@ def generate(prompt: str | None, **typed: Any) -> None:
       beamchat generate "Write a subject line for a late invoice." --preset diverse --top 5
     """
     settings = _take(GenerateSettings, typed)
-    model, search = _options(typed, settings.raw)
+    model, search = _search_options(typed, settings.raw)
     from beamchat.chat.commands import generate
 
-    generate.generate(prompt, model, SearchOptions.of(search), settings)
+    generate.generate(prompt, typed.get("system"), model, SearchOptions.of(search), settings)
 
 
 @commands.command(params=[*flags(BatchSettings), *_answering_flags()])
@@ -137,7 +145,7 @@ def batch(source: str, **typed: Any) -> int:
       beamchat batch data/messages.csv --template "Summarise: {text}" -o answers.csv
     """
     settings = _take(BatchSettings, typed)
-    model, search = _options(typed)
+    model, search = _search_options(typed)
     from beamchat.chat.batch.run import run_batch
 
     return run_batch(source, model, search, settings)
@@ -156,7 +164,7 @@ def tokenize(prompt: str | None, **typed: Any) -> None:
     model, _ = _options(typed, settings.raw)
     from beamchat.chat.commands import generate
 
-    generate.tokenize(prompt, model, settings)
+    generate.tokenize(prompt, typed.get("system"), model, settings)
 
 
 @commands.command(params=_model_flags())
@@ -215,6 +223,8 @@ def sessions(delete: str | None, as_json: bool) -> None:
 
 def main() -> NoReturn:
     """Run a command, and turn every expected failure into a message and an exit code."""
+    if sys.stdout is None:
+        _fail("stdout is closed. To discard the answer, send it to /dev/null.", 1)
     if isinstance(sys.stdout, io.TextIOWrapper):  # a pipe gets the exact text in any locale
         sys.stdout.reconfigure(encoding=None if sys.stdout.isatty() else "utf-8", errors="replace")
     try:

@@ -87,7 +87,7 @@ class Chatbot:
         **options: Any,
     ) -> Generator[Result, None, None]:
         """A result for each prompt, lazily and in order. A prompt that fails raises in its turn."""
-        if isinstance(prompts, str):
+        if isinstance(prompts, str) or not isinstance(prompts, Iterable):
             raise UsageError("batch() takes several prompts; for one, use generate().")
         return self._results(prompts, raw, SearchOptions.of(options), _BATCH_SIZE.parse(batch_size))
 

@@ -15,6 +15,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from beamchat.chat.errors import UsageError
+from beamchat.models.files import user_path
 
 T = TypeVar("T")
 
@@ -100,10 +101,12 @@ def number(low: float, high: float) -> Kind:
 
 
 def one_of(*words: str) -> Kind:
-    def parse(value: Any) -> str:
+    """One of `words`, of which "off" stands for None."""
+
+    def parse(value: Any) -> str | None:
         if not isinstance(value, str) or value not in words:
             raise ValueError("one of " + ", ".join(words))
-        return value
+        return None if value == "off" else value
 
     return Kind("|".join(words), parse, words=words)
 
@@ -144,7 +147,7 @@ def _texts(value: Any) -> tuple[str, ...]:
 def _path(value: Any) -> Path:
     if not isinstance(value, str | os.PathLike) or not os.fspath(value):
         raise ValueError("a file's path")
-    return Path(value).expanduser()
+    return user_path(value)
 
 
 def _function(value: Any) -> Any:
@@ -163,7 +166,7 @@ def _assignments(value: Any) -> dict[str, Any]:
             raise ValueError("NAME=VALUE")
         try:
             assigned[name] = json.loads(spelled)
-        except ValueError:
+        except (ValueError, RecursionError):
             assigned[name] = spelled
     return assigned
 

@@ -5,6 +5,8 @@ from pathlib import Path
 
 import platformdirs
 
+from beamchat.models.files import user_path
+
 
 def config_file() -> Path:
     return (_home() or platformdirs.user_config_path("beamchat")) / "config.toml"
@@ -21,4 +23,4 @@ def cache_folder() -> Path:
 
 def _home() -> Path | None:
     home = os.environ.get("BEAMCHAT_HOME")
-    return Path(home).expanduser() if home else None
+    return user_path(home) if home else None

@@ -25,6 +25,7 @@ from beamchat.chat.fields import (
 from beamchat.chat.textfiles import read_json, read_text
 
 MAX_BEAMS = 256
+_SHAPE_OPTIONS = ("choice", "choices_file", "regex", "json_schema", "quote")
 
 _CONTROLS_OFF = {"repetition_penalty": 1.0, "no_repeat_ngram": 0}
 PRESETS: dict[str, dict[str, Any]] = {
@@ -84,10 +85,12 @@ class ModelOptions:
     device: str = option("auto", one_of("auto", "cpu", "cuda", "mps"), "The device to run on.")
     threads: int | None = option(None, integer(1, 256), "CPU threads; else one for each core.")
     quantize: str | None = option(
-        None, one_of("int8"), "Smaller and faster weights; slightly different answers."
+        None, one_of("int8", "off"), "Smaller and faster weights; slightly different answers."
     )
     kv_budget: int | None = option(
-        None, integer(32), "Hold at most N tokens of keys and values, however long the text."
+        None,
+        integer(32, or_word="off"),
+        "Hold at most N tokens of keys and values, however long the text.",
     )
     prefix_cache_mb: int = option(
         256, integer(0), "Megabytes of earlier prompts to keep for reuse, besides the latest."
@@ -206,10 +209,12 @@ SEARCH_OPTIONS = options_of(SearchOptions)
 
 
 def merge(*layers: Mapping[str, Any]) -> dict[str, Any]:
-    """Combine named options, later layers winning. A layer's preset also beats earlier layers."""
+    """Combine named options, later layers winning: with their preset and their constraint too."""
     merged: dict[str, Any] = {}
     for layer in layers:
-        for name in PRESETS.get(str(layer.get("preset")), ()):
+        displaced = [*PRESETS.get(str(layer.get("preset")), ())]
+        displaced += _SHAPE_OPTIONS if any(map(layer.get, _SHAPE_OPTIONS)) else ()
+        for name in displaced:
             merged.pop(name, None)
         merged |= layer
     return merged

@@ -1,6 +1,7 @@
 """Hands out caches that already hold as much of a prompt as any earlier search has read."""
 
 import threading
+from collections import deque
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol
@@ -46,12 +47,14 @@ class PrefixStore:
         self._spare_bytes = 0 if kv_budget else spare_bytes
         self._kv_budget = kv_budget
         self._idle: dict[Cache, int] = {}  # oldest first, each with the length of its prompt
+        self._returned: deque[tuple[Cache, int]] = deque()  # on their way there
         self._lock = threading.Lock()
 
     def acquire(self, need: Need, in_use: Sequence[Cache]) -> Cache:
         slots, window = self._size(need)
         known = need.prompt[:-1]  # the last token is read again, for its logits
         with self._lock:
+            self._take_back()
             matches = {c: c.reusable(known, window) for c in [*reversed(self._idle), *in_use]}
             donor = max(matches, key=matches.__getitem__, default=None)
             # Take the donor's buffer over if the prompt carries on from its own, or if it would
@@ -73,8 +76,18 @@ class PrefixStore:
     def release(self, cache: Cache, need: Need, *, whole: bool) -> None:
         if not whole:
             cache.recover()
-        with self._lock:
-            self._idle[cache] = len(need.prompt)
+        self._returned.append((cache, len(need.prompt)))
+        # Never wait: the garbage collector may close a dropped stream on the lock's own thread.
+        if self._lock.acquire(blocking=False):
+            try:
+                self._take_back()
+            finally:
+                self._lock.release()
+
+    def _take_back(self) -> None:
+        while self._returned:
+            cache, prompt_length = self._returned.popleft()
+            self._idle[cache] = prompt_length
             self._evict(latest=1)
 
     def _evict(self, latest: int) -> None:
@@ -91,10 +104,19 @@ class PrefixStore:
         limit = min(self._kv_budget - other_tails, self._model.context)
         window = Window.of(limit, need.kept, need.tail)
         if window is None and length > limit:
-            least = min(need.kept + need.tail + 4, length) + other_tails
+            least = min(need.kept + need.tail + 4, length)
+            why = (
+                f"its first {need.kept:,} tokens are kept, and {need.rows} candidates can differ "
+                f"in {need.tail:,} each"
+            )
+            fewer = "shorten the system prompt or lower --beams, --max-new-tokens or --max-lag."
+            if least > self._model.context:
+                raise UsageError(
+                    f"This search can't fit the model's context of {self._model.context:,}: "
+                    f"{why}.\nTo make it fit, {fewer}"
+                )
             raise UsageError(
-                f"This search needs a --kv-budget of at least {least}, not {self._kv_budget}: "
-                f"{need.rows} candidates can differ in {need.tail} tokens each.\n"
-                "Raise it, or lower --beams, --max-new-tokens or --max-lag."
+                f"This search needs a --kv-budget of at least {least + other_tails}, "
+                f"not {self._kv_budget}: {why}.\nRaise it, or {fewer}"
             )
         return self._kv_budget, window

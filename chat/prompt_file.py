@@ -21,7 +21,7 @@ from beamchat.models.window import Window
 
 _FORMAT = "beamchat-prompt-cache"
 _VERSION = 1
-_HEADER_BYTES = 4096
+_SIGNATURE = f'{{"__metadata__":{{"{_FORMAT}"'.encode()
 
 
 @dataclass(frozen=True)
@@ -32,18 +32,16 @@ class PromptFiles:
     def load(self, path: Path, notices: list[str]) -> Cache | None:
         """None if there is no file yet, or none that is of use."""
         try:
+            if not path.exists() and path.parent.is_dir():
+                return None
+            if not path.is_file():
+                raise InputError(f"The prompt cache {path} must be a file in a folder that exists.")
             with path.open("rb") as file:
-                head = file.read(_HEADER_BYTES)
-            if head and _FORMAT.encode() not in head:
+                head = file.read(8 + len(_SIGNATURE))  # after the header's length
+            if head and head[8:] != _SIGNATURE:
                 aside = _set_aside(path)
                 notices.append(f"{path} was no prompt cache: moved it to {aside} and rebuilt it.")
                 return None
-        except FileNotFoundError:
-            if not path.parent.is_dir():
-                raise InputError(
-                    f"The folder for the prompt cache {path} does not exist."
-                ) from None
-            return None
         except OSError as error:
             raise InputError(f"Can't use {path} as a prompt cache: {error.strerror}.") from error
         try:
@@ -66,7 +64,7 @@ class PromptFiles:
         header = {"version": _VERSION, "model": self.fingerprint, "window": window}
         header["crc32"] = _checksum(tokens, kv)
         try:
-            with replacing(path, private=True) as scratch:
+            with replacing(path.resolve(), private=True) as scratch:
                 save_file({"tokens": tokens, "kv": kv}, scratch, {_FORMAT: json.dumps(header)})
         except (OSError, SafetensorError) as error:
             notices.append(f"Can't write the prompt cache {path}: {error}.")

@@ -39,7 +39,7 @@ class Tasks:
                 raise InputError(
                     f"The prompt has {len(ids):,} tokens and the answer needs at least {least}, "
                     f"but the model's context holds {self.context:,}.\n"
-                    "Shorten the prompt, or let --kv-budget forget its oldest part."
+                    "Shorten the prompt or, for a checkpoint, let --kv-budget forget its middle."
                 )
             options = dataclasses.replace(options, max_new_tokens=min(options.max_new_tokens, room))
         return Task(

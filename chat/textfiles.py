@@ -26,15 +26,16 @@ def marked_encoding(head: bytes) -> str | None:
 
 def decode_text(content: bytes, source: str) -> str:
     """Decode UTF-8, or what Windows saves: marked Unicode or Windows-1252. Lines end in LF."""
-    marked = marked_encoding(content)
-    for encoding in [marked] if marked else ["utf-8", "cp1252"]:
-        try:
-            decoded = content.decode(encoding)
-        except UnicodeDecodeError:
-            continue
-        if "\0" not in decoded:
-            return decoded.replace("\r\n", "\n")
-    raise InputError(f"{source} is not text in an encoding that we know. Save it as UTF-8.")
+    plainly_utf8 = content.isascii() or not content.decode(errors="ignore").isascii()
+    encoding = marked_encoding(content) or ("utf-8" if plainly_utf8 else "cp1252")
+    try:
+        # A last character that was cut in two, as `head -c` leaves it, is dropped.
+        decoded = codecs.getincrementaldecoder(encoding)().decode(content, final=False)
+    except UnicodeDecodeError as error:
+        raise InputError(f"{source} is not text at byte {error.start}. Save it as UTF-8.") from None
+    if "\0" in decoded:
+        raise InputError(f"{source} is not text in an encoding that we know. Save it as UTF-8.")
+    return decoded.replace("\r\n", "\n")
 
 
 def read_stream(stream: BinaryIO, source: str) -> str:
@@ -53,9 +54,10 @@ def read_text(path: Path) -> str:
 
 
 def read_json(path: Path) -> Any:
+    content = read_text(path)
     try:
-        return json.loads(read_text(path))
+        return json.loads(content)
     except json.JSONDecodeError as error:
         raise InputError(f"{path} is not valid JSON: {error.msg} (line {error.lineno}).") from error
-    except RecursionError as error:
-        raise InputError(f"{path} is nested too deeply.") from error
+    except (RecursionError, ValueError) as error:
+        raise InputError(f"{path} is nested too deeply, or has too long a number.") from error

@@ -2,7 +2,6 @@
 
 import json
 import os
-import secrets
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -11,10 +10,15 @@ from typing import Any
 from beamchat.models.errors import ModelError
 
 
+def user_path(typed: str | os.PathLike[str]) -> Path:
+    """With ~ expanded. Path.expanduser would raise on a name that is no user's."""
+    return Path(os.path.expanduser(typed))  # noqa: PTH111
+
+
 @contextmanager
 def replacing(path: Path, *, private: bool = False) -> Iterator[Path]:
     """Yield a scratch file that takes `path`'s place, whole, if the block ends without error."""
-    scratch = path.with_name(f".{path.name[:100]}.{secrets.token_hex(4)}.tmp")
+    scratch = path.with_name(f".{path.name[:100]}.{os.urandom(4).hex()}.tmp")
     scratch.touch(mode=0o600 if private else 0o666, exist_ok=False)
     try:
         yield scratch

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from beamchat.models.errors import ModelError
-from beamchat.models.files import read_model_json
+from beamchat.models.files import read_model_json, user_path
 
 ALIASES = {
     "135m": "HuggingFaceTB/SmolLM2-135M-Instruct",
@@ -40,11 +40,16 @@ class Checkpoint:
     folder: Path
     on_hub: bool
 
+    @property
+    def has_weights(self) -> bool:
+        files = listed_weights(self.folder)
+        return bool(files) and all(file.exists() for file in files)
+
     def weight_files(self) -> list[Path]:
         """The files that hold the weights, downloaded first if need be."""
+        if self.on_hub and not self.has_weights:
+            self._download_weights()
         files = listed_weights(self.folder)
-        if self.on_hub and not (files and all(file.exists() for file in files)):
-            files = self._download_weights()
         if not files:
             raise ModelError(f"{self.name} has no weights: expected model.safetensors.")
         for file in files:
@@ -52,19 +57,17 @@ class Checkpoint:
                 raise ModelError(f"{file} is missing. Download or copy the model again.")
         return files
 
-    def _download_weights(self) -> list[Path]:
+    def _download_weights(self) -> None:
         revision = self.folder.name  # the commit that the small files came from
         with _explaining(self.name):
             any(_fetch(self.name, file, revision) for file in _WEIGHT_FILES)
-            files = listed_weights(self.folder)
-            for file in files:
+            for file in listed_weights(self.folder):
                 _fetch(self.name, file.name, revision)
-        return files
 
 
 def find_checkpoint(name: str) -> Checkpoint:
     """The checkpoint with all but its weights at hand. A cached one needs no network."""
-    folder = Path(name).expanduser()
+    folder = user_path(name)
     if name.lower() not in ALIASES and folder.is_dir():
         _require_config(name, [file.name for file in folder.iterdir()])
         return Checkpoint(name, folder, on_hub=False)
@@ -78,8 +81,17 @@ def find_checkpoint(name: str) -> Checkpoint:
             f"There is no model {name!r}. Give one of {', '.join(ALIASES)}, "
             "a hub id such as owner/name, or a folder that exists."
         )
-    with _explaining(repo):
-        return Checkpoint(repo, _cached_folder(repo) or _download_small_files(repo), on_hub=True)
+    cached = None
+    try:
+        with _explaining(repo):
+            # Without the weights, another program may have fetched only some of the rest too.
+            if (cached := _cached(repo)) and cached.has_weights:
+                return cached
+            return Checkpoint(repo, _download_small_files(repo), on_hub=True)
+    except ModelError:
+        if cached is None:
+            raise
+        return cached
 
 
 def listed_weights(folder: Path) -> list[Path]:
@@ -99,20 +111,19 @@ def cached_checkpoints() -> Iterator[Checkpoint]:
 
     for entry in sorted(Path(constants.HF_HUB_CACHE).glob("models--*--*")):
         repo = entry.name.removeprefix("models--").replace("--", "/", 1)
-        if folder := _cached_folder(repo):
-            yield Checkpoint(repo, folder, on_hub=True)
+        if checkpoint := _cached(repo):
+            yield checkpoint
 
 
-def _cached_folder(repo: str) -> Path | None:
+def _cached(repo: str) -> Checkpoint | None:
     from huggingface_hub import try_to_load_from_cache
 
     config = try_to_load_from_cache(repo, "config.json")
     if not isinstance(config, str):
         return None
-    # Another program may have fetched the config alone.
     folder = Path(config).parent
     has_tokenizer = any((folder / file).exists() for file in _SMALL_FILES[:2])
-    return folder if has_tokenizer and (folder / "tokenizer_config.json").exists() else None
+    return Checkpoint(repo, folder, on_hub=True) if has_tokenizer else None
 
 
 def _download_small_files(repo: str) -> Path:

@@ -1,5 +1,7 @@
 """int8 weights with a scale for each group of inputs, made once and kept on disk."""
 
+import os
+import zlib
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
@@ -45,7 +47,9 @@ class QuantizedWeights(Weights):
 
     def __init__(self, exact: Weights, cache: Path) -> None:
         super().__init__(exact.files)
-        self._path = cache / f"{exact.fingerprint()}.int8-v{_FORMAT_VERSION}.safetensors"
+        # One folder for each model, so that new weights replace the old ones' copy.
+        model = zlib.crc32(os.fsencode(exact.files[0].parent.resolve()))
+        self._path = cache / f"{model:08x}" / f"{self.fingerprint()}.safetensors"
         self._made: dict[str, NDArray[Any]] = {}
         self._saved: Weights | None = None
         with suppress(ModelError):  # absent or cut off: made again
@@ -55,7 +59,7 @@ class QuantizedWeights(Weights):
         return f"{super().fingerprint()}-int8-v{_FORMAT_VERSION}"
 
     def linear(self, name: str, outputs: int, inputs: int) -> Weight:
-        if self._saved is not None:
+        if self._saved is not None and name in self._saved:
             values, scales = self._saved.read(name), self._saved.read(f"{name}.scales")
             if values.shape == (outputs, inputs + -inputs % GROUP):
                 return Weight(values, self.bias(name, outputs), scales)
@@ -69,7 +73,10 @@ class QuantizedWeights(Weights):
             return
         try:
             self._path.parent.mkdir(parents=True, exist_ok=True)
-            with replacing(self._path) as scratch:
-                save_file(self._made, scratch)
+            for stale in self._path.parent.glob("*.safetensors"):
+                stale.unlink(missing_ok=True)
+            if self._saved is None:  # else it lacked something, and the next run makes it whole
+                with replacing(self._path) as scratch:
+                    save_file(self._made, scratch)
         except (OSError, SafetensorError) as error:
             notify(f"Can't keep the int8 weights in {self._path.parent}: {error}.")

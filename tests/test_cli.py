@@ -40,6 +40,7 @@ def test_json(bot, tiny_model):
     expected = bot.generate("hello", max_new_tokens=9, top=2)
     assert printed["answers"] == [answer.to_dict() for answer in expected.answers]
     assert list(printed["answers"][0]) == ["text", "token_ids", "logprob", "score", "finish_reason"]
+    assert list(printed) == ["model", "backend", "answers", "usage", "timing", "notices"]
     assert list(printed["usage"]) == ["prompt_tokens", "reused_tokens", "completion_tokens"]
     assert list(printed["timing"]) == ["load_s", "prefill_s", "decode_s", "steps"]
     assert (printed["model"], printed["backend"][:7]) == (str(tiny_model), "native-")
@@ -56,6 +57,8 @@ def test_messages_and_a_system_prompt(tmp_path, bot):
     whole = [{"role": "system", "content": "fox"}, *messages, {"role": "user", "content": "three"}]
     expected = bot._engine.prompter.chat(whole)
     assert ids("--messages", tmp_path / "chat.json", "-s", "fox", "three") == expected
+    (tmp_path / "chat.json").write_text(json.dumps([{"role": "system", "content": "a"}, *messages]))
+    assert ids("--messages", tmp_path / "chat.json", "-s", "fox", "three") == expected
 
 
 def test_markers_count_only_in_raw_text():
@@ -70,6 +73,11 @@ def test_info(tiny_model):
     on_disk = (tiny_model / "model.safetensors").stat().st_size
     assert info["memory"]["weights_bytes"] == pytest.approx(on_disk, rel=0.02)
     assert info["memory"]["kv_bytes_full"] == 100 * 2 * 2 * 2 * 12 * 4
+    assert " ".join(info) == (
+        "model folder architecture parameters precision vocabulary context chat_template "
+        "backend threads config_file memory"
+    )
+    assert list(info["memory"]) == ["weights_bytes", "kv_bytes_per_token", "kv_bytes_full"]
     assert info["backend"] in beamchat("info").stdout
 
 
@@ -85,6 +93,9 @@ def test_info(tiny_model):
         (["generate", "hi", "-m", "nowhere"], 1, "no model 'nowhere'"),
         (["generate", "--messages", "absent.json"], 1, "absent.json"),
         (["generate", "word " * 3000], 1, "context holds 2,048"),
+        (["generate", "--messages", "~nobody-here/x"], 1, "~nobody-here/x"),
+        (["generate", "a\udcffb"], 2, "not UTF-8"),
+        (["generate", "hi", "--diversity-penalty", "2"], 2, "--groups"),
         (["-b", "0"], 2, "--beams"),
     ],
     ids=lambda value: str(value)[:40],

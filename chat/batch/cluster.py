@@ -12,7 +12,6 @@ import pickle
 from collections import deque
 from collections.abc import Generator, Iterable, Iterator
 from contextlib import contextmanager
-from pathlib import Path
 from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
@@ -25,6 +24,7 @@ from beamchat.chat.errors import BeamchatError, ModelError, UsageError
 from beamchat.chat.loading import load_engine
 from beamchat.chat.options import ModelOptions
 from beamchat.chat.request import Request
+from beamchat.models.files import user_path
 from beamchat.models.hub import find_checkpoint
 
 if TYPE_CHECKING:
@@ -126,8 +126,8 @@ def _with_absolute_paths(model: ModelOptions) -> ModelOptions:
     checkpoint = find_checkpoint(model.model)
     name = checkpoint.name if checkpoint.on_hub else str(checkpoint.folder.absolute())
     template = model.chat_template
-    if template and Path(template).expanduser().is_file():
-        template = str(Path(template).expanduser().absolute())
+    if template and user_path(template).is_file():
+        template = str(user_path(template).absolute())
     return dataclasses.replace(model, model=name, chat_template=template)
 
 

@@ -12,7 +12,7 @@ from beamchat.chat.batch.settings import BATCH_OPTIONS, BatchSettings
 from beamchat.chat.errors import InputError
 from beamchat.chat.options import MODEL_OPTIONS, SEARCH_OPTIONS, ModelOptions, SearchOptions
 from beamchat.chat.textfiles import read_json, read_text
-from beamchat.models.files import replacing
+from beamchat.models.files import replacing, user_path
 from beamchat.models.hub import find_checkpoint
 
 VERSION = 1
@@ -99,8 +99,8 @@ def fingerprint(model: ModelOptions) -> str:
     """Tells a model from another, or from a retrained self, without reading all its weights."""
     checkpoint = find_checkpoint(model.model)
     digest = hashlib.sha256()
-    if model.chat_template and Path(model.chat_template).expanduser().is_file():
-        digest.update(read_text(Path(model.chat_template).expanduser()).encode())
+    if model.chat_template and user_path(model.chat_template).is_file():
+        digest.update(read_text(user_path(model.chat_template)).encode())
     if checkpoint.on_hub:
         digest.update(f"{checkpoint.name}@{checkpoint.folder.name}".encode())  # the commit
         return digest.hexdigest()

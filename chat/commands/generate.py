@@ -15,15 +15,22 @@ from beamchat.chat.tasks import Tasks
 from beamchat.chat.terminal.answer import show_answer
 from beamchat.chat.terminal.messages import notice, printable, stats_line
 from beamchat.chat.textfiles import read_stream
+from beamchat.models.tokenizer.tokenizer import well_formed
 
 
 def generate(
-    text: str | None, model: ModelOptions, search: SearchOptions, settings: GenerateSettings
+    text: str | None,
+    system: str | None,
+    model: ModelOptions,
+    search: SearchOptions,
+    settings: GenerateSettings,
 ) -> None:
     if settings.watch and (settings.json or settings.no_stream):
         raise UsageError("--watch shows the search as it runs, so not with --json or --no-stream.")
     request = dataclasses.replace(
-        _request(text, search, settings), watch=settings.watch, prompt_cache=settings.prompt_cache
+        _request(text, system, search, settings),
+        watch=settings.watch,
+        prompt_cache=settings.prompt_cache,
     )
     engine = load_engine(model, notice)
     if settings.json:
@@ -40,8 +47,10 @@ def generate(
         notice(stats_line(result))
 
 
-def tokenize(text: str | None, model: ModelOptions, settings: PromptSettings) -> None:
-    request = _request(text, SearchOptions(), settings)
+def tokenize(
+    text: str | None, system: str | None, model: ModelOptions, settings: PromptSettings
+) -> None:
+    request = _request(text, system, SearchOptions(), settings)
     prompter = load_prompter(model)
     ids = Tasks(prompter, model.system).prompt_ids(request)
     if settings.json:
@@ -59,10 +68,17 @@ def print_json(value: object) -> None:
     print(json.dumps(value, ensure_ascii=sys.stdout.isatty()))
 
 
-def _request(text: str | None, search: SearchOptions, settings: PromptSettings) -> Request:
+def _request(
+    text: str | None, system: str | None, search: SearchOptions, settings: PromptSettings
+) -> Request:
+    """`system` is the flag's value, which unlike a standing one beats that of --messages."""
+    if any(typed and typed != well_formed(typed) for typed in (text, system)):
+        raise UsageError("The prompt holds bytes that are not UTF-8 text.")
     if settings.raw and settings.messages:
         raise UsageError("--raw continues a text, so it can't be given --messages.")
     messages = read_messages(settings.messages) if settings.messages else []
+    if system is not None and messages and messages[0]["role"] == "system":
+        del messages[0]
     piped = read_stream(sys.stdin.buffer, "stdin") if sys.stdin and not sys.stdin.isatty() else ""
     if text or not settings.raw:
         piped = piped.rstrip("\n")

@@ -8,7 +8,7 @@ from typing import Any
 from beamchat.chat.errors import InputError, ModelError, UsageError
 from beamchat.chat.prompt.builtin import BUILT_IN, CHATML_MARKERS, ChatML, Template
 from beamchat.chat.textfiles import read_text
-from beamchat.models.files import read_model_json
+from beamchat.models.files import read_model_json, user_path
 from beamchat.models.tokenizer import Tokenizer
 
 MAX_TEMPLATE_LENGTH = 250_000
@@ -46,7 +46,7 @@ def _jinja_source(folder: Path | None, choice: str | None) -> tuple[str, str] | 
     if choice in listed:
         return choice, listed[choice]
     with suppress(OSError, RuntimeError):  # too long for a file's name, or ~nobody
-        if (file := Path(choice).expanduser()).exists():
+        if (file := user_path(choice)).exists():
             return choice, _read(file)
     names = ", ".join([*BUILT_IN, *listed])
     raise UsageError(f"There is no chat template {choice[:200]!r}. Give {names} or a Jinja file.")

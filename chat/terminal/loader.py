@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 from beamchat.chat.options import ModelOptions
 from beamchat.chat.terminal.messages import notice
-from beamchat.models.hub import find_checkpoint, listed_weights
+from beamchat.models.hub import find_checkpoint
 
 if TYPE_CHECKING:
     from beamchat.chat.engine import Engine
@@ -26,8 +26,7 @@ class Loader:
         self._options = options
         self._notices: queue.SimpleQueue[str] = queue.SimpleQueue()
         self._engine: Future[Engine] = Future()
-        weights = listed_weights(checkpoint.folder)
-        if not weights or not all(file.exists() for file in weights):
+        if not checkpoint.has_weights:
             # Download here and now, where the progress bar has the screen to itself.
             self._engine.set_result(self._load())
 

@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 from beamchat import BeamchatError, InputError, UsageError
 from beamchat.chat.options import SEARCH_OPTIONS, SearchOptions
 from beamchat.chat.preferences import with_preferences
+from beamchat.chat.textfiles import decode_text
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
 
@@ -59,6 +60,12 @@ def test_files_as_windows_saves_them(tmp_path, encoding):
     assert SearchOptions.of({"json_schema": tmp_path / "schema"}).json_schema == {"const": "café"}
 
 
+def test_utf_8_with_a_flaw_is_never_taken_for_another_encoding():
+    assert decode_text("héllo €".encode()[:-1], "stdin") == "héllo "
+    with pytest.raises(InputError, match="byte 7"):
+        decode_text("héllo ".encode() + b"\xff world", "stdin")
+
+
 scalars = st.none() | st.booleans() | st.integers() | st.floats() | st.text(max_size=5)
 
 
@@ -91,6 +98,11 @@ class TestPreferences:
         monkeypatch.setenv("BEAMCHAT_BEAMS", "3")
         monkeypatch.setenv("BEAMCHAT_TOP", "3")
         assert with_preferences({"beams": "4"})[1] == {"beams": 4, "top": 3, "patience": 2}
+
+    def test_a_flag_displaces_a_standing_constraint_or_budget(self, home):
+        (home / "config.toml").write_text("choice = 'b'\nkv_budget = 64\nquantize = 'int8'")
+        model, search = with_preferences({"regex": "a", "kv_budget": "off", "quantize": "off"})
+        assert (search, model.kv_budget, model.quantize) == ({"regex": "a"}, None, None)
 
     def test_a_preset_flag_beats_the_file(self, home):
         (home / "config.toml").write_text("repetition-penalty = 1.5\nbeams = 2")

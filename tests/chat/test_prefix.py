@@ -113,6 +113,16 @@ def test_an_interruption_at_any_line_leaves_the_reused_cache_sound(tiny_model, k
     assert line > 500
 
 
+def test_a_stream_may_be_collected_while_a_cache_is_handed_out(tiny_model, monkeypatch):
+    bot = Chatbot.load(tiny_model)
+    streams = [bot.stream("hello", max_lag=0, **FULL_LENGTH)]
+    next(streams[0])
+    allocate = bot._engine.model.init_cache
+    monkeypatch.setattr(bot._engine.model, "init_cache", lambda *a: streams.clear() or allocate(*a))
+    bot.generate((5, 6), **SHORT)
+    assert bot.generate("hello", **SHORT).usage.reused_tokens > 5
+
+
 class TestBudget:
     @pytest.mark.parametrize("backend", ["native", "torch"])
     @pytest.mark.parametrize("options", [{"max_lag": 4}, {"beams": 2, "groups": 2}], ids=str)
@@ -151,6 +161,10 @@ class TestBudget:
 
         assert logprob("hello", "one") == pytest.approx(logprob("hello", "two"), abs=1e-5)
         assert logprob("hello", "one") != pytest.approx(logprob("world", "one"), abs=1e-3)
+
+    def test_no_budget_fits_a_system_prompt_longer_than_the_context(self, tiny_model):
+        with pytest.raises(UsageError, match=r"context of 2,048(.|\n)*system prompt"):
+            Chatbot.load(tiny_model, kv_budget=10**5, system="fox " * 3000).generate("hello")
 
     def test_a_search_that_cannot_fit_names_the_budget_that_would(self, tiny_model):
         options = {"top": 3, "max_new_tokens": 40}

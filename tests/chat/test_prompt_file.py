@@ -1,3 +1,4 @@
+import os
 import shutil
 import stat
 
@@ -65,12 +66,13 @@ def test_a_file_for_other_weights_or_precision_is_rebuilt(tiny_model, tmp_path, 
 
 
 def test_some_other_file_is_not_destroyed(tiny_model, path):
-    path.write_text("my notes")
+    path.write_text("notes on beamchat-prompt-cache")
     assert "moved it" in ask(tiny_model, path).notices[0]
-    assert path.with_name(path.name + ".bak").read_text() == "my notes"
+    assert path.with_name(path.name + ".bak").read_text() == "notes on beamchat-prompt-cache"
 
 
 def test_a_path_that_can_be_no_file(tiny_model, tmp_path):
-    for path in (tmp_path, tmp_path / "absent" / "prompt"):
+    os.mkfifo(tmp_path / "pipe")
+    for path in (tmp_path, tmp_path / "absent" / "prompt", tmp_path / "pipe"):
         with pytest.raises(InputError, match="prompt cache"):
             ask(tiny_model, path)

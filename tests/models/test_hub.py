@@ -50,6 +50,16 @@ def test_a_download_of_shards_that_was_cut_off_is_finished_later(hub, tmp_path):
     assert generate().returncode == 0
 
 
+def test_files_that_another_program_left_out_are_fetched_with_the_weights(hub, tmp_path):
+    assert beamchat("tokenize", "-m", "owner/tiny", "hello").returncode == 0
+    [file] = tmp_path.glob("hub/**/generation_config.json")
+    file.unlink()
+    offline = {"HF_HUB_OFFLINE": "1"}
+    assert beamchat("tokenize", "-m", "owner/tiny", "hello", env=offline).returncode == 0
+    assert generate().returncode == 0
+    assert file.exists()
+
+
 def test_a_gated_model_is_explained_and_opens_with_the_users_token(hub):
     hub.token = "hf_madeup"
     refused = generate()

@@ -42,11 +42,12 @@ def test_a_cut_off_copy_or_a_changed_model_is_quantised_again(tiny_model, tmp_pa
 
     shutil.copytree(tiny_model, tmp_path, dirs_exist_ok=True)
     first = answer()
-    [kept] = home.glob("cache/int8/*")
+    [kept] = home.glob("cache/int8/*/*")
     kept.write_bytes(kept.read_bytes()[:-1])
     assert answer() == first
     random_model(seed=1).save_pretrained(tmp_path)
     assert answer() != first
+    assert len(list(home.glob("cache/int8/*/*"))) == 1
 
 
 def test_a_cache_that_cannot_be_written_costs_only_a_notice(tiny_model, home, caplog):
