@@ -41,7 +41,13 @@ PRESETS: dict[str, dict[str, Any]] = {
     },
     "exact": {**_CONTROLS_OFF, "max_lag": None},
     "extract": _CONTROLS_OFF,
-    "diverse": {"beams": 8, "groups": 8, "diversity_penalty": 2.0, "max_similarity": 70.0},
+    "diverse": {
+        "beams": 10,
+        "groups": 10,
+        "diversity_penalty": 3.0,
+        "max_similarity": 70.0,
+        "length_penalty": 0.5,  # at 1, an answer that rambles on dilutes its penalties and wins
+    },
 }
 
 
@@ -138,7 +144,6 @@ class SearchOptions:
     )
     temperature: float = option(0.0, number(0, 100), "Above 0, sample beams at this temperature.")
     seed: int = option(0, integer(0), "Seed for --temperature.")
-    select: str = option("score", one_of("score", "consensus"), "How the winner is picked.")
 
     choice: tuple[str, ...] = option((), TEXTS, "The answer is one of these.")
     choices_file: tuple[str, ...] | None = option(
@@ -168,6 +173,8 @@ class SearchOptions:
         implied = dict(PRESETS.get(explicit.get("preset") or "", {}))
         if explicit.get("choice"):
             implied |= {**_CONTROLS_OFF, "length_penalty": 0.0}
+        if explicit.get("temperature"):  # samples are ranked by their draw
+            implied.pop("length_penalty", None)
         values = implied | explicit
         if "beams" not in explicit:
             groups = values.get("groups", 1)

@@ -41,36 +41,40 @@ def test_the_answers_are_those_of_transformers(small, run):
         assert [answer.token_ids for answer in result.answers] == list(distinct.values())
 
 
-class TestDefaults:
-    @pytest.fixture(scope="class")
-    def bot(self):
-        return Chatbot.load()
+@pytest.fixture(scope="module")
+def bot():
+    return Chatbot.load()
 
-    def test_a_fact(self, bot):
-        assert "Paris" in "".join(bot.stream("What is the capital of France?"))
 
-    def test_a_quote_survives(self, bot):
-        sentence = "The order number is 4471-4471-0090 for Dr. Aleksandra Wojciechowska."
-        answer = bot.generate(f"Repeat exactly: {sentence}").answers[0].text
-        assert "4471-4471-0090" in answer
-        assert "Aleksandra Wojciechowska" in answer
+def test_a_fact(bot):
+    assert "Paris" in "".join(bot.stream("What is the capital of France?"))
 
-    def test_counting(self, bot):
-        answer = bot.generate("Count from 1 to 25, separated by commas.").answers[0].text
-        assert ", ".join(map(str, range(1, 26))) in answer.replace(" and ", " ")
 
-    def test_code(self, bot):
-        answer = bot.generate("Write a Python function that adds two numbers.").answers[0].text
-        code = ast.parse(re.search(r"def .*\n(?:(?: +.*)?\n)+", answer + "\n").group())
-        first, second = (argument.arg for argument in code.body[0].args.args)
-        assert f"{first} + {second}" in ast.unparse(code)
+def test_a_quote_survives(bot):
+    sentence = "The order number is 4471-4471-0090 for Dr. Aleksandra Wojciechowska."
+    answer = bot.generate(f"Repeat exactly: {sentence}").answers[0].text
+    assert "4471-4471-0090" in answer
+    assert "Aleksandra Wojciechowska" in answer
 
-    def test_answers_still_end_after_ten_turns(self, bot):
-        countries = "France Japan Kenya Peru Norway Egypt Canada India Spain Chile Italy"
-        messages = []
-        for country in countries.split():
-            messages.append({"role": "user", "content": f"What is the capital of {country}?"})
-            answer = bot.generate(messages).answers[0]
-            assert answer.finish_reason == "stop"
-            messages.append({"role": "assistant", "content": answer.text})
-        assert "Rome" in answer.text
+
+def test_counting(bot):
+    answer = bot.generate("Count from 1 to 25, separated by commas.").answers[0].text
+    assert ", ".join(map(str, range(1, 26))) in answer.replace(" and ", " ")
+
+
+def test_code(bot):
+    answer = bot.generate("Write a Python function that adds two numbers.").answers[0].text
+    code = ast.parse(re.search(r"def .*\n(?:(?: +.*)?\n)+", answer + "\n").group())
+    first, second = (argument.arg for argument in code.body[0].args.args)
+    assert f"{first} + {second}" in ast.unparse(code)
+
+
+def test_answers_still_end_after_ten_turns(bot):
+    countries = "France Japan Kenya Peru Norway Egypt Canada India Spain Chile Italy"
+    messages = []
+    for country in countries.split():
+        messages.append({"role": "user", "content": f"What is the capital of {country}?"})
+        answer = bot.generate(messages).answers[0]
+        assert answer.finish_reason == "stop"
+        messages.append({"role": "assistant", "content": answer.text})
+    assert "Rome" in answer.text

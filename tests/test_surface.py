@@ -58,7 +58,6 @@ def test_nothing_public_has_gone_and_nothing_has_become_public_unnoticed():
 
 
 def test_the_command_reference_is_up_to_date():
-
     assert reference.PAGE.read_text(encoding="utf-8") == reference.page(), "run `make docs`"
 
 

@@ -107,7 +107,7 @@ TASKS = {
         rows=200,
         template="Write one sentence about this restaurant that gives all these facts.\n\n{facts}",
         common={"max_new_tokens": 64},
-        settings={"greedy": GREEDY, "default": {}, "consensus": {"select": "consensus"}},
+        settings={"greedy": GREEDY, "default": {}, "require": {"require": FROM_ROW}},
         score=lambda example, reply: {"chrF": metrics.chrf(reply.text, example.wanted)},
     ),
     "banking77": Task(

@@ -20,7 +20,6 @@ _CONFLICTS = (
     ("--min-new-tokens", ("--choice",), "it would rule out the short choices"),
     ("--require", ("--choice",), "list only the choices that contain the phrase"),
     ("--groups", ("--choice",), "--top already gives different choices"),
-    ("--select consensus", ("--choice",), "different choices can't agree"),
     ("--temperature", ("--require",), "placing a phrase is not a random draw"),
     ("--temperature", ("--length-penalty", "score_fn"), "samples are ranked by their draw"),
     ("--calibrate", ("--temperature", "penalty_fn"), "it scores each choice exactly"),
@@ -36,10 +35,8 @@ def check_options(options: SearchOptions) -> None:
         "--calibrate": options.calibrate,
         "--min-new-tokens": options.min_new_tokens > 0,
         "--groups": options.groups > 1,
-        "--select consensus": options.select == "consensus",
         "--temperature": options.temperature > 0,
-        # --choice sets it to 0, so only another value shows that the user asked.
-        "--length-penalty": options.length_penalty not in (0, SearchOptions.length_penalty),
+        "--length-penalty": options.length_penalty != SearchOptions.length_penalty,
         "score_fn": options.score_fn is not None,
         "penalty_fn": options.penalty_fn is not None,
     }

@@ -78,12 +78,8 @@ class BeamSearch:
         finished = by_score(self._finished)
         if self._answers:
             return self._stream.close(self._answers[0].text, finished, watch)
-        if self._options.constrained and not finished:
-            contenders = []  # every beam may yet fail, so no text is certain
-        elif self._options.select == "consensus":
-            contenders = finished + self._live
-        else:
-            contenders = finished[:1] + self._live
+        may_fail = self._options.constrained and not finished  # and then no text is certain
+        contenders = [] if may_fail else finished[:1] + self._live
         return self._stream.report(contenders, self._live, finished, watch)
 
     def answers(self) -> list[Answer]:
@@ -142,7 +138,7 @@ class BeamSearch:
 def _answers_to_collect(options: SearchOptions) -> int:
     """`top`, unless the answers are weighed against each other, when it takes a full beam."""
     filtered = options.top > 1 and options.max_similarity < 100
-    compared = options.groups > 1 or options.select == "consensus" or options.choice
+    compared = options.groups > 1 or options.choice
     return options.beams if filtered or compared else options.top
 
 

@@ -9,7 +9,6 @@ from fastchrf import pairwise_chrf
 
 from beamchat.chat.options import SearchOptions
 from beamchat.chat.results import Answer
-from beamchat.chat.search.consensus import by_consensus
 from beamchat.chat.search.row import log_sum_exp
 
 IMPROBABLE = 1e-3  # choices with less than this together are not what the model would say
@@ -17,7 +16,7 @@ IMPROBABLE = 1e-3  # choices with less than this together are not what the model
 
 def select(finished: list[Answer], options: SearchOptions) -> dict[int, Answer]:
     """The answers to return, best first, by their place in `finished`, which is sorted by score."""
-    ranked = by_consensus(finished) if options.select == "consensus" else dict(enumerate(finished))
+    ranked = dict(enumerate(finished))
     if options.max_similarity < 100 and options.top > 1:
         ranked = _without_near_duplicates(ranked, options.max_similarity)
     first_with_text: dict[str, int] = {}

@@ -89,7 +89,7 @@ def rescore(bot, logprobs):
         {"beams": 4, "top": 4, "temperature": 1.0},
         {"beams": 4, "top": 4, "choice": CHOICES},
         {"beams": 4, "top": 4, "regex": "(one two|a)( quick brown fox| is)[a-c]{2} hello world"},
-        {"beams": 4, "top": 2, "require": ["brown fox"]},
+        {"beams": 8, "top": 8, "require": ["brown fox"]},
         {"beams": 4, "quote": True},
     ],
     ids=lambda options: list(options)[-1],

@@ -12,10 +12,9 @@ from beamchat.chat.search import Task, start_search
 from beamchat.models.logits import Logits
 
 END = "<end>"
-PLAIN = {  # spelled out, so that no test depends on the defaults
+PLAIN = {  # spelled out, so that no test depends on the tuned defaults
     "beams": 3,
     "max_new_tokens": 20,
-    "length_penalty": 1.0,
     "repetition_penalty": 1.0,
     "penalty_on": "logprobs",
     "no_repeat_ngram": 0,
@@ -170,8 +169,7 @@ def drive(search, model, watch=False):
 
 def task_for(model, prompt=(), strip_space=False, quotable=(), **options):
     tokenizer = model.tokenizer
-    implied = {"length_penalty": 0.0} if options.get("choice") else {}
-    options = SearchOptions.of(PLAIN | implied | options)
+    options = SearchOptions.of(PLAIN | options)
     return Task(options, prompt, tokenizer.end_ids, tokenizer, strip_space, quotable)
 
 

@@ -14,9 +14,9 @@ from support.toy import Noise, ToyTokenizer, search
         ({"choice": "a", "min_new_tokens": 2}, "--min-new-tokens"),
         ({"choice": "a", "require": "a"}, "--require"),
         ({"choice": "a", "groups": 3}, "--groups"),
-        ({"choice": "a", "select": "consensus"}, "consensus"),
         ({"temperature": 1, "require": "a"}, "--temperature"),
         ({"temperature": 1, "length_penalty": 2.5}, "--length-penalty"),
+        ({"temperature": 1, "length_penalty": 0}, "--length-penalty"),
         ({"temperature": 1, "score_fn": max}, "score_fn"),
         ({"choice": "a", "calibrate": True, "temperature": 1, "baseline": [0]}, "--calibrate"),
         ({"stop": [str(n) for n in range(65)]}, "at most 64"),
@@ -27,3 +27,8 @@ from support.toy import Noise, ToyTokenizer, search
 def test_what_cannot_be_honoured_is_refused(options, message):
     with pytest.raises(UsageError, match=message):
         search(Noise(ToyTokenizer("abc")), **options)
+
+
+@pytest.mark.parametrize("implying", [{"preset": "diverse"}, {"choice": ["a", "b"]}])
+def test_a_length_penalty_that_was_only_implied_gives_way_to_sampling(implying):
+    assert search(Noise(ToyTokenizer("abc")), temperature=1, max_new_tokens=4, **implying).answers

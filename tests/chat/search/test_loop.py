@@ -198,7 +198,6 @@ def any_options(draw):
         "penalize_prompt": draw(st.booleans()),
         "stop": draw(st.sampled_from([(), ("ab",), ("é a", "bb")])),
         "temperature": draw(st.sampled_from([0, 0, 1.5])),
-        "select": draw(st.sampled_from(["score", "score", "consensus"])) if beams > 1 else "score",
         "max_similarity": draw(st.sampled_from([100, 50])),
         "strip_space": draw(st.booleans()),
     }

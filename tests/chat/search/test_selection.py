@@ -1,4 +1,3 @@
-import pytest
 from sacrebleu import sentence_chrf
 
 from support.toy import Table, search
@@ -20,11 +19,7 @@ def test_near_duplicates_go_before_the_best_are_cut():
     assert search(MODEL, beams=5, top=3, max_similarity=30).texts == [STORM, CAT, BREAD]
 
 
-def test_consensus_picks_the_answer_that_agrees_most_with_the_others():
-    agreement = {
-        text: sum(sentence_chrf(text, [other]).score for other in TEXTS if other != text) / 4
-        for text in TEXTS
-    }
-    [best] = search(MODEL, beams=5, select="consensus").answers
-    assert best.text == max(agreement, key=agreement.get) != STORM
-    assert best.score == pytest.approx(agreement[best.text], abs=0.01)
+def test_the_similarity_is_chrf():
+    alike = max(sentence_chrf(a, [b]).score for a, b in [(CAT, CAT_AGAIN), (CAT_AGAIN, CAT)])
+    assert CAT_AGAIN in search(MODEL, beams=5, top=3, max_similarity=alike + 0.01).texts
+    assert CAT_AGAIN not in search(MODEL, beams=5, top=3, max_similarity=alike - 0.01).texts
