@@ -42,8 +42,8 @@ class Record:
         row = self.rows.get(name, {})
         return {} if "skipped" in row or "failed" in row else row
 
-    def measure(self, name: str, take: Callable[[], Row]) -> Row:
-        if self.again or not self.figures(name):
+    def measure(self, name: str, take: Callable[[], Row], again: bool = False) -> Row:
+        if again or self.again or not self.figures(name):
             self.rows[name] = take() | {"at": datetime.now(UTC).isoformat(timespec="seconds")}
             self.path.parent.mkdir(parents=True, exist_ok=True)
             with replacing(self.path) as scratch:

@@ -1,6 +1,7 @@
 """What a JSON schema adds to the time of a step."""
 
 from collections.abc import Sequence
+from itertools import product
 
 from benchmarks.quality.answers import Answers
 from benchmarks.quality.datasets import Example
@@ -11,6 +12,11 @@ ROWS = 5
 SETTINGS = {
     "free": {"preset": "extract", "json_schema": None, "min_new_tokens": 48, "max_new_tokens": 48},
     "constrained": {"preset": "extract"},
+    # Nothing is forced within a string, so this is the cost of the masks alone.
+    "masks only": {
+        "preset": "extract",
+        "json_schema": {"type": "string", "minLength": 40, "maxLength": 200},
+    },
 }
 
 
@@ -30,7 +36,6 @@ def step_costs(task: Task, examples: Sequence[Example], answers: Answers) -> dic
             "Token (ms)": milliseconds / sum(run.usage.completion_tokens for run in runs),
             "options": task.common | SETTINGS[name],
         }
-    for unit in ("Step", "Token"):
-        free, constrained = (row[f"{unit} (ms)"] for row in rows.values())
-        rows["constrained"][f"{unit} ÷ free"] = constrained / free
+    for row, unit in product(rows.values(), ("Step", "Token")):
+        row[f"{unit} ÷ free"] = row[f"{unit} (ms)"] / rows["free"][f"{unit} (ms)"]
     return rows

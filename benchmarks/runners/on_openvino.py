@@ -8,6 +8,9 @@ import openvino_genai
 
 from benchmarks.runners.jobs import expect
 
+# Its beam search stops at an end token whatever `min_new_tokens` and `ignore_eos` say.
+NEVER_CHOSEN = 16  # SmolLM2's <empty_output>
+
 
 class Runner:
     version = openvino_genai.__version__.split("-")[0]
@@ -22,7 +25,7 @@ class Runner:
         config.num_beams = beams
         config.do_sample = False
         config.min_new_tokens = config.max_new_tokens = new_tokens
-        config.ignore_eos = True
+        config.eos_token_id, config.stop_token_ids = NEVER_CHOSEN, {NEVER_CHOSEN}
         start = perf_counter()
         result = self.pipeline.generate(openvino.Tensor(np.array([ids], dtype=np.int64)), config)
         seconds = perf_counter() - start

@@ -1,6 +1,7 @@
 """Time beamchat and its peers in turn, on the same token ids, threads and answer lengths."""
 
 import argparse
+from collections.abc import Callable
 from functools import partial
 from itertools import product
 from pathlib import Path
@@ -25,6 +26,7 @@ def parse() -> argparse.Namespace:
     add("--beams", nargs="+", type=int, choices=BEAMS, default=BEAMS, help="widths")
     add("--prompts", nargs="+", type=int, choices=PROMPTS, default=PROMPTS, help="lengths")
     add("--budget", type=float, default=6, help="seconds within which a cell is repeated")
+    add("--rounds", type=int, default=2, help="visits to each cell; its best times are kept")
     add("--cap", type=float, default=60, help="skip the rest's cells that need more seconds")
     return parser.parse_args()
 
@@ -45,6 +47,21 @@ def time_cell(cell: Cell, record: Record, work: Workspace, flags: argparse.Names
     )
 
 
+def visit(cell: Cell, round_: int, record: Record, take: Callable[[], Row]) -> None:
+    """A shared machine is slow for minutes at a time, which repeats in a row can't outlast."""
+    earlier = record.figures(cell.name) if round_ > 1 else {}
+
+    def best() -> Row:
+        row = take()
+        if earlier and "step_ms" not in row:
+            return earlier
+        times = {key: min(row[key], earlier[key]) for key in ("step_ms", "prefill_s") if earlier}
+        return row | times | {"rounds": round_}
+
+    if round_ == 1 or (earlier and earlier["rounds"] < round_):
+        record.measure(cell.name, best, again=round_ > 1)
+
+
 def measure(record: Record, flags: argparse.Namespace) -> None:
     work = Workspace(flags.work.resolve())
     contestants = [CONTESTANTS[name] for name in flags.contestants]
@@ -62,9 +79,10 @@ def measure(record: Record, flags: argparse.Namespace) -> None:
                     )
                     record.measure(report.COMMAND + name, run)
         else:
-            for cell in grid(contestants, flags.models, flags.beams, flags.prompts):
+            cells = grid(contestants, flags.models, flags.beams, flags.prompts)
+            for round_, cell in product(range(1, flags.rounds + 1), cells):
                 if cell.headline == (part == "headline"):
-                    record.measure(cell.name, partial(time_cell, cell, record, work, flags))
+                    visit(cell, round_, record, partial(time_cell, cell, record, work, flags))
 
 
 def main() -> None:

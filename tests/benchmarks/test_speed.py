@@ -1,8 +1,10 @@
+from functools import partial
 from xml.etree import ElementTree
 
 from benchmarks.contestants import CONTESTANTS
 from benchmarks.record import Record
 from benchmarks.speed import chart, report
+from benchmarks.speed.__main__ import visit
 from benchmarks.speed.cells import Cell
 
 
@@ -47,3 +49,17 @@ def test_bars_are_in_proportion(tmp_path):
     _, ours, theirs = ElementTree.fromstring(chart.draw(record)).findall("{*}rect")
     assert (ours.get("fill"), theirs.get("fill")) == (chart.OURS, chart.THEIRS)
     assert int(theirs.get("width")) == 4 * int(ours.get("width"))
+
+
+def test_later_rounds_keep_each_best_time_and_are_not_run_twice(tmp_path):
+    record, cell = Record(tmp_path / "rows.json"), Cell(CONTESTANTS["beamchat"], "135m", 5, 64)
+    for round_, step_ms, prefill_s in [
+        (1, 10.0, 3.0),
+        (2, 12.0, 2.0),
+        (1, 1.0, 1.0),
+        (2, 1.0, 1.0),
+    ]:
+        visit(cell, round_, record, partial(dict, step_ms=step_ms, prefill_s=prefill_s))
+    visit(cell, 3, record, partial(dict, failed="out of memory"))
+    row = record.figures(cell.name)
+    assert (row["step_ms"], row["prefill_s"], row["rounds"]) == (10, 2, 2)
