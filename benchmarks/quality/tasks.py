@@ -98,7 +98,7 @@ TASKS = {
             "greedy": GREEDY,
             "default": {},
             "greedy-quote": GREEDY | {"quote": True},
-            "quote": {"preset": "extract", "quote": True},
+            "quote": {"preset": "extract", "quote": True, "length_penalty": 0.0},
         },
         score=lambda example, reply: {"F1": 100 * metrics.word_f1(reply.text, example.wanted)},
     ),
