@@ -11,7 +11,7 @@ chat: $(VENV)/.installed
 	@$(BIN)/beamchat chat
 
 test: lint types
-	$(BIN)/pytest -q
+	$(BIN)/pytest -q --numprocesses 2 --dist worksteal
 
 lint: $(VENV)/.installed-dev
 	$(BIN)/ruff check .

@@ -127,14 +127,15 @@ def _cached(repo: str) -> Checkpoint | None:
 
 
 def _download_small_files(repo: str) -> Path:
-    from huggingface_hub import hf_hub_download, list_repo_files
+    from huggingface_hub import hf_hub_download, model_info
     from huggingface_hub.utils.tqdm import (
         are_progress_bars_disabled,
         disable_progress_bars,
         enable_progress_bars,
     )
 
-    present = list_repo_files(repo)
+    # list_repo_files would retry for half a minute before it says that there is no network.
+    present = [file.rfilename for file in model_info(repo, timeout=30).siblings or ()]
     _require_config(repo, present)
     was_quiet = are_progress_bars_disabled()
     disable_progress_bars()  # the weights get one; a bar for each of these would be noise

@@ -90,6 +90,10 @@ def test_what_is_unsupported_is_refused_before_its_weights_come(hub, files, name
 def test_an_unknown_model_and_no_network(hub):
     assert "neither a folder nor a model on the hub" in generate("owner/other").stderr
     assert "Can't download owner/tiny" in generate(HF_HUB_OFFLINE="1").stderr
+    hub.shutdown()
+    hub.server_close()
+    said = generate().stderr.splitlines()
+    assert len(said) == 2 and "Can't download owner/tiny" in said[0]  # and no retries
 
 
 @pytest.mark.parametrize(

@@ -37,7 +37,7 @@ class Handler(BaseHTTPRequestHandler):
         if "/owner/tiny/" not in path + "/":
             self.reply(404, {"X-Error-Code": "RepoNotFound"})
         elif path.startswith("/api/"):
-            listing = [{"type": "file", "path": n, "size": 1, "oid": COMMIT} for n in hub.files]
+            listing = {"id": "owner/tiny", "siblings": [{"rfilename": n} for n in hub.files]}
             self.reply(200, {}, json.dumps(listing).encode())
         elif hub.token and self.headers["Authorization"] != f"Bearer {hub.token}":
             self.reply(401, {"X-Error-Code": "GatedRepo"})
