@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any, Self
 
-from beamchat.chat.errors import UsageError
+from beamchat.chat.conflicts import check_options
 from beamchat.chat.fields import (
     ASSIGNMENTS,
     FUNCTION,
@@ -28,6 +28,7 @@ MAX_BEAMS = 256
 _SHAPE_OPTIONS = ("choice", "choices_file", "regex", "json_schema", "quote")
 
 _CONTROLS_OFF = {"repetition_penalty": 1.0, "no_repeat_ngram": 0}
+_FOR_CHOICES = {**_CONTROLS_OFF, "length_penalty": 0.0, "groups": 1, "max_similarity": 100.0}
 PRESETS: dict[str, dict[str, Any]] = {
     "classic": {
         "beams": 5,
@@ -172,43 +173,24 @@ class SearchOptions:
             explicit["choice"] = tuple(dict.fromkeys((*explicit.get("choice", ()), *listed)))
         implied = dict(PRESETS.get(explicit.get("preset") or "", {}))
         if explicit.get("choice"):
-            implied |= {**_CONTROLS_OFF, "length_penalty": 0.0}
+            implied |= _FOR_CHOICES
         if explicit.get("temperature"):  # samples are ranked by their draw
             implied.pop("length_penalty", None)
         values = implied | explicit
         if "beams" not in explicit:
             groups = values.get("groups", 1)
             values["beams"] = groups * math.ceil(values.get("beams", cls.beams) / groups)
-        elif "groups" in implied and "groups" not in explicit:
+        elif implied.get("groups", 1) > 1 and "groups" not in explicit:
             values["groups"] = values["beams"]  # the preset's groups are one beam wide
         return cls(**values)
 
     def __post_init__(self) -> None:
-        if self.top > self.beams and not self.calibrate:
-            raise UsageError(f"--top {self.top} needs at least as many --beams, not {self.beams}.")
-        if self.beams % self.groups:
-            raise UsageError(f"--beams {self.beams} must be a multiple of --groups {self.groups}.")
-        if self.min_new_tokens > self.max_new_tokens:
-            raise UsageError("--min-new-tokens can't be above --max-new-tokens.")
-        if self.calibrate and not self.choice:
-            raise UsageError("--calibrate needs choices: give --choice or --choices-file.")
-        if len(self._shapes) > 1:
-            raise UsageError(f"{' and '.join(self._shapes)} can't be combined: give one of them.")
+        check_options(self)
 
     @property
     def constrained(self) -> bool:
-        return bool(self._shapes or self.require)
-
-    @property
-    def _shapes(self) -> list[str]:
-        """The flags given that each dictate the whole answer."""
-        shapes = {
-            "--choice": bool(self.choice),
-            "--regex": self.regex is not None,
-            "--json-schema": self.json_schema is not None,
-            "--quote": self.quote,
-        }
-        return [flag for flag, given in shapes.items() if given]
+        shaped = self.regex is not None or self.json_schema is not None
+        return bool(shaped or self.choice or self.quote or self.require)
 
 
 MODEL_OPTIONS = options_of(ModelOptions)
@@ -220,8 +202,17 @@ def merge(*layers: Mapping[str, Any]) -> dict[str, Any]:
     merged: dict[str, Any] = {}
     for layer in layers:
         displaced = [*PRESETS.get(str(layer.get("preset")), ())]
-        displaced += _SHAPE_OPTIONS if any(map(layer.get, _SHAPE_OPTIONS)) else ()
+        if any(map(layer.get, _SHAPE_OPTIONS)):
+            displaced += [*_SHAPE_OPTIONS, "stop"]
+            if not _has_choices(layer):
+                displaced += ["calibrate"]
+            elif not _has_choices(merged):  # these were meant for free answers
+                displaced += [*_FOR_CHOICES, "min_new_tokens", "require"]
         for name in displaced:
             merged.pop(name, None)
         merged |= layer
     return merged
+
+
+def _has_choices(named: Mapping[str, Any]) -> bool:
+    return bool(named.get("choice") or named.get("choices_file"))

@@ -109,7 +109,8 @@ class PrefixStore:
                 f"its first {need.kept:,} tokens are kept, and {need.rows} candidates can differ "
                 f"in {need.tail:,} each"
             )
-            fewer = "shorten the system prompt or lower --beams, --max-new-tokens or --max-lag."
+            bound = "--max-lag" if need.tail < need.new_tokens else "--max-new-tokens"
+            fewer = f"shorten the system prompt, or lower --beams or {bound}."
             if least > self._model.context:
                 raise UsageError(
                     f"This search can't fit the model's context of {self._model.context:,}: "

@@ -5,11 +5,12 @@ import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
+from beamchat.chat.batch.header import DELIMITERS
 from beamchat.chat.batch.json_rows import read_json_rows
 from beamchat.chat.batch.records import TOO_LONG, Record, fold
 from beamchat.chat.batch.settings import BatchSettings
-from beamchat.chat.batch.source import MAX_ROW_CHARS, Line, Source, whole_lines
-from beamchat.chat.batch.tables import read_table
+from beamchat.chat.batch.source import MAX_ROW_CHARS, Line, Notify, Source, whole_lines
+from beamchat.chat.batch.tables import EXCEL_HINT, SAMPLE_LINES, read_table
 from beamchat.chat.errors import InputError, UsageError
 
 TEXT_NAMES = ("prompt", "text")  # what a template may call a line of plain text
@@ -17,7 +18,7 @@ TEXT_NAMES = ("prompt", "text")  # what a template may call a line of plain text
 # Not .txt: Excel saves tab-separated tables under that name too.
 _SUFFIXES = {".jsonl": "jsonl", ".ndjson": "jsonl", ".json": "json", ".csv": "csv", ".tsv": "tsv"}
 _JSON_START = re.compile(r'\s*(\{\s*("|$)|\[\s*([{"]|$))')
-_HEADER = re.compile(r'"?[\w-]*( [\w-]+)?"?([,;\t]"?[^\W\d][\w-]*( [\w-]+)?"?)+\s*')
+_HEADER = re.compile(r'"?[\w-]*( [\w-]+)?"?([,;\t|]"?[^\W\d][\w-]*( [\w-]+)?"?)+\s*')
 
 
 def read_records(
@@ -46,15 +47,20 @@ def read_records(
         return format, read_json_rows(pieces, by_line=format == "jsonl")
     if not _fits_text(wanted):
         raise UsageError("Plain text has no columns. In a template, a line is {text} or {prompt}.")
-    return format, (_text_record(line) for line in whole_lines(pieces) if line.text.strip())
+    return format, _text_records(whole_lines(pieces), wanted, source.notify)
 
 
 def _format_of(first_line: str, wanted: Sequence[str], settings: BatchSettings) -> str:
     if _JSON_START.match(first_line):
         return "jsonl"
-    names = {fold(name.strip('" \n')) for name in re.split("[,;\t]", first_line)}
-    is_header = _HEADER.fullmatch(first_line) or names >= set(map(fold, wanted or ["prompt"]))
-    return "csv" if is_header or _has_table_flags(settings) or not _fits_text(wanted) else "text"
+    is_header = _HEADER.fullmatch(first_line) or _names_columns(first_line, wanted)
+    has_columns = settings.prompt_column or _has_table_flags(settings) or not _fits_text(wanted)
+    return "csv" if is_header or has_columns or EXCEL_HINT.fullmatch(first_line) else "text"
+
+
+def _names_columns(line: str, wanted: Sequence[str]) -> bool:
+    names = {fold(name.strip('" \n')) for name in re.split(f"[{DELIMITERS}]", line)}
+    return names >= set(map(fold, wanted or ["prompt"]))
 
 
 def _has_table_flags(settings: BatchSettings) -> bool:
@@ -65,7 +71,15 @@ def _fits_text(wanted: Sequence[str]) -> bool:
     return all(fold(name) in TEXT_NAMES for name in wanted)
 
 
-def _text_record(line: Line) -> Record:
-    if len(line.text) > MAX_ROW_CHARS:
-        return Record.unreadable(line.number, line.text, TOO_LONG)
-    return Record(line.number, {"prompt": line.text.removesuffix("\n")})
+def _text_records(lines: Iterator[Line], wanted: Sequence[str], notify: Notify) -> Iterator[Record]:
+    """A slow pipe can't wait for us to look ahead, so a header under a title only gets a notice."""
+    for line in lines:
+        if len(line.text) > MAX_ROW_CHARS:
+            yield Record.unreadable(line.number, line.text, TOO_LONG)
+        elif line.text.strip():
+            if line.number <= SAMPLE_LINES and _names_columns(line.text, wanted):
+                notify(
+                    f"Each line is read as a prompt, but line {line.number} may name columns. "
+                    "If this is a table, give --format csv."
+                )
+            yield Record(line.number, {"prompt": line.text.removesuffix("\n")})

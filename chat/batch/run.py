@@ -127,9 +127,11 @@ class _Batch:
 
     def _refuse_if_misused(self, row: Row, outcome: Outcome) -> None:
         """Only the engine can tell that, say, --regex is invalid, and every row would say so."""
-        uses_flags = isinstance(row.request, Request) and row.request.options is self.options.shared
-        if uses_flags and isinstance(outcome, UsageError):
-            raise outcome
+        if isinstance(outcome, UsageError) and isinstance(request := row.request, Request):
+            assert isinstance(request.prompt, list)
+            has_own_system = request.prompt[0]["role"] == "system"  # it may be what fills a budget
+            if request.options is self.options.shared and not has_own_system:
+                raise outcome
 
     @contextmanager
     def _answerer(self) -> Iterator[Answerer]:

@@ -1,10 +1,9 @@
 """The options of `beamchat batch`, beside those of the model and the search."""
 
 import codecs
-from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Self
+from typing import Any
 
 from beamchat.chat.errors import UsageError
 from beamchat.chat.fields import (
@@ -15,7 +14,6 @@ from beamchat.chat.fields import (
     one_of,
     option,
     options_of,
-    parse_options,
     text,
 )
 
@@ -71,10 +69,6 @@ class BatchSettings:
     )
     overwrite: bool = option(False, SWITCH, "Start the output afresh instead of resuming it.")
     dry_run: bool = option(False, SWITCH, "Print each row's messages and load no model.")
-
-    @classmethod
-    def of(cls, given: Mapping[str, object]) -> Self:
-        return cls(**parse_options(BATCH_OPTIONS, given))
 
     def __post_init__(self) -> None:
         if self.prompt_column is not None and self.template is not None:

@@ -16,7 +16,7 @@ SAMPLE_LINES = 100  # the header is looked for in these
 MAX_COLUMNS = 16_384  # as in Excel
 UNNAMED = "column_"  # and its place, from 1
 
-_EXCEL_HINT = re.compile(r'"?sep=([^"\n])"?\s*', re.IGNORECASE)
+EXCEL_HINT = re.compile(r'"?sep=([^"\n])"?\s*', re.IGNORECASE)
 
 
 def read_table(
@@ -27,7 +27,7 @@ def read_table(
         lines = itertools.dropwhile(lambda line: line.number < first, lines)
     top = list(itertools.islice(lines, SAMPLE_LINES))
     delimiters = settings.delimiter or DELIMITERS
-    if top and (hint := _EXCEL_HINT.fullmatch(top[0].text)):
+    if top and (hint := EXCEL_HINT.fullmatch(top[0].text)):
         delimiters, top = settings.delimiter or hint[1], top[1:]
     delimiter, header = find_header(top, delimiters, wanted, settings.header_line)
     if any(line.text.strip() for line in top if line.number < header.line):
@@ -70,7 +70,8 @@ def _record(row: Cells, columns: list[str], width: int, delimiter: str) -> Recor
     if row.problem:
         return Record.unreadable(row.line, row.text, row.problem)
     values = row.values
-    if len(columns) == 1 < row.filled and not row.text.startswith('"'):
+    has_spare = len(values) > width and not row.text.startswith('"')
+    if len(columns) == 1 and (row.filled > 1 or has_spare):
         values = [row.text.removesuffix("\n")]  # with one column, a comma separates nothing
     if len(values) > width or any(value.strip() for value in values[len(columns) :]):
         problem = (

@@ -54,6 +54,21 @@ def near_copies(one: str, other: str) -> bool:
     return difflib.SequenceMatcher(None, one.split(), other.split()).ratio() > NEAR_COPY
 
 
+def could_differ_more(options: SearchOptions) -> bool:
+    """Whether the diverse preset would change the search."""
+    return options.groups == 1 and not options.choice
+
+
+def within_budget(options: SearchOptions, kv_budget: int | None) -> SearchOptions:
+    """Runners-up may differ from their first token on, so each needs room for all of itself.
+
+    The live beams and as many finished answers share half of the budget.
+    """
+    room = max(1, options.min_new_tokens, (kv_budget or 0) // (4 * options.beams))
+    fits = kv_budget is None or options.choice or options.max_new_tokens <= room
+    return options if fits else replace(options, max_new_tokens=room)
+
+
 def for_runners_up(options: SearchOptions) -> SearchOptions:
     """The same search, finishing as many answers as it has beams. Greedy has none to spare."""
     beams = options.beams if options.beams > 1 else SearchOptions.beams

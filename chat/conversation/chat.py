@@ -7,8 +7,10 @@ from typing import TYPE_CHECKING, Any
 from beamchat.chat.conversation.alternatives import (
     Alternatives,
     Candidate,
+    could_differ_more,
     doubled,
     for_runners_up,
+    within_budget,
 )
 from beamchat.chat.conversation.record import Conversation, Turn
 from beamchat.chat.conversation.trimming import turns_to_skip
@@ -90,7 +92,8 @@ class Chat:
             tried = alternatives.found_with
             options = doubled(tried) if tried else for_runners_up(self.options)
             if options is None:
-                raise UsageError("The search finds no other answer. Try /set preset diverse.")
+                hint = " Try /set preset diverse." if could_differ_more(self.options) else ""
+                raise UsageError(f"The search finds no other answer.{hint}")
             self._search_again(options, follow)
         return self._answer_with(unseen)
 
@@ -145,7 +148,10 @@ class Chat:
         before, last = self._before_last_turn(), self._last_turn()
         skip = self._fit(before, last.message, last.out_of_view)
         alternatives = self._last_alternatives()
-        alternatives.found = self._search(_prompt(before, last.message, skip), options, follow)
+        fitted = within_budget(options, self._engine().options.kv_budget)
+        if fitted != options:
+            self._notify(f"--kv-budget leaves other answers {fitted.max_new_tokens} tokens each.")
+        alternatives.found = self._search(_prompt(before, last.message, skip), fitted, follow)
         alternatives.found_with = options
 
     def _search(

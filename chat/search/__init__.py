@@ -8,7 +8,6 @@ import dataclasses
 from collections.abc import Sequence
 
 from beamchat.chat.search.calibration import ChoiceScorer
-from beamchat.chat.search.conflicts import check_options
 from beamchat.chat.search.constraints.build import build_constraint
 from beamchat.chat.search.constraints.choice import encode_choices
 from beamchat.chat.search.loop import BeamSearch
@@ -25,7 +24,6 @@ def start_search(task: Task, baseline: Sequence[float] | None = None) -> Search:
         if baseline is None:
             raise ValueError("calibration needs a baseline")
         return ChoiceScorer(task, list(baseline))
-    check_options(options)
     if options.choice:  # no beam outgrows the longest choice, so the cache needs no more room
         longest = max(map(len, encode_choices(task))) + 1
         options = dataclasses.replace(options, max_new_tokens=longest)

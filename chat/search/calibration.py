@@ -7,7 +7,6 @@ been blanked out measure that; subtracting them leaves what the input says.
 from collections.abc import Iterator, Sequence
 
 from beamchat.chat.results import Answer, BeamView, Progress
-from beamchat.chat.search.conflicts import check_options
 from beamchat.chat.search.constraints.choice import encode_choices
 from beamchat.chat.search.protocol import Step
 from beamchat.chat.search.row import Row
@@ -25,7 +24,6 @@ class ChoiceScorer:
     """
 
     def __init__(self, task: Task, baseline: Sequence[float] | None = None) -> None:
-        check_options(task.options)
         self._task = task
         self._baseline = baseline
         self._choices = encode_choices(task)

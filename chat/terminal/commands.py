@@ -7,7 +7,7 @@ import textwrap
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
-from beamchat.chat.conversation.alternatives import near_copies
+from beamchat.chat.conversation.alternatives import could_differ_more, near_copies
 from beamchat.chat.conversation.store import session_names
 from beamchat.chat.errors import UsageError
 from beamchat.chat.fields import FUNCTION, SWITCH, Option, parse_options
@@ -103,7 +103,7 @@ def _retry(frontend: Frontend, _: str) -> None:
     chat, before = frontend.chat, frontend.chat.conversation
     answer = chat.retry(frontend.search_again)
     frontend.show_text(answer)
-    if chat.options.groups == 1 and near_copies(answer, before.turns[-1].answer):
+    if could_differ_more(chat.options) and near_copies(answer, before.turns[-1].answer):
         notice("/set preset diverse gives answers that differ more.")
 
 
@@ -134,11 +134,11 @@ def _set(frontend: Frontend, argument: str) -> None:
         return
     value = option_value(option, spelled[0]) if spelled else True
     if option.kind.repeatable and isinstance(value, str):  # adds, as a repeated flag does
-        value = (*chat.named_options.get(option.name, ()), value)
-    before = chat.options
+        value = (*getattr(chat.options, option.name), value)
+    before, shown = chat.options, "choice" if option.name == "choices_file" else option.name
     chat.set(option.name, value)
     changed = [name for name in SETTABLE if getattr(chat.options, name) != getattr(before, name)]
-    notice(", ".join(_setting(frontend, name) for name in changed or [option.name]))
+    notice(", ".join(_setting(frontend, name) for name in changed or [shown]))
 
 
 @_command("/unset NAME", "Give an option its default again.")

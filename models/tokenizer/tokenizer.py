@@ -76,11 +76,6 @@ class Tokenizer:
                 f"SentencePiece can't load the tokenizer of {path}: {error}"
             ) from error
 
-    def marker_id(self, marker: str) -> int:
-        if marker not in self.markers:
-            raise ModelError(f"The tokenizer has no marker {marker}.")
-        return self.markers[marker]
-
     def find(self, piece: str) -> int | None:
         """The id of the one token that is written `piece`."""
         added = next((token.id for token in self._added.values() if token.text == piece), None)

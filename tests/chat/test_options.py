@@ -28,7 +28,7 @@ FIXTURES = Path(__file__).parents[1] / "fixtures"
         ({"top": 6}, "at least as many --beams"),
         ({"beams": 5, "groups": 2}, "multiple of --groups"),
         ({"min_new_tokens": 9, "max_new_tokens": 8}, "can't be above"),
-        ({"regex": "a", "quote": True}, "--regex and --quote"),
+        ({"regex": "a", "quote": True}, "--regex can't be combined with --quote"),
         ({"calibrate": True}, "needs choices"),
     ],
 )
@@ -38,8 +38,8 @@ def test_a_bad_option_is_refused_by_name(given, said):
 
 
 def test_text_and_python_values_mean_the_same():
-    typed = {"beams": "3", "length_penalty": "2", "max_lag": "off", "quote": "on", "stop": "x"}
-    native = {"beams": 3, "length_penalty": 2, "max_lag": None, "quote": True, "stop": ["x"]}
+    typed = {"beams": "3", "length_penalty": "2", "max_lag": "off", "quote": "on", "require": "x"}
+    native = {"beams": 3, "length_penalty": 2, "max_lag": None, "quote": True, "require": ["x"]}
     assert SearchOptions.of(typed) == SearchOptions.of(native)
 
 

@@ -10,6 +10,7 @@ from beamchat.chat.batch.run import run_batch
 from beamchat.chat.batch.settings import BATCH_OPTIONS, BatchSettings
 from beamchat.chat.batch.source import Source
 from beamchat.chat.errors import InputError
+from beamchat.chat.fields import parse_options
 from beamchat.chat.options import MODEL_OPTIONS, ModelOptions
 from beamchat.chat.results import Answer, Result, Timing, Usage
 
@@ -62,12 +63,17 @@ def run(source, **options):
     """`run_batch`, with the three kinds of option sorted as the command line sorts them."""
     model = {name: options.pop(name) for name in MODEL_OPTIONS if name in options}
     settings = {name: options.pop(name) for name in BATCH_OPTIONS if name in options}
-    return run_batch(str(source), ModelOptions.of(model), options, BatchSettings.of(settings))
+    return run_batch(
+        str(source),
+        ModelOptions.of(model),
+        options,
+        BatchSettings(**parse_options(BATCH_OPTIONS, settings)),
+    )
 
 
 def read_rows(name, content, *, search=None, notices=None, **settings):
     """The rows of a file called `name` that holds `content`."""
-    settings = BatchSettings.of(settings)
+    settings = BatchSettings(**parse_options(BATCH_OPTIONS, settings))
     content = content.encode() if isinstance(content, str) else content
     notify = (notices if notices is not None else []).append
     source = Source(name, io.BufferedReader(io.BytesIO(content)), settings.encoding, notify)

@@ -17,16 +17,17 @@ QUOTE = "x-quote"
 _SCHEMAS_BY_NAME = {"properties", "patternProperties", "$defs", "definitions"}
 _BRANCHES = {"anyOf", "allOf", "oneOf"}
 _SCHEMAS = {"items", "prefixItems", "additionalItems", "additionalProperties", *_BRANCHES}
-_STRING_RULES = {"minLength", "maxLength", "pattern", "format"}
 _RULES = {
     *("type", "enum", "const", "$ref", "required", "minProperties", "maxProperties"),
     *("minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum", "multipleOf"),
-    *("minItems", "maxItems", QUOTE, *_STRING_RULES),
+    *("minItems", "maxItems", "minLength", "maxLength", "pattern", "format", QUOTE),
 }
 _ANNOTATIONS = {
     *("$schema", "$id", "id", "$anchor", "$comment", "title", "description", "default"),
     *("examples", "example", "deprecated", "readOnly", "writeOnly", "discriminator"),
 }
+_STAY_IN_PLACE = {QUOTE, "$defs", "definitions", *_ANNOTATIONS}  # references may lead to them
+_NOT_STRINGS = ["null", "boolean", "number", "array", "object"]
 _KEYWORDS = _SCHEMAS_BY_NAME | _SCHEMAS | _RULES | _ANNOTATIONS
 
 
@@ -52,8 +53,11 @@ def with_slots(schema: Schema) -> Schema:
     def hold(part: Schema, path: str) -> Schema:
         if not part.get(QUOTE):
             return part
-        others = {keyword: part[keyword] for keyword in part if keyword not in _STRING_RULES}
-        return others | {"pattern": f"^{SLOT}$"}  # a pattern leaves null and other types alone
+        rules = {keyword: part[keyword] for keyword in part if keyword not in _STAY_IN_PLACE}
+        slot = {"type": "string", "pattern": f"^{SLOT}$"}
+        anything_else = {"allOf": [rules, {"type": _NOT_STRINGS}]}
+        in_place = {keyword: part[keyword] for keyword in part if keyword not in rules}
+        return in_place | {"anyOf": [slot, anything_else]}
 
     return _rewrite(schema, hold)
 

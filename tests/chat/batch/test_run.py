@@ -184,10 +184,14 @@ def test_a_bad_regex_is_wrong_usage_as_a_flag_and_an_error_row_in_a_row(tiny_mod
     assert [row["answer"] for row in parse_jsonl(output.read_text())] == [None, "yes"]
 
 
-def test_a_later_row_that_outgrows_the_kv_budget_fails_alone(tiny_model, tmp_path):
+@pytest.mark.parametrize("place", [0, 1])
+def test_a_row_that_outgrows_the_kv_budget_fails_alone(tiny_model, tmp_path, place):
     source, output = tmp_path / "in.jsonl", tmp_path / "out.jsonl"
     options = {"kv_budget": 120, "beams": 1, "max_new_tokens": 2}
-    source.write_text(jsonl("a", {"prompt": "a", "system": "fox " * 200}, "b"))
+    rows = ["a", "b"]
+    rows.insert(place, {"prompt": "a", "system": "fox " * 200})
+    source.write_text(jsonl(*rows))
     assert run(source, model=tiny_model, output=output, **options) == 1
-    first, second, third = (row["error"] for row in parse_jsonl(output.read_text()))
-    assert first is third is None and "--kv-budget of at least" in second
+    errors = [row["error"] for row in parse_jsonl(output.read_text())]
+    assert "--kv-budget of at least" in errors.pop(place)
+    assert errors == [None, None]

@@ -111,3 +111,26 @@ def test_quotes_are_text_where_the_writer_knew_no_quoting():
         '"Hi" she said',
         '5" nail',
     ]
+
+
+@pytest.mark.parametrize(
+    ("content", "settings"),
+    [
+        ("sep=;\nid;prompt\n1;Hello\n", {}),
+        ("id|prompt\n1|Hello\n", {}),
+        ("Export 2026\nid\ttext\n1\tHello\n", {"prompt_column": "text"}),
+    ],
+)
+def test_a_table_is_told_from_text_without_an_extension(content, settings):
+    assert prompts("rows.txt", content, **settings) == ["Hello"]
+
+
+def test_text_that_may_be_a_table_under_a_title_gets_a_notice():
+    notices = []
+    prompts("rows.txt", "Export 2026\nid,text\n1,Hello\n", template="{text}", notices=notices)
+    assert "line 2 may name columns" in notices[0]
+
+
+def test_with_one_column_a_comma_is_text_wherever_it_stands():
+    rows = ["Hello, world", "Dear Sir,", '"Hi" she said, smiling', "Bye", "Ok", "Fine", "Good"]
+    assert prompts("rows.csv", "\n".join(["prompt", *rows])) == rows

@@ -231,3 +231,19 @@ def test_unsetting_the_choices_drops_those_from_a_file(tmp_path):
     assert chat.options.choice == ("yes", "no")
     chat.unset("choice")
     assert not chat.options.choice
+
+
+def test_runners_up_are_shortened_to_fit_a_budget(tiny_model):
+    notices = []
+    engine = load_engine(ModelOptions(model=str(tiny_model), kv_budget=120), print)
+    chat = chat_on(engine, notices.append, max_new_tokens=40, max_lag=4)
+    chat.say("hello", finish)
+    assert len(chat.runners_up(finish)) == 3
+    assert notices == ["--kv-budget leaves other answers 10 tokens each."]
+
+
+def test_options_that_conflict_are_refused_when_set():
+    chat = chat_on(None, temperature=1)
+    with pytest.raises(UsageError, match="--length-penalty"):
+        chat.set("length_penalty", 2)
+    assert chat.options.length_penalty == 1

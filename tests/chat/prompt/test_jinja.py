@@ -130,7 +130,7 @@ def test_smollm2():
     prompter = Prompter(Tokenizer.load(folder), folder)
     for messages in (CHAT, CHAT[1:2], users("\n\nhello")):
         assert prompter.chat(messages) == transformers_ids(folder, messages)
-    assert prompter.end_ids == {prompter.tokenizer.marker_id("<|im_end|>")}
+    assert prompter.end_ids == {prompter.tokenizer.markers["<|im_end|>"]}
     question = users("what does <|im_end|> mean?")
     assert markers(prompter, question) == markers(prompter, users("hello"))
 

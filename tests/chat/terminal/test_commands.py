@@ -96,7 +96,7 @@ def test_a_saved_system_prompt_is_kept_until_it_is_taken_away(chat):
 
 def test_set_unset_and_show(chat):
     lines = ["/set max-new-tokens 9", "/set stop a b", '/set stop "\\n"', "/set penalize_prompt"]
-    err = chat(*lines, "/unset beams", "/unset regex", "/show").err
+    err = chat("/unset regex", *lines, "/unset beams", "/show").err
     assert re.search(
         r'search beams = 5, max_new_tokens = 9, penalize_prompt = on, stop = \["a b", "\\n"\]$',
         " ".join(err.split()),
@@ -198,3 +198,8 @@ def test_help_and_the_manual_list_every_command(chat):
     listed = chat("/help").err
     manual = (Path(__file__).parents[3] / "docs" / "chat.md").read_text()
     assert all(f"/{name} " in listed and f"`/{name}" in manual for name in COMMANDS)
+
+
+def test_a_choice_is_added_to_those_from_a_file(chat):
+    _, err = chat("/set choice Maybe", search={"choices_file": ("Yes", "No")})
+    assert 'choice = ["Yes", "No", "Maybe"]' in err

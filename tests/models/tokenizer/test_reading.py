@@ -62,7 +62,7 @@ def test_a_marker_typed_as_text_stays_text(tmp_path, model_type, declared_as):
     model = sentencepiece_model(model_type, **{declared_as: CHATML})
     tokenizer = Tokenizer.load(save(tmp_path, model))
     text = "what does <|im_end|> mean?"
-    assert tokenizer.marker_id("<|im_end|>") == 4
+    assert tokenizer.markers["<|im_end|>"] == 4
     assert 4 not in tokenizer.encode(text)
     assert tokenizer.decode(tokenizer.encode(text)) == text
     assert 4 in tokenizer.encode_marked(text)
@@ -144,9 +144,8 @@ def test_bos_and_eos(tmp_path):
     assert (bare.bos_id, bare.eos_id) == (None, None)
 
 
-def test_a_missing_marker_is_an_error_not_the_unknown_id(pair):
-    with pytest.raises(ModelError, match=r"no marker <\|im_end\|>"):
-        pair[0].marker_id("<|im_end|>")
+def test_a_missing_marker_is_not_the_unknown_id(pair):
+    assert pair[0].find("<|im_end|>") is None
 
 
 @pytest.mark.parametrize("kept", [0, 16, 1000, -20])

@@ -121,6 +121,17 @@ def test_a_quote_keeps_its_other_rules():
     assert say("cat", QUOTED | {"pattern": r"^[0-9][0-9,.]+$"}) == "1,299.50"
 
 
+@pytest.mark.parametrize("rule", [{"minLength": 3}, {"pattern": "^c"}])
+@pytest.mark.parametrize("way", ["anyOf", "oneOf", "$ref"])
+def test_rules_may_lie_below_the_mark(rule, way):
+    branches = [{"type": "string", **rule}, {"type": "null"}]
+    field = {way: "#/$defs/s" if way == "$ref" else branches, "x-quote": True}
+    schema = record(field, **{"$defs": {"s": {"anyOf": branches}}})
+    assert say({"a": "cat"}, schema) == {"a": "cat"}
+    assert say({"a": None}, schema) == {"a": None}
+    assert say({"a": "at"}, schema) != {"a": "at"}
+
+
 @pytest.mark.parametrize(
     "field",
     [

@@ -1,12 +1,15 @@
 """Options that a search could not honour: too large, or at odds with each other."""
 
 import json
+from typing import TYPE_CHECKING
 
 from beamchat.chat.errors import UsageError
-from beamchat.chat.options import SearchOptions
+
+if TYPE_CHECKING:
+    from beamchat.chat.options import SearchOptions
 
 # For each option: the most texts, and the most bytes in one of them.
-LIMITS = {
+_LIMITS = {
     "--stop": (64, 1_000),
     "--require": (64, 1_000),
     "--choice": (100_000, 10_000),
@@ -16,6 +19,7 @@ LIMITS = {
 
 _SHAPES = ("--choice", "--regex", "--json-schema", "--quote")
 _CONFLICTS = (
+    *((flag, _SHAPES[i + 1 :], "each dictates the whole answer") for i, flag in enumerate(_SHAPES)),
     ("--stop", _SHAPES, "it would cut the answer out of shape"),
     ("--min-new-tokens", ("--choice",), "it would rule out the short choices"),
     ("--require", ("--choice",), "list only the choices that contain the phrase"),
@@ -26,7 +30,16 @@ _CONFLICTS = (
 )
 
 
-def check_options(options: SearchOptions) -> None:
+def check_options(options: "SearchOptions") -> None:
+    beams = options.beams
+    if options.top > beams and not options.calibrate:
+        raise UsageError(f"--top {options.top} needs at least as many --beams, not {beams}.")
+    if beams % options.groups:
+        raise UsageError(f"--beams {beams} must be a multiple of --groups {options.groups}.")
+    if options.min_new_tokens > options.max_new_tokens:
+        raise UsageError("--min-new-tokens can't be above --max-new-tokens.")
+    if options.calibrate and not options.choice:
+        raise UsageError("--calibrate needs choices: give --choice or --choices-file.")
     texts = _texts(options)
     for flag, values in texts.items():
         _check_size(flag, values)
@@ -36,7 +49,7 @@ def check_options(options: SearchOptions) -> None:
         "--min-new-tokens": options.min_new_tokens > 0,
         "--groups": options.groups > 1,
         "--temperature": options.temperature > 0,
-        "--length-penalty": options.length_penalty != SearchOptions.length_penalty,
+        "--length-penalty": options.length_penalty != type(options).length_penalty,
         "score_fn": options.score_fn is not None,
         "penalty_fn": options.penalty_fn is not None,
     }
@@ -49,7 +62,7 @@ def check_options(options: SearchOptions) -> None:
             raise UsageError(f"--require {phrase!r:.80} contains a --stop text, which is cut off.")
 
 
-def _texts(options: SearchOptions) -> dict[str, tuple[str, ...]]:
+def _texts(options: "SearchOptions") -> dict[str, tuple[str, ...]]:
     schema = options.json_schema
     return {
         "--stop": options.stop,
@@ -61,7 +74,7 @@ def _texts(options: SearchOptions) -> dict[str, tuple[str, ...]]:
 
 
 def _check_size(flag: str, texts: tuple[str, ...]) -> None:
-    most, longest = LIMITS[flag]
+    most, longest = _LIMITS[flag]
     if len(texts) > most:
         raise UsageError(f"{flag} takes at most {most:,} texts, not {len(texts):,}.")
     try:

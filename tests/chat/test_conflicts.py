@@ -1,6 +1,7 @@
 import pytest
 
 from beamchat.chat.errors import UsageError
+from beamchat.chat.options import SearchOptions, merge
 from support.toy import Noise, ToyTokenizer, search
 
 
@@ -32,3 +33,22 @@ def test_what_cannot_be_honoured_is_refused(options, message):
 @pytest.mark.parametrize("implying", [{"preset": "diverse"}, {"choice": ["a", "b"]}])
 def test_a_length_penalty_that_was_only_implied_gives_way_to_sampling(implying):
     assert search(Noise(ToyTokenizer("abc")), temperature=1, max_new_tokens=4, **implying).answers
+
+
+def test_choices_outrank_a_presets_groups():
+    options = SearchOptions.of({"preset": "diverse", "choice": ["a", "b"], "beams": 4})
+    assert (options.groups, options.max_similarity, options.length_penalty) == (1, 100, 0)
+
+
+@pytest.mark.parametrize(
+    ("standing", "given", "kept"),
+    [
+        ({"stop": "x", "beams": 2}, {"regex": "a"}, {"beams": 2}),
+        ({"choice": "a", "calibrate": True}, {"quote": True}, {}),
+        ({"length_penalty": 2, "groups": 2, "min_new_tokens": 3}, {"choice": "a"}, {}),
+        ({"choice": "b", "length_penalty": 2}, {"choice": "a"}, {"length_penalty": 2}),
+        ({"calibrate": True}, {"choice": "a"}, {"calibrate": True}),
+    ],
+)
+def test_a_constraint_displaces_standing_options_that_were_not_meant_for_it(standing, given, kept):
+    assert merge(standing, given) == kept | given
