@@ -20,6 +20,7 @@ Options = dict[str, Any]
 Scores = dict[str, float]
 
 GREEDY = {"beams": 1, "repetition_penalty": 1.0, "no_repeat_ngram": 0}
+SHORT_QUOTE = {"preset": "extract", "quote": True, "length_penalty": 0.0}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -98,7 +99,8 @@ TASKS = {
             "greedy": GREEDY,
             "default": {},
             "greedy-quote": GREEDY | {"quote": True},
-            "quote": {"preset": "extract", "quote": True, "length_penalty": 0.0},
+            "quote": SHORT_QUOTE,
+            "wide-quote": SHORT_QUOTE | {"beams": 12},
         },
         score=lambda example, reply: {"F1": 100 * metrics.word_f1(reply.text, example.wanted)},
     ),
