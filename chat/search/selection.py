@@ -41,7 +41,7 @@ def improbability_notices(logprobs: list[float]) -> list[str]:
         return []
     return [
         f"The choices are improbable answers to this prompt ({together:.0e} together), so their "
-        "ranking may mean little. List them in the prompt and ask for one of them alone."
+        "ranking may mean little. If they are few, list them in the prompt and ask for one alone."
     ]
 
 
