@@ -14,7 +14,7 @@ if TYPE_CHECKING:
         UsageError,
     )
     from beamchat.chat.results import Answer, Result, Timing, Usage
-    from beamchat.models.transformers_cache import FixedMemoryCache
+    from beamchat.models.cache.for_transformers import FixedMemoryCache
 
 __version__ = "0.1.0"
 __all__ = [
@@ -38,7 +38,7 @@ _MODULES = ("chat.errors", "chat.results", "chat.bot")
 
 def __getattr__(name: str) -> Any:
     if name == "FixedMemoryCache":
-        return import_module("beamchat.models.transformers_cache").FixedMemoryCache
+        return import_module("beamchat.models.cache.for_transformers").FixedMemoryCache
     if name in __all__:
         for module in _MODULES:
             if found := getattr(import_module(f"beamchat.{module}"), name, None):

@@ -9,19 +9,19 @@ import click
 
 from beamchat import __version__
 from beamchat.chat.batch.settings import BatchSettings
-from beamchat.chat.commands.flags import Command, flags
+from beamchat.chat.commands.flags import FlagCommand, flags
 from beamchat.chat.commands.settings import GenerateSettings, PromptSettings
 from beamchat.chat.errors import BeamchatError, UsageError
-from beamchat.chat.fields import options_of, parse_options
-from beamchat.chat.options import ModelOptions, SearchOptions
-from beamchat.chat.terminal.settings import ChatSettings
+from beamchat.chat.options.declarations import ModelOptions, SearchOptions
+from beamchat.chat.options.kinds import options_of, parse_options
+from beamchat.chat.repl.settings import ChatSettings
 
 Settings = TypeVar("Settings")
 _PROMPTING = ("system", "chat_template", "template_var")
 
 
 def _aliases() -> list[str]:
-    from beamchat.models.hub import ALIASES
+    from beamchat.models.checkpoint.find import ALIASES
 
     return list(ALIASES)
 
@@ -47,7 +47,7 @@ def _take(group: type[Settings], typed: dict[str, Any]) -> Settings:
 
 
 def _options(typed: dict[str, Any], raw: bool = False) -> tuple[ModelOptions, dict[str, Any]]:
-    from beamchat.chat.preferences import with_preferences
+    from beamchat.chat.options.sources import with_preferences
 
     for name in typed.keys() & (_PROMPTING if raw else ()):
         raise UsageError(f"--raw uses no template, so not --{name.replace('_', '-')} either.")
@@ -65,7 +65,7 @@ def _search_options(
 
 
 class _Commands(click.Group):
-    command_class = Command
+    command_class = FlagCommand
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         own = ("-h", "--help", "--version")
@@ -111,7 +111,7 @@ def chat(**typed: Any) -> int:
     """
     settings = _take(ChatSettings, typed)
     model, search = _search_options(typed)
-    from beamchat.chat.terminal.repl import run_chat
+    from beamchat.chat.repl.loop import run_chat
 
     return run_chat(model, search, settings)
 
@@ -211,7 +211,7 @@ def sessions(delete: str | None, as_json: bool) -> None:
       beamchat sessions
       beamchat sessions --delete trip
     """
-    from beamchat.chat.terminal.sessions import delete_session, list_sessions
+    from beamchat.chat.commands.sessions import delete_session, list_sessions
 
     if delete is None:
         list_sessions(as_json)
@@ -247,7 +247,7 @@ def main() -> NoReturn:
 
 
 def _fail(message: str, status: int) -> NoReturn:
-    from beamchat.chat.terminal.messages import error
+    from beamchat.chat.display.messages import error
 
     error(message)
     sys.exit(status)

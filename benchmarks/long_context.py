@@ -10,9 +10,9 @@ from time import perf_counter
 from typing import Any
 
 import beamchat
-from beamchat.chat.loading import load_engine, load_prompter
-from beamchat.chat.options import ModelOptions
-from beamchat.models.window import FIRST_TOKENS, Window
+from beamchat.chat.engine.loading import load_engine, load_prompter
+from beamchat.chat.options.declarations import ModelOptions
+from beamchat.models.cache.window import FIRST_TOKENS, Window
 from benchmarks.child import memory_mb
 from benchmarks.processes import call
 from benchmarks.record import Record, Row, figure, parser_for, ratio, table

@@ -6,9 +6,9 @@ from functools import partial
 from time import perf_counter
 
 import beamchat
-from beamchat.chat.loading import load_prompter
-from beamchat.chat.options import ModelOptions
-from beamchat.chat.request import Message
+from beamchat.chat.engine.loading import load_prompter
+from beamchat.chat.options.declarations import ModelOptions
+from beamchat.chat.prompt.messages import Message
 from benchmarks.child import memory_mb
 from benchmarks.processes import call
 from benchmarks.record import Record, Row, figure, parser_for, ratio, table

@@ -6,12 +6,12 @@ from collections.abc import Generator, Iterable, Mapping, Sequence
 from contextlib import closing
 from typing import TYPE_CHECKING, Any, Self
 
+from beamchat.chat.engine.loading import load_engine
+from beamchat.chat.engine.request import Request
 from beamchat.chat.errors import BeamchatError, UsageError
-from beamchat.chat.fields import PATH, Option, integer
-from beamchat.chat.loading import load_engine
-from beamchat.chat.options import ModelOptions, SearchOptions
-from beamchat.chat.prompt import check_messages
-from beamchat.chat.request import Request
+from beamchat.chat.options.declarations import ModelOptions, SearchOptions
+from beamchat.chat.options.kinds import PATH, Option, integer
+from beamchat.chat.prompt.messages import check_messages
 from beamchat.chat.results import Progress, Result
 
 if TYPE_CHECKING:
@@ -40,7 +40,7 @@ class Chatbot:
         `decode_step(tokens, position, cache)`: see docs/own-model.md. It is used, not copied.
         `options` are `system`, `chat_template` and `template_var`.
         """
-        from beamchat.chat.custom import custom_engine  # imports torch
+        from beamchat.chat.engine.custom import custom_engine  # imports torch
 
         try:
             path = PATH.parse(tokenizer_file)

@@ -1,8 +1,8 @@
 """Expected failures of a request."""
 
-from beamchat.models.errors import BeamchatError, ModelError
+from beamchat.models.errors import BeamchatError, ModelError, Notify
 
-__all__ = ["BeamchatError", "ConstraintError", "InputError", "ModelError", "UsageError"]
+__all__ = ["BeamchatError", "ConstraintError", "InputError", "ModelError", "Notify", "UsageError"]
 
 
 class UsageError(BeamchatError, ValueError):

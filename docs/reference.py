@@ -4,7 +4,7 @@ from pathlib import Path
 
 import click
 
-from beamchat.chat.options import PRESETS
+from beamchat.chat.options.declarations import PRESETS
 from beamchat.cli import commands
 
 PAGE = Path(__file__).with_name("commands.md")

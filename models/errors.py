@@ -1,5 +1,9 @@
 """The root of all expected failures, and those that come from a model's files."""
 
+from collections.abc import Callable
+
+Notify = Callable[[str], None]  # tells the user of something that is no failure
+
 
 class BeamchatError(Exception):
     """An expected failure. Its message is a line or two that name the cause and the fix."""

@@ -6,7 +6,7 @@ from typing import Any, Protocol
 from beamchat.models.logits import Logits
 
 
-class Rows(Protocol):
+class BeamCache(Protocol):
     """A cache, as the engine sees it."""
 
     tokens: list[int]  # when it is handed out: the start of the prompt, which it already holds

@@ -12,10 +12,11 @@ from numpy.typing import NDArray
 from safetensors import SafetensorError
 from safetensors.numpy import save_file
 
+from beamchat.models.checkpoint.tensors import Tensors
 from beamchat.models.errors import ModelError
 from beamchat.models.files import replacing
+from beamchat.models.formats import Weight, widen
 from beamchat.models.logits import Floats
-from beamchat.models.weights import Weight, Weights, widen
 
 GROUP = 64  # as in kernels.h
 _FORMAT_VERSION = 1
@@ -42,18 +43,18 @@ def dequantize(values: NDArray[Any], scales: Floats) -> Floats:
     return exact.reshape(len(values), -1)
 
 
-class QuantizedWeights(Weights):
+class QuantizedTensors(Tensors):
     """A checkpoint whose linear layers come as int8. Call `save` once all have been read."""
 
-    def __init__(self, exact: Weights, cache: Path) -> None:
+    def __init__(self, exact: Tensors, cache: Path) -> None:
         super().__init__(exact.files)
         # One folder for each model, so that new weights replace the old ones' copy.
         model = zlib.crc32(os.fsencode(exact.files[0].parent.resolve()))
         self._path = cache / f"{model:08x}" / f"{self.fingerprint()}.safetensors"
         self._made: dict[str, NDArray[Any]] = {}
-        self._saved: Weights | None = None
+        self._saved: Tensors | None = None
         with suppress(ModelError):  # absent or cut off: made again
-            self._saved = Weights([self._path])
+            self._saved = Tensors([self._path])
 
     def fingerprint(self) -> str:
         return f"{super().fingerprint()}-int8-v{_FORMAT_VERSION}"

@@ -6,14 +6,14 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from beamchat.models.cache import Cache
+from beamchat.models.cache.cache import Cache
+from beamchat.models.cache.window import Window
+from beamchat.models.checkpoint.tensors import Tensors
 from beamchat.models.config import ModelConfig
 from beamchat.models.errors import ModelError
 from beamchat.models.kernels.protocol import Array, Attention, Kernels, Layout, Matrix, Norm, Role
 from beamchat.models.logits import Logits
 from beamchat.models.rope import Rope
-from beamchat.models.weights import Weight, Weights
-from beamchat.models.window import Window
 
 PREFILL_CHUNK = 240  # tokens a pass, so that a long prompt needs no more memory than a short one
 
@@ -33,7 +33,7 @@ class Layer:
 
 
 class Transformer:
-    def __init__(self, config: ModelConfig, weights: Weights, kernels: Kernels) -> None:
+    def __init__(self, config: ModelConfig, weights: Tensors, kernels: Kernels) -> None:
         self.config = config
         self.kernels = kernels
         self.vocabulary = config.vocab_size
@@ -119,12 +119,12 @@ class _Loader:
     """Knows what a checkpoint calls its tensors."""
 
     config: ModelConfig
-    weights: Weights
+    weights: Tensors
     kernels: Kernels
 
     def vocabulary(self, name: str, role: Role) -> Matrix:
         weight = self.weights.linear(name, self.config.vocab_size, self.config.hidden_size)
-        return self.kernels.matrix(weight, role)
+        return self.kernels.matrix([weight], role)
 
     def norm(self, name: str, size: int) -> Norm:
         weight = self.weights.vector(f"{name}.weight", size) + self.config.norm_offset
@@ -144,7 +144,7 @@ class _Loader:
                 self.weights.linear(f"{prefix}{block}.{name}_proj", size, inputs)
                 for name, size in outputs.items()
             ]
-            return self.kernels.matrix(Weight.stack(parts), role)
+            return self.kernels.matrix(parts, role)
 
         head_norms = None
         if config.head_norms:

@@ -27,13 +27,13 @@ def test_imports_run_from_cli_to_chat_to_models():
 
 
 def test_a_search_never_calls_the_model():
-    model = ("beamchat.models.transformer.", "beamchat.models.cache.", "torch.")
+    model = ("beamchat.models.transformer.", "beamchat.models.cache.cache.", "torch.")
     assert not importers(model, "chat/search/**/*.py")
 
 
 def test_the_oracles_are_no_part_of_the_product():
     found = importers(("transformers.", "tokenizers."), "cli.py", "chat/**/*.py", "models/**/*.py")
-    assert found == {"models/transformers_cache.py"}
+    assert found == {"models/cache/for_transformers.py"}
 
 
 def test_every_package_is_shipped():

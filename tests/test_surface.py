@@ -9,7 +9,7 @@ import json
 from pathlib import Path
 
 import beamchat
-from beamchat.chat.options import MODEL_OPTIONS, PRESETS, SEARCH_OPTIONS
+from beamchat.chat.options.declarations import MODEL_OPTIONS, PRESETS, SEARCH_OPTIONS
 from beamchat.cli import commands
 from docs import reference
 

@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
 
-from beamchat.chat.request import Request
+from beamchat.chat.engine.request import Request
 from benchmarks.quality import report, step_cost
 from benchmarks.quality.answers import Answers
 from benchmarks.quality.datasets import Example

@@ -10,11 +10,11 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from beamchat.chat.engine import Engine
+from beamchat.chat.engine.engine import Engine
+from beamchat.chat.engine.loading import load_engine
+from beamchat.chat.engine.request import Request
 from beamchat.chat.errors import BeamchatError
-from beamchat.chat.loading import load_engine
-from beamchat.chat.options import ModelOptions
-from beamchat.chat.request import Request
+from beamchat.chat.options.declarations import ModelOptions
 
 
 @dataclass(frozen=True)

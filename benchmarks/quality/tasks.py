@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from beamchat.chat.options import SearchOptions
-from beamchat.chat.request import Request
+from beamchat.chat.engine.request import Request
+from beamchat.chat.options.declarations import SearchOptions
 from benchmarks.quality import datasets, metrics
 from benchmarks.quality.answers import Reply
 from benchmarks.quality.datasets import Example

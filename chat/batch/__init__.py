@@ -1,0 +1,1 @@
+"""A file of rows in, a resumable file of answers out."""

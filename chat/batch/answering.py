@@ -7,8 +7,8 @@ from contextlib import closing
 
 from beamchat.chat.batch.layouts import Outcome
 from beamchat.chat.batch.rows import Row
+from beamchat.chat.engine.request import Request
 from beamchat.chat.errors import BeamchatError
-from beamchat.chat.request import Request
 
 MAX_WAITING_BAD_ROWS = 256
 

@@ -19,16 +19,15 @@ from beamchat.chat.batch.layouts import Outcome
 from beamchat.chat.batch.manifest import fingerprint
 from beamchat.chat.batch.ray_session import first_line, ray_session
 from beamchat.chat.batch.settings import BatchSettings
-from beamchat.chat.batch.source import Notify
-from beamchat.chat.errors import BeamchatError, ModelError, UsageError
-from beamchat.chat.loading import load_engine
-from beamchat.chat.options import ModelOptions
-from beamchat.chat.request import Request
+from beamchat.chat.engine.loading import load_engine
+from beamchat.chat.engine.request import Request
+from beamchat.chat.errors import BeamchatError, ModelError, Notify, UsageError
+from beamchat.chat.options.declarations import ModelOptions
+from beamchat.models.checkpoint.find import find_checkpoint
 from beamchat.models.files import user_path
-from beamchat.models.hub import find_checkpoint
 
 if TYPE_CHECKING:
-    from beamchat.chat.engine import Engine
+    from beamchat.chat.engine.engine import Engine
 
 THREADS = 4  # for each worker, unless --threads says otherwise
 CHUNK_ROWS = 32  # or four batches, so that a worker can refill its own
@@ -123,8 +122,7 @@ class Cluster:
 
 def _with_absolute_paths(model: ModelOptions) -> ModelOptions:
     """Workers have a working folder of their own."""
-    checkpoint = find_checkpoint(model.model)
-    name = checkpoint.name if checkpoint.on_hub else str(checkpoint.folder.absolute())
+    name = find_checkpoint(model.model).locator
     template = model.chat_template
     if template and user_path(template).is_file():
         template = str(user_path(template).absolute())

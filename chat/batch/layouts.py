@@ -22,7 +22,7 @@ _FORMULA = re.compile(r"[\t\r]|\s*[=+\-@＝＋－＠]")
 _NUMBER = re.compile(r"\s*[+-][0-9]+([.,][0-9]+)*([eE][+-]?[0-9]+)?%?\s*")
 
 
-class Layout(Protocol):
+class OutputFormat(Protocol):
     """An entry is a row's `start`, which depends on the input alone, and then its `end`."""
 
     header: bytes

@@ -10,10 +10,15 @@ from typing import Any, Self
 
 from beamchat.chat.batch.settings import BATCH_OPTIONS, BatchSettings
 from beamchat.chat.errors import InputError
-from beamchat.chat.options import MODEL_OPTIONS, SEARCH_OPTIONS, ModelOptions, SearchOptions
+from beamchat.chat.options.declarations import (
+    MODEL_OPTIONS,
+    SEARCH_OPTIONS,
+    ModelOptions,
+    SearchOptions,
+)
 from beamchat.chat.textfiles import read_json, read_text
+from beamchat.models.checkpoint.find import find_checkpoint
 from beamchat.models.files import replacing, user_path
-from beamchat.models.hub import find_checkpoint
 
 VERSION = 1
 START_AFRESH = "Give another -o, or --overwrite to start afresh."
@@ -26,8 +31,6 @@ _OPTIONS = {
     for name, option in (MODEL_OPTIONS | SEARCH_OPTIONS).items()
     if name not in _SPEED_OPTIONS and not name.endswith("_fn") and name != "choices_file"
 } | {name: BATCH_OPTIONS[name] for name in ("template", "prompt_column")}
-
-_SAMPLES, _SAMPLE_BYTES = 64, 16_384
 
 
 @dataclass(frozen=True)
@@ -101,15 +104,6 @@ def fingerprint(model: ModelOptions) -> str:
     digest = hashlib.sha256()
     if model.chat_template and user_path(model.chat_template).is_file():
         digest.update(read_text(user_path(model.chat_template)).encode())
-    if checkpoint.on_hub:
-        digest.update(f"{checkpoint.name}@{checkpoint.folder.name}".encode())  # the commit
-        return digest.hexdigest()
-    described = ("config.json", "generation_config.json", "tokenizer*", "chat_template.jinja")
-    files = [file for name in described for file in sorted(checkpoint.folder.glob(name))]
-    for file in filter(Path.is_file, files + checkpoint.weight_files()):
-        size = file.stat().st_size
-        with file.open("rb") as content:
-            for offset in range(0, size, max(_SAMPLE_BYTES, size // _SAMPLES)):
-                content.seek(offset)
-                digest.update(content.read(_SAMPLE_BYTES))
+    for part in checkpoint.identity():
+        digest.update(part)
     return digest.hexdigest()

@@ -14,7 +14,7 @@ from typing import BinaryIO
 
 from filelock import FileLock, Timeout
 
-from beamchat.chat.batch.layouts import Layout
+from beamchat.chat.batch.layouts import OutputFormat
 from beamchat.chat.batch.manifest import START_AFRESH, Manifest
 from beamchat.chat.batch.rows import Row
 from beamchat.chat.errors import BeamchatError, InputError
@@ -70,7 +70,7 @@ class OutputFile:
             )
         return Manifest.load(self._manifest)
 
-    def skip_done(self, rows: Iterator[Row], layout: Layout) -> Done:
+    def skip_done(self, rows: Iterator[Row], layout: OutputFormat) -> Done:
         """Take from `rows` those that have a whole entry, checking each against it."""
         count = failed = 0
         with self._explaining(), self._real.open("rb") as file:

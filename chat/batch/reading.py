@@ -9,9 +9,9 @@ from beamchat.chat.batch.header import DELIMITERS
 from beamchat.chat.batch.json_rows import read_json_rows
 from beamchat.chat.batch.records import TOO_LONG, Record, fold
 from beamchat.chat.batch.settings import BatchSettings
-from beamchat.chat.batch.source import MAX_ROW_CHARS, Line, Notify, Source, whole_lines
+from beamchat.chat.batch.source import MAX_ROW_CHARS, Line, Source, whole_lines
 from beamchat.chat.batch.tables import EXCEL_HINT, SAMPLE_LINES, read_table
-from beamchat.chat.errors import InputError, UsageError
+from beamchat.chat.errors import InputError, Notify, UsageError
 
 TEXT_NAMES = ("prompt", "text")  # what a template may call a line of plain text
 

@@ -11,8 +11,8 @@ from rich.progress import BarColumn, Progress, TextColumn
 from beamchat.chat.batch.layouts import Outcome, describe_failure
 from beamchat.chat.batch.output import Done
 from beamchat.chat.batch.rows import Row
+from beamchat.chat.display import messages
 from beamchat.chat.errors import BeamchatError
-from beamchat.chat.terminal import messages
 
 MAX_NOTICES = 40
 MAX_ROW_REPORTS = 5  # of failures, and again of notices about single rows

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from beamchat.chat.errors import InputError
-from beamchat.chat.options import SEARCH_OPTIONS, SearchOptions, merge
+from beamchat.chat.options.declarations import SEARCH_OPTIONS, SearchOptions, merge
 
 
 class RowOptions:

@@ -15,11 +15,11 @@ from beamchat.chat.batch.row_options import RowOptions
 from beamchat.chat.batch.settings import BatchSettings
 from beamchat.chat.batch.source import UNDECODED, Source
 from beamchat.chat.batch.tables import UNNAMED
-from beamchat.chat.batch.template import CHOICES, Template, list_choices
+from beamchat.chat.batch.template import CHOICES, RowTemplate, list_choices
+from beamchat.chat.engine.request import BLANK, Request
 from beamchat.chat.errors import BeamchatError, InputError
-from beamchat.chat.options import SEARCH_OPTIONS, SearchOptions
-from beamchat.chat.prompt import check_messages, with_system
-from beamchat.chat.request import BLANK, Message, Request
+from beamchat.chat.options.declarations import SEARCH_OPTIONS, SearchOptions
+from beamchat.chat.prompt.messages import Message, check_messages, with_system
 
 LOOK_AHEAD = 100  # rows searched for a readable one, which shows what kind of file this is
 
@@ -38,7 +38,7 @@ class RowReader:
     def __init__(self, source: Source, settings: BatchSettings, options: RowOptions) -> None:
         self._options = options
         self._notify = source.notify
-        self._template = None if settings.template is None else Template(settings.template)
+        self._template = None if settings.template is None else RowTemplate(settings.template)
         self._wanted = [] if settings.prompt_column is None else [settings.prompt_column]
         if self._template:
             self._wanted = [name for name in self._template.names if name != CHOICES]
@@ -129,7 +129,11 @@ class RowReader:
         return prompt
 
     def _filled(
-        self, template: Template, fields: Mapping[str, Any], options: SearchOptions, system: object
+        self,
+        template: RowTemplate,
+        fields: Mapping[str, Any],
+        options: SearchOptions,
+        system: object,
     ) -> Request:
         given = {CHOICES: list_choices(options.choice)} if options.choice else {}
         if CHOICES in template.names and not (given or matching(CHOICES, fields)):

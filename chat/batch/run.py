@@ -18,7 +18,14 @@ from pathlib import Path
 from typing import Any
 
 from beamchat.chat.batch.answering import Answerer, answer_rows
-from beamchat.chat.batch.layouts import Csv, JsonLines, Layout, Outcome, describe_failure, encode
+from beamchat.chat.batch.layouts import (
+    Csv,
+    JsonLines,
+    Outcome,
+    OutputFormat,
+    describe_failure,
+    encode,
+)
 from beamchat.chat.batch.manifest import Manifest, fingerprint
 from beamchat.chat.batch.output import Done, OutputFile, Write
 from beamchat.chat.batch.records import to_json
@@ -28,13 +35,13 @@ from beamchat.chat.batch.rows import Row, RowReader
 from beamchat.chat.batch.settings import BatchSettings
 from beamchat.chat.batch.source import Source, open_source
 from beamchat.chat.batch.tables import MAX_COLUMNS
+from beamchat.chat.display import messages
+from beamchat.chat.display.terminal import is_screen
+from beamchat.chat.engine.request import Request
 from beamchat.chat.errors import BeamchatError, InputError, UsageError
-from beamchat.chat.options import MODEL_OPTIONS, SEARCH_OPTIONS, ModelOptions
-from beamchat.chat.prompt import with_system
-from beamchat.chat.request import Request
-from beamchat.chat.terminal import messages
-from beamchat.chat.terminal.window import is_screen
-from beamchat.models.hub import find_checkpoint
+from beamchat.chat.options.declarations import MODEL_OPTIONS, SEARCH_OPTIONS, ModelOptions
+from beamchat.chat.prompt.messages import with_system
+from beamchat.models.checkpoint.find import find_checkpoint
 
 
 def run_batch(
@@ -65,7 +72,7 @@ class _Batch:
     search: Mapping[str, Any]
     options: RowOptions
     settings: BatchSettings
-    layout: Layout
+    layout: OutputFormat
     total: int | None  # rows; unknown for a pipe
 
     def to_stdout(self) -> Tally:
@@ -136,7 +143,7 @@ class _Batch:
     @contextmanager
     def _answerer(self) -> Iterator[Answerer]:
         if self.settings.ray is None:
-            from beamchat.chat.loading import load_engine  # a dry run need not wait for this
+            from beamchat.chat.engine.loading import load_engine  # a dry run need not wait for this
 
             engine = load_engine(self.model, self.source.notify)
             yield lambda requests: engine.results(requests, self.settings.batch_size)
@@ -149,7 +156,7 @@ class _Batch:
 
 def _survey(
     source: Source, settings: BatchSettings, options: RowOptions, as_csv: bool
-) -> tuple[int | None, Layout]:
+) -> tuple[int | None, OutputFormat]:
     """The number of rows, and the layout for them. A file that breaks off is refused here."""
     if not source.rereadable:
         return None, JsonLines()

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from beamchat.chat.errors import UsageError
-from beamchat.chat.fields import (
+from beamchat.chat.options.kinds import (
     PATH,
     SWITCH,
     Kind,

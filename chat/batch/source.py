@@ -7,19 +7,18 @@ import re
 import shutil
 import sys
 import tempfile
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple, cast
 
-from beamchat.chat.errors import InputError, UsageError
+from beamchat.chat.errors import InputError, Notify, UsageError
 from beamchat.chat.textfiles import marked_encoding
 
 MAX_ROW_CHARS = 4_000_000  # about a million tokens
 PIECE_CHARS = 65_536
 
-Notify = Callable[[str], None]
 
 # Bytes that don't decode stay in the text as lone surrogates, so that they spoil only their row.
 UNDECODED = re.compile("[\ud800-\udfff]")

@@ -9,8 +9,8 @@ from beamchat.chat.batch.cells import Cells, split_cells
 from beamchat.chat.batch.header import DELIMITERS, find_header
 from beamchat.chat.batch.records import Record, matching
 from beamchat.chat.batch.settings import BatchSettings
-from beamchat.chat.batch.source import Line, Notify
-from beamchat.chat.errors import InputError
+from beamchat.chat.batch.source import Line
+from beamchat.chat.errors import InputError, Notify
 
 SAMPLE_LINES = 100  # the header is looked for in these
 MAX_COLUMNS = 16_384  # as in Excel

@@ -10,7 +10,7 @@ CHOICES = "choices"  # the hole that lists the search's choices
 _BRACES = re.compile(r'\{\{|\}\}|\{([^{}"\n]+)\}|[{}]')
 
 
-class Template:
+class RowTemplate:
     def __init__(self, text: str) -> None:
         self._text = text
         found = list(_BRACES.finditer(text))

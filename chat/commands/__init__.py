@@ -1,1 +1,1 @@
-"""The commands that need no front end of their own, and what turns options into flags."""
+"""The front ends that run once and exit, and what turns options into flags."""

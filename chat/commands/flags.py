@@ -6,7 +6,7 @@ from typing import Any
 import click
 from click.core import ParameterSource
 
-from beamchat.chat.fields import FUNCTION, Option, options_of
+from beamchat.chat.options.kinds import FUNCTION, Option, options_of
 
 Completer = Callable[[], Collection[str]]
 
@@ -35,7 +35,7 @@ class Flag(click.Option):
         super().__init__(names, help=option.help + shown, **settings)
 
 
-class Command(click.Command):
+class FlagCommand(click.Command):
     """Its function receives only what the user typed, so defaults come from one place."""
 
     def invoke(self, ctx: click.Context) -> Any:

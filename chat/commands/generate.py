@@ -6,14 +6,14 @@ import sys
 from contextlib import closing
 
 from beamchat.chat.commands.settings import GenerateSettings, PromptSettings
+from beamchat.chat.display.answer import show_answer
+from beamchat.chat.display.messages import notice, printable, stats_line
+from beamchat.chat.engine.loading import load_engine, load_prompter
+from beamchat.chat.engine.request import BLANK, Request
+from beamchat.chat.engine.tasks import Tasks
 from beamchat.chat.errors import UsageError
-from beamchat.chat.loading import load_engine, load_prompter
-from beamchat.chat.options import ModelOptions, SearchOptions
-from beamchat.chat.prompt import read_messages
-from beamchat.chat.request import BLANK, Request
-from beamchat.chat.tasks import Tasks
-from beamchat.chat.terminal.answer import show_answer
-from beamchat.chat.terminal.messages import notice, printable, stats_line
+from beamchat.chat.options.declarations import ModelOptions, SearchOptions
+from beamchat.chat.prompt.messages import read_messages
 from beamchat.chat.textfiles import read_stream
 from beamchat.models.tokenizer.tokenizer import well_formed
 

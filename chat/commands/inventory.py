@@ -5,13 +5,14 @@ from collections.abc import Iterator
 from typing import Any
 
 from beamchat.chat.commands.generate import print_json
+from beamchat.chat.display.messages import notice, printable
+from beamchat.chat.engine.loading import load_backend, load_prompter
 from beamchat.chat.errors import ModelError
 from beamchat.chat.home import config_file
-from beamchat.chat.loading import load_backend, load_prompter
-from beamchat.chat.options import ModelOptions
-from beamchat.chat.terminal.messages import notice, printable
-from beamchat.models.config import ModelConfig
-from beamchat.models.hub import ALIASES, cached_checkpoints, find_checkpoint, listed_weights
+from beamchat.chat.options.declarations import ModelOptions
+from beamchat.models.checkpoint.find import ALIASES, find_checkpoint
+from beamchat.models.checkpoint.folder import listed_weights
+from beamchat.models.checkpoint.hub import cached_checkpoints
 from beamchat.models.quantize import GROUP
 
 _BYTES = {"float32": 4, "float16": 2, "bfloat16": 2, "int8": 1 + 4 / GROUP}
@@ -20,7 +21,7 @@ _BYTES = {"float32": 4, "float16": 2, "bfloat16": 2, "int8": 1 + 4 / GROUP}
 def show_info(options: ModelOptions, as_json: bool) -> None:
     backend = load_backend(options, notice)
     checkpoint = find_checkpoint(options.model)
-    config = ModelConfig.read(checkpoint.folder)
+    config = checkpoint.config()
     prompter = load_prompter(options, checkpoint)
     working = backend.precision(config.dtype)
     precision = options.quantize or (config.dtype if backend.instruction_set else working)
@@ -29,7 +30,7 @@ def show_info(options: ModelOptions, as_json: bool) -> None:
     most_tokens = options.kv_budget or config.max_position_embeddings
     facts = {
         "model": checkpoint.name,
-        "folder": str(checkpoint.folder),
+        "folder": str(checkpoint.path),
         "architecture": config.model_type,
         "parameters": config.parameters,
         "precision": precision,
@@ -74,8 +75,8 @@ def show_models(as_json: bool) -> None:
 def _downloaded() -> Iterator[tuple[str, int]]:
     for checkpoint in cached_checkpoints():
         try:
-            ModelConfig.read(checkpoint.folder)
-            size = sum(file.stat().st_size for file in listed_weights(checkpoint.folder))
+            checkpoint.config()
+            size = sum(file.stat().st_size for file in listed_weights(checkpoint.path))
         except (ModelError, OSError):
             continue
         if size:

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from beamchat.chat.fields import PATH, SWITCH, option
+from beamchat.chat.options.kinds import PATH, SWITCH, option
 
 
 @dataclass(frozen=True)

@@ -4,33 +4,33 @@ import difflib
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
-from beamchat.chat.options import SearchOptions
+from beamchat.chat.options.declarations import SearchOptions
 
 MAX_RETRY_BEAMS = 40  # `/retry` widens the search no further than this
 NEAR_COPY = 0.8  # share of words in common
 
 
-class Candidate(NamedTuple):
+class Alternative(NamedTuple):
     text: str
     score: float | None  # unknown for an answer that was loaded or cut short
 
 
 @dataclass
 class Alternatives:
-    current: Candidate
+    current: Alternative
     seen: set[str] = field(default_factory=set)  # every answer that the user has been shown
-    listed: list[Candidate] = field(default_factory=list)  # what `/pick` counts in
-    found: list[Candidate] = field(default_factory=list)  # by the latest search, best first
+    listed: list[Alternative] = field(default_factory=list)  # what `/pick` counts in
+    found: list[Alternative] = field(default_factory=list)  # by the latest search, best first
     found_with: SearchOptions | None = None
 
     def __post_init__(self) -> None:
         self.choose(self.current)
 
-    def choose(self, candidate: Candidate) -> None:
+    def choose(self, candidate: Alternative) -> None:
         self.current = candidate
         self.seen.add(candidate.text)
 
-    def make_list(self, count: int) -> list[Candidate]:
+    def make_list(self, count: int) -> list[Alternative]:
         """The current answer, then the best of the others."""
         text = self.current.text
         first = next((found for found in self.found if found.text == text), self.current)
@@ -38,7 +38,7 @@ class Alternatives:
         self.seen.update(candidate.text for candidate in self.listed)
         return self.listed
 
-    def best_unseen(self) -> Candidate | None:
+    def best_unseen(self) -> Alternative | None:
         """The best answer not shown yet. A near copy of the current one is the last resort."""
         unseen = (found for found in self.found if found.text not in self.seen)
         return min(

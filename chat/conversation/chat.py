@@ -5,8 +5,8 @@ from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from beamchat.chat.conversation.alternatives import (
+    Alternative,
     Alternatives,
-    Candidate,
     could_differ_more,
     doubled,
     for_runners_up,
@@ -14,14 +14,15 @@ from beamchat.chat.conversation.alternatives import (
 )
 from beamchat.chat.conversation.record import Conversation, Turn
 from beamchat.chat.conversation.trimming import turns_to_skip
+from beamchat.chat.engine.request import Request
 from beamchat.chat.errors import UsageError
-from beamchat.chat.fields import parse_options
-from beamchat.chat.options import SEARCH_OPTIONS, SearchOptions, merge
-from beamchat.chat.request import Message, Request
+from beamchat.chat.options.declarations import SEARCH_OPTIONS, SearchOptions, merge
+from beamchat.chat.options.kinds import parse_options
+from beamchat.chat.prompt.messages import Message
 from beamchat.chat.results import Progress, Result
 
 if TYPE_CHECKING:
-    from beamchat.chat.engine import Engine
+    from beamchat.chat.engine.engine import Engine
 
 Follow = Callable[[Iterator[Progress | Result]], Result]  # runs a search, showing it or not
 
@@ -71,7 +72,7 @@ class Chat:
         self.open(self._before_last_turn())
         return last
 
-    def runners_up(self, follow: Follow) -> list[Candidate]:
+    def runners_up(self, follow: Follow) -> list[Alternative]:
         """The last turn's answer, then the others that a search as wide finds."""
         alternatives, options = self._last_alternatives(), for_runners_up(self.options)
         if alternatives.found_with is None:
@@ -125,7 +126,7 @@ class Chat:
         turns = (*self.conversation.turns, turn)
         self.open(replace(self.conversation, turns=turns, model=self._engine().name))
 
-    def _answer_with(self, candidate: Candidate) -> str:
+    def _answer_with(self, candidate: Alternative) -> str:
         turns = (*self.conversation.turns[:-1], replace(self._last_turn(), answer=candidate.text))
         self.conversation = replace(self.conversation, turns=turns)
         self._last_alternatives().choose(candidate)
@@ -141,7 +142,7 @@ class Chat:
 
     def _last_alternatives(self) -> Alternatives:
         if self._alternatives is None:
-            self._alternatives = Alternatives(Candidate(self._last_turn().answer, None))
+            self._alternatives = Alternatives(Alternative(self._last_turn().answer, None))
         return self._alternatives
 
     def _search_again(self, options: SearchOptions, follow: Follow) -> None:
@@ -156,9 +157,9 @@ class Chat:
 
     def _search(
         self, prompt: list[Message], options: SearchOptions, follow: Follow
-    ) -> list[Candidate]:
+    ) -> list[Alternative]:
         self.last_result = follow(self._engine().events(Request(prompt, options, watch=self.watch)))
-        return [Candidate(answer.text, answer.score) for answer in self.last_result.answers]
+        return [Alternative(answer.text, answer.score) for answer in self.last_result.answers]
 
     def _turns_to_skip(self, message: str) -> int:
         return self._fit(self.conversation, message, self.out_of_view)

@@ -4,7 +4,7 @@ import json
 from dataclasses import dataclass, field
 from typing import Self
 
-from beamchat.chat.request import Message
+from beamchat.chat.prompt.messages import Message
 
 FORMAT_VERSION = 1
 

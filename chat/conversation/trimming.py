@@ -3,7 +3,7 @@
 import bisect
 from collections.abc import Callable
 
-from beamchat.chat.options import SearchOptions
+from beamchat.chat.options.declarations import SearchOptions
 
 ANSWER_SHARE = 1 / 4  # of the context, at most, is kept free for the answer
 # Dropping a turn shifts all that follows, which must then be read again. Going well below the

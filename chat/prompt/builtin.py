@@ -4,13 +4,13 @@ from collections.abc import Iterator
 from typing import Protocol
 
 from beamchat.chat.errors import ModelError
-from beamchat.chat.request import Message
+from beamchat.chat.prompt.messages import Message
 from beamchat.models.tokenizer import Tokenizer
 
 CHATML_MARKERS = ("<|im_start|>", "<|im_end|>")
 
 
-class Template(Protocol):
+class ChatTemplate(Protocol):
     def render(self, messages: list[Message], *, opening: bool) -> Iterator[str | int]:
         """Plain texts and markers' ids; with `opening`, up to where the assistant's text begins."""
 

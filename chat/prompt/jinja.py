@@ -19,7 +19,7 @@ from jinja2 import nodes
 
 from beamchat.chat.errors import BeamchatError, InputError, ModelError, UsageError
 from beamchat.chat.prompt import sandbox
-from beamchat.chat.request import Message
+from beamchat.chat.prompt.messages import Message
 from beamchat.models.tokenizer import Tokenizer, well_formed
 
 _SEALS = re.compile("([\ud800-\udbff])")

@@ -4,8 +4,9 @@ from pathlib import Path
 from reprlib import repr as brief
 
 from beamchat.chat.errors import InputError
-from beamchat.chat.request import Message
 from beamchat.chat.textfiles import read_json
+
+Message = dict[str, str]  # {"role": ..., "content": ...}
 
 MAX_MESSAGES = 20_000
 

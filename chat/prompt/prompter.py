@@ -4,14 +4,12 @@ from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from functools import cached_property
 from itertools import pairwise
-from pathlib import Path
 from typing import Any
 
 from beamchat.chat.errors import InputError, ModelError
-from beamchat.chat.prompt.messages import check_messages
+from beamchat.chat.prompt.messages import Message, check_messages
 from beamchat.chat.prompt.sources import choose_template
-from beamchat.chat.request import Message
-from beamchat.models.files import read_model_json
+from beamchat.models.checkpoint.base import Checkpoint
 from beamchat.models.tokenizer import Tokenizer
 
 MAX_PROMPT_BYTES = 16 << 20
@@ -28,15 +26,17 @@ class Prompter:
     def __init__(
         self,
         tokenizer: Tokenizer,
-        folder: Path | None,
+        checkpoint: Checkpoint | None,
         template: str | None = None,
         variables: Mapping[str, Any] | None = None,
     ) -> None:
-        """`folder` is the checkpoint's; `template` is a template's name or a Jinja file."""
+        """`template` is a template's name or a Jinja file."""
         self.tokenizer = tokenizer
-        self.name, self._template = choose_template(tokenizer, folder, template, variables or {})
+        self.name, self._template = choose_template(
+            tokenizer, checkpoint, template, variables or {}
+        )
         ends = {tokenizer.eos_id, tokenizer.markers.get("[EOS]"), *self._ends_of_turns()}
-        ends.update(_configured_ends(folder) if folder else ())
+        ends.update(checkpoint.end_ids() if checkpoint else ())
         self.end_ids = frozenset(id for id in ends if id is not None and 0 <= id < tokenizer.size)
 
     @cached_property
@@ -87,12 +87,6 @@ class Prompter:
             for text, marker in pairwise(self._sample(length)):
                 if isinstance(marker, int) and str(text).rstrip().endswith(_ANSWER):
                     yield marker
-
-
-def _configured_ends(folder: Path) -> Iterator[int]:
-    for name in ("config.json", "generation_config.json"):
-        value = read_model_json(folder / name).get("eos_token_id")
-        yield from (id for id in (value if isinstance(value, list) else [value]) if type(id) is int)
 
 
 def _require_short(texts: Iterable[str]) -> None:

@@ -11,8 +11,7 @@ from beamchat.chat.search.calibration import ChoiceScorer
 from beamchat.chat.search.constraints.build import build_constraint
 from beamchat.chat.search.constraints.choice import encode_choices
 from beamchat.chat.search.loop import BeamSearch
-from beamchat.chat.search.protocol import Search, Step
-from beamchat.chat.search.task import Task
+from beamchat.chat.search.protocol import Search, Step, Task
 
 __all__ = ["ChoiceScorer", "Search", "Step", "Task", "start_search"]
 

@@ -5,8 +5,7 @@ from typing import NamedTuple
 
 from beamchat.chat.results import Answer
 from beamchat.chat.search.constraints.base import Constraint
-from beamchat.chat.search.row import Ids
-from beamchat.chat.search.text import decode
+from beamchat.chat.search.scores import Ids
 
 
 @dataclass(slots=True, eq=False, kw_only=True)
@@ -34,7 +33,7 @@ class Beam:
 
     def answer(self) -> Answer:
         return Answer(
-            text=decode(self.text),
+            text=self.text.decode(errors="replace"),
             token_ids=self.tokens.tolist(),
             logprob=self.logprob,
             score=self.score,

@@ -8,10 +8,9 @@ from collections.abc import Iterator, Sequence
 
 from beamchat.chat.results import Answer, BeamView, Progress
 from beamchat.chat.search.constraints.choice import encode_choices
-from beamchat.chat.search.protocol import Step
-from beamchat.chat.search.row import Row
+from beamchat.chat.search.protocol import Step, Task
+from beamchat.chat.search.scores import Scores
 from beamchat.chat.search.selection import improbability_notices, select, with_probabilities
-from beamchat.chat.search.task import Task
 from beamchat.models.logits import Logits
 
 MAX_STEP_TOKENS = 512  # each comes back as a row of logits
@@ -43,7 +42,7 @@ class ChoiceScorer:
         if self._steps:
             self._score_rest(read, logits)
         else:
-            first = Row(logits, 0)
+            first = Scores(logits, 0)
             self.logprobs = [first.score(tokens[0]) for tokens in self._choices]
         prompt_row = len(read)  # it rests behind the choices
         if self._steps == len(self._batches):
@@ -64,7 +63,7 @@ class ChoiceScorer:
 
     def _score_rest(self, batch: list[int], logits: Logits) -> None:
         """Add what follows each choice's first token: its other tokens, and its end."""
-        rows = (Row(logits, index) for index in range(len(logits)))
+        rows = (Scores(logits, index) for index in range(len(logits)))
         for index in batch:
             self.logprobs[index] += sum(next(rows).score(t) for t in self._choices[index][1:])
             last = next(rows)

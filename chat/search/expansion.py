@@ -8,14 +8,14 @@ from collections.abc import Iterable, Iterator
 import numpy as np
 
 from beamchat.chat.errors import UsageError
-from beamchat.chat.search.allocation import allocate
 from beamchat.chat.search.beam import Beam, Candidate
 from beamchat.chat.search.constraints.base import Constraint
+from beamchat.chat.search.group import allocate
+from beamchat.chat.search.protocol import Task
 from beamchat.chat.search.repetition import NO_TOKENS, NgramBlock, RepetitionPenalty
-from beamchat.chat.search.row import Row, descending
 from beamchat.chat.search.sampling import Sampler
-from beamchat.chat.search.task import Task
-from beamchat.chat.search.text import StopStrings
+from beamchat.chat.search.scores import Scores, descending
+from beamchat.chat.search.stream import StopStrings
 from beamchat.models.logits import Floats
 
 
@@ -32,7 +32,7 @@ class Expander:
     def root(self, constraint: Constraint | None) -> Beam:
         return Beam(tokens=NO_TOKENS, seen=self._penalty.seen_at_start, constraint=constraint)
 
-    def children(self, rows: dict[Beam, Row], taken: Counter[int], width: int) -> Iterator[Beam]:
+    def children(self, rows: dict[Beam, Scores], taken: Counter[int], width: int) -> Iterator[Beam]:
         """Every way to extend the beams, in rank order, each worked out only when it is asked for.
 
         `taken` counts the tokens that earlier groups chose at this step.
@@ -47,7 +47,7 @@ class Expander:
         # The merge is stable, so ties go to the earlier beam.
         return self._extend_all(heapq.merge(*streams, key=lambda candidate: -candidate.priority))
 
-    def force(self, beam: Beam, token: int, row: Row) -> Beam | None:
+    def force(self, beam: Beam, token: int, row: Scores) -> Beam | None:
         """Extend a beam by a token that its constraint dictates, and so without any penalty."""
         candidate = _candidate(beam, token, row)
         if self._options.temperature:  # the only token allowed is drawn with certainty
@@ -56,7 +56,7 @@ class Expander:
             child.dictated = child.length
         return child
 
-    def _penalize(self, beam: Beam, row: Row, taken: Counter[int]) -> None:
+    def _penalize(self, beam: Beam, row: Scores, taken: Counter[int]) -> None:
         self._penalty.on_logits(row, beam.seen)
         if taken:
             tokens = np.array(list(taken), np.intp)
@@ -68,7 +68,7 @@ class Expander:
             scores = penalty_fn(beam.tokens.tolist(), row.values - row.normalizer)
             row.replace(_checked(scores, len(row.values)))
 
-    def _ban(self, beam: Beam, row: Row) -> None:
+    def _ban(self, beam: Beam, row: Scores) -> None:
         may_end = beam.complete and beam.length >= self._options.min_new_tokens
         if beam.constraint is None:
             row.ban(self._ngrams.banned(beam.tokens))
@@ -123,16 +123,16 @@ class Expander:
         return spellings[token]
 
 
-def _candidate(beam: Beam, token: int, row: Row) -> Candidate:
+def _candidate(beam: Beam, token: int, row: Scores) -> Candidate:
     total = beam.total + row.score(token)
     return Candidate(beam, token, beam.logprob + row.own_logprob(token), total, total)
 
 
-def _best_first(beam: Beam, row: Row) -> Iterator[Candidate]:
+def _best_first(beam: Beam, row: Scores) -> Iterator[Candidate]:
     return (_candidate(beam, token, row) for token in descending(row.values))
 
 
-def _wanted(beam: Beam, row: Row) -> list[Candidate]:
+def _wanted(beam: Beam, row: Scores) -> list[Candidate]:
     tokens = beam.constraint.wanted() if beam.constraint else ()
     return [_candidate(beam, token, row) for token in tokens if row.score(token) > -math.inf]
 

@@ -4,17 +4,16 @@ from collections import Counter
 from collections.abc import Iterator
 
 from beamchat.chat.errors import ConstraintError
-from beamchat.chat.options import SearchOptions
+from beamchat.chat.options.declarations import SearchOptions
 from beamchat.chat.results import Answer, Progress
 from beamchat.chat.search.beam import Beam, by_score
 from beamchat.chat.search.constraints.base import Constraint
 from beamchat.chat.search.expansion import Expander
 from beamchat.chat.search.group import Group
-from beamchat.chat.search.protocol import Step
-from beamchat.chat.search.row import Row
+from beamchat.chat.search.protocol import Step, Task
+from beamchat.chat.search.scores import Scores
 from beamchat.chat.search.selection import improbability_notices, select, with_probabilities
 from beamchat.chat.search.stream import Stream
-from beamchat.chat.search.task import Task
 from beamchat.models.logits import Logits
 
 MAX_FORCED = 32  # tokens that a row reads in one step besides the chosen one; each costs logits
@@ -64,7 +63,7 @@ class BeamSearch:
         if self._steps == 0 and len(self._groups) > 1:
             logits = logits[[0] * len(self._groups)]  # each group edits its own copy
         self._steps += 1
-        rows = (Row(logits, index) for index in range(len(logits)))
+        rows = (Scores(logits, index) for index in range(len(logits)))
         taken: Counter[int] = Counter()
         for group in self._groups:
             parents = self._pair_up(group.live, rows)
@@ -95,7 +94,7 @@ class BeamSearch:
     def _finished(self) -> list[Beam]:
         return [beam for group in self._groups for beam in group.finished]
 
-    def _pair_up(self, beams: list[Beam], rows: Iterator[Row]) -> dict[Beam, Row]:
+    def _pair_up(self, beams: list[Beam], rows: Iterator[Scores]) -> dict[Beam, Scores]:
         """Each beam, extended by the forced tokens that the model has now read, and its row."""
         pairs = {}
         for beam in beams:

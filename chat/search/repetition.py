@@ -8,8 +8,8 @@ import numpy as np
 
 from beamchat.chat.search.beam import Beam
 from beamchat.chat.search.constraints.base import Constraint
-from beamchat.chat.search.row import Ids, Mask, Row, log_sum_exp
-from beamchat.chat.search.task import Task
+from beamchat.chat.search.protocol import Task
+from beamchat.chat.search.scores import Ids, Mask, Scores, log_sum_exp
 
 NO_TOKENS: Ids = np.empty(0, np.intp)
 
@@ -38,7 +38,7 @@ class RepetitionPenalty:
     def seen_after(self, seen: Ids, token: int) -> Ids:
         return seen if self._factor == 1 or token in seen else np.concatenate((seen, [token]))
 
-    def on_logits(self, row: Row, seen: Ids) -> None:
+    def on_logits(self, row: Scores, seen: Ids) -> None:
         """The CTRL rule: push logits towards minus infinity, then take the softmax anew."""
         if not (self._on_logits and seen.size):
             return
@@ -53,7 +53,7 @@ class RepetitionPenalty:
         else:
             row.normalizer = log_sum_exp(row.values)
 
-    def on_logprobs(self, row: Row, seen: Ids) -> None:
+    def on_logprobs(self, row: Scores, seen: Ids) -> None:
         """The rule of transformers' beam search: multiply log-probabilities."""
         if not self._on_logits and seen.size:
             logprobs = row.values[seen] - row.normalizer

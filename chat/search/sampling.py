@@ -12,8 +12,8 @@ from collections.abc import Iterator
 import numpy as np
 
 from beamchat.chat.search.beam import Beam, Candidate
-from beamchat.chat.search.row import Row, descending, log_sum_exp
-from beamchat.chat.search.task import Task
+from beamchat.chat.search.protocol import Task
+from beamchat.chat.search.scores import Scores, descending, log_sum_exp
 from beamchat.models.logits import Floats
 
 _COLDEST = 1e-6  # already greedy, and any colder would overflow
@@ -24,7 +24,7 @@ class Sampler:
         self._temperature = max(task.options.temperature, _COLDEST)
         self._seed = (task.options.seed, zlib.crc32(np.array(task.prompt_ids, "<i8").tobytes()))
 
-    def candidates(self, beam: Beam, row: Row) -> Iterator[Candidate]:
+    def candidates(self, beam: Beam, row: Scores) -> Iterator[Candidate]:
         """The beam's continuations, in the order in which they are drawn."""
         peak = row.values.max()
         if peak == -np.inf:

@@ -7,9 +7,9 @@ from itertools import islice
 import numpy as np
 from fastchrf import pairwise_chrf
 
-from beamchat.chat.options import SearchOptions
+from beamchat.chat.options.declarations import SearchOptions
 from beamchat.chat.results import Answer
-from beamchat.chat.search.row import log_sum_exp
+from beamchat.chat.search.scores import log_sum_exp
 
 IMPROBABLE = 1e-3  # choices with less than this together are not what the model would say
 

@@ -8,12 +8,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from beamchat.models.errors import OutOfMemoryError
+from beamchat.models.formats import BFLOAT16, Weight, widen
 from beamchat.models.kernels import _native
 from beamchat.models.kernels.memory import Arena, sparse_array
 from beamchat.models.kernels.protocol import Attend, Attention, Layout, Norm, Role
 from beamchat.models.logits import Floats, Logits
 from beamchat.models.quantize import dequantize
-from beamchat.models.weights import BFLOAT16, Weight, widen
 
 # As in kernels.h.
 _PANEL, _HALF = 16, 8
@@ -31,7 +31,7 @@ class Packed(NamedTuple):
     bias: Floats | None  # [panels, 1, 16]
 
 
-class Matrix(NamedTuple):
+class PackedMatrix(NamedTuple):
     packed: Packed
     outputs: int
 
@@ -57,7 +57,8 @@ class NativeKernels:
     def empty(self, shape: tuple[int, ...]) -> Floats:
         return sparse_array(shape)
 
-    def matrix(self, weight: Weight, role: Role = "plain") -> Matrix:
+    def matrix(self, parts: Sequence[Weight], role: Role = "plain") -> PackedMatrix:
+        weight = Weight.stack(parts)
         scales, bias, gated = weight.scales, weight.bias, role == "gated"
         packed = Packed(
             _FORMATS.index(weight.values.dtype),
@@ -65,7 +66,7 @@ class NativeKernels:
             None if scales is None else self._pack(scales, gated).view(np.float32),
             None if bias is None else self._pack(bias[:, None], gated).view(np.float32),
         )
-        return Matrix(packed, len(weight.values) // (2 if gated else 1))
+        return PackedMatrix(packed, len(weight.values) // (2 if gated else 1))
 
     def _pack(self, rows: NDArray[Any], gated: bool) -> NDArray[Any]:
         bits = np.ascontiguousarray(rows).view(np.uint32 if rows.itemsize == 4 else np.uint16)
@@ -75,7 +76,7 @@ class NativeKernels:
         _native.pack(self._cpu, panels, first, second, _FORMATS.index(rows.dtype))
         return panels
 
-    def embed(self, table: Matrix, tokens: Sequence[int], width: int) -> Floats:
+    def embed(self, table: PackedMatrix, tokens: Sequence[int], width: int) -> Floats:
         """Rows are picked out of the panels, so that a tied head needs no second copy."""
         packed, dtype = table.packed, _FORMATS[table.packed.format]
         panel, column = np.divmod(tokens, _PANEL)
@@ -90,17 +91,17 @@ class NativeKernels:
         _native.norm(self._cpu, out, x, *norm)
         return out
 
-    def linear(self, x: Floats, matrix: Matrix, norm: Norm | None = None) -> Floats:
+    def linear(self, x: Floats, matrix: PackedMatrix, norm: Norm | None = None) -> Floats:
         out = np.empty((len(x), matrix.outputs), np.float32)
         _native.linear(self._cpu, out, x, *(norm or _NO_NORM), matrix.packed, _STORE)
         return out
 
-    def gated_linear(self, x: Floats, matrix: Matrix, norm: Norm, activation: str) -> Floats:
+    def gated_linear(self, x: Floats, matrix: PackedMatrix, norm: Norm, activation: str) -> Floats:
         out = np.empty((len(x), matrix.outputs), np.float32)
         _native.linear(self._cpu, out, x, *norm, matrix.packed, _GATES[activation])
         return out
 
-    def add_linear(self, residual: Floats, x: Floats, matrix: Matrix) -> None:
+    def add_linear(self, residual: Floats, x: Floats, matrix: PackedMatrix) -> None:
         _native.linear(self._cpu, residual, x, *_NO_NORM, matrix.packed, _ACCUMULATE)
 
     def attention(self, layouts: Sequence[Layout]) -> Attend:

@@ -8,14 +8,14 @@ from typing import Any, Literal, NamedTuple, Protocol
 import numpy as np
 from numpy.typing import NDArray
 
+from beamchat.models.formats import Weight
 from beamchat.models.logits import Logits
-from beamchat.models.weights import Weight
 
 # A backend's own types. Outside it, arrays are only indexed, sliced, added and multiplied.
 Array = Any
 Matrix = Any
 
-# A gated matrix is its gates stacked on its values. A table also serves `embed`.
+# A gated matrix has two parts: its gates and its values. A table also serves `embed`.
 Role = Literal["plain", "gated", "table"]
 
 
@@ -70,8 +70,8 @@ class Kernels(Protocol):
     def empty(self, shape: tuple[int, ...]) -> Array:
         """Room for keys and values."""
 
-    def matrix(self, weight: Weight, role: Role = "plain") -> Matrix:
-        """Lay a layer out for use."""
+    def matrix(self, parts: Sequence[Weight], role: Role = "plain") -> Matrix:
+        """Lay out layers that share their inputs as one, with their outputs side by side."""
 
     def embed(self, table: Matrix, tokens: Sequence[int], width: int) -> Array: ...
 

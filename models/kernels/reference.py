@@ -12,9 +12,9 @@ from torch import Tensor
 from torch.nn import functional
 
 from beamchat.models.errors import OutOfMemoryError
+from beamchat.models.formats import BFLOAT16, Weight
 from beamchat.models.kernels.protocol import Attend, Attention, Layout, Norm, Role
 from beamchat.models.logits import Floats, Logits
-from beamchat.models.weights import BFLOAT16, Weight
 
 _ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
     "silu": functional.silu,
@@ -22,7 +22,7 @@ _ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
 }
 
 
-class Matrix(NamedTuple):
+class TorchMatrix(NamedTuple):
     weight: Tensor | None  # [outputs, inputs]; if it is packed, kept only for looking rows up
     bias: Tensor | None
     packed: Any = None  # with the bias
@@ -59,7 +59,8 @@ class TorchKernels:
     def empty(self, shape: tuple[int, ...]) -> Tensor:
         return torch.empty(shape, dtype=self._dtype, device=self._device)
 
-    def matrix(self, weight: Weight, role: Role = "plain") -> Matrix:
+    def matrix(self, parts: Sequence[Weight], role: Role = "plain") -> TorchMatrix:
+        weight = Weight.stack(parts)
         bias = None if weight.bias is None else self.array(weight.bias)
         stored = weight.values.copy()  # or it might stay mapped to a file that gets overwritten
         values = self.array(stored)
@@ -68,17 +69,17 @@ class TorchKernels:
             and stored.itemsize == 2
             and (packed := _pack(values, bias)) is not None
         ):
-            return Matrix(_from_numpy(stored) if role == "table" else None, None, packed)
-        return Matrix(values, bias)
+            return TorchMatrix(_from_numpy(stored) if role == "table" else None, None, packed)
+        return TorchMatrix(values, bias)
 
-    def embed(self, table: Matrix, tokens: Sequence[int], width: int) -> Tensor:
+    def embed(self, table: TorchMatrix, tokens: Sequence[int], width: int) -> Tensor:
         assert table.weight is not None
         return table.weight[self.array(np.array(tokens))].to(self._dtype)
 
     def norm(self, x: Tensor, norm: Norm) -> Tensor:
         return functional.rms_norm(x, x.shape[-1:], *norm)
 
-    def linear(self, x: Tensor, matrix: Matrix, norm: Norm | None = None) -> Tensor:
+    def linear(self, x: Tensor, matrix: TorchMatrix, norm: Norm | None = None) -> Tensor:
         x = self.norm(x, norm) if norm else x
         if matrix.weight is None or matrix.packed is not None:
             return cast(Tensor, torch.ops.quantized.linear_dynamic_fp16(x, matrix.packed))
@@ -86,11 +87,11 @@ class TorchKernels:
         out = torch.mm(matrix.weight, x.contiguous().T).T
         return out if matrix.bias is None else out + matrix.bias
 
-    def gated_linear(self, x: Tensor, matrix: Matrix, norm: Norm, activation: str) -> Tensor:
+    def gated_linear(self, x: Tensor, matrix: TorchMatrix, norm: Norm, activation: str) -> Tensor:
         gates, values = self.linear(x, matrix, norm).chunk(2, dim=1)
         return _ACTIVATIONS[activation](gates) * values
 
-    def add_linear(self, residual: Tensor, x: Tensor, matrix: Matrix) -> None:
+    def add_linear(self, residual: Tensor, x: Tensor, matrix: TorchMatrix) -> None:
         residual += self.linear(x, matrix)
 
     def attention(self, layouts: Sequence[Layout]) -> Attend:

@@ -12,7 +12,7 @@ from beamchat.models.tokenizer.declared import Declared, checked_id
 from beamchat.models.tokenizer.pieces import ModelProto, Piece, hide
 from beamchat.models.tokenizer.pipeline import Pipeline, unsupported
 from beamchat.models.tokenizer.steps import BYTE_OF_LETTER
-from beamchat.models.tokenizer.vocabulary import BYTE_PIECES, AddedToken, Step, Vocabulary
+from beamchat.models.tokenizer.vocabulary import BYTE_PIECES, AddedToken, TextStep, Vocabulary
 
 
 def import_vocabulary(declared: Declared) -> Vocabulary:
@@ -79,7 +79,9 @@ def _ranks(bpe: dict[str, Any]) -> dict[str, int]:
     return ranks
 
 
-def _unknown_letter_steps(bpe: dict[str, Any], plain: dict[int, str], bytewise: bool) -> list[Step]:
+def _unknown_letter_steps(
+    bpe: dict[str, Any], plain: dict[int, str], bytewise: bool
+) -> list[TextStep]:
     """SentencePiece makes one unknown token of a run of unknown letters; a file may not want it."""
     letters = {text for text in plain.values() if len(text) == 1}
     if bytewise and letters >= set(map(chr, BYTE_OF_LETTER)):

@@ -7,7 +7,7 @@ import regex
 
 from beamchat.models.errors import ModelError
 from beamchat.models.tokenizer.steps import BEHAVIORS
-from beamchat.models.tokenizer.vocabulary import SPACE, DummySpace, Step
+from beamchat.models.tokenizer.vocabulary import SPACE, DummySpace, TextStep
 
 Stage = dict[str, Any]
 
@@ -26,8 +26,8 @@ def unsupported(what: str) -> ModelError:
 
 class Pipeline:
     def __init__(self, spec: dict[str, Any]) -> None:
-        self.normalizers: list[Step] = []
-        self.splitters: list[Step] = []
+        self.normalizers: list[TextStep] = []
+        self.splitters: list[TextStep] = []
         self.dummy_space: DummySpace = "none"
         self.byte_level = False
         for stage in _flatten(spec.get("normalizer"), "normalizers"):
@@ -37,7 +37,7 @@ class Pipeline:
         if not self.byte_level and ["replace", " ", SPACE] not in self.normalizers + self.splitters:
             raise unsupported("BPE that is neither byte-level nor SentencePiece-style")
 
-    def _normalizer(self, stage: Stage) -> Iterator[Step]:
+    def _normalizer(self, stage: Stage) -> Iterator[TextStep]:
         match stage:
             case {"type": "NFC" | "NFD" | "NFKC" | "NFKD" as form}:
                 yield ["unicode", form]
@@ -49,7 +49,7 @@ class Pipeline:
             case _:
                 raise unsupported(f"a {stage['type']} normalizer")
 
-    def _splitter(self, stage: Stage) -> Iterator[Step]:
+    def _splitter(self, stage: Stage) -> Iterator[TextStep]:
         match stage:
             case {"type": "ByteLevel"} if not self.byte_level:
                 self.byte_level = True
@@ -86,7 +86,7 @@ def _flatten(stage: Stage | None, members: str) -> Iterator[Stage]:
         yield stage
 
 
-def _split(pattern: str, behavior: str, invert: bool = False) -> Step:
+def _split(pattern: str, behavior: str, invert: bool = False) -> TextStep:
     if behavior not in BEHAVIORS:
         raise unsupported(f"the split behavior {behavior}")
     pattern = f"(?m){pattern}"  # in the file's dialect, ^ and $ match at every line

@@ -8,7 +8,7 @@ from typing import Literal
 import regex
 
 from beamchat.models.errors import ModelError
-from beamchat.models.tokenizer.vocabulary import Step
+from beamchat.models.tokenizer.vocabulary import TextStep
 
 MAX_PATTERN_SECONDS = 30  # a checkpoint's pattern may backtrack without end
 
@@ -21,7 +21,7 @@ BYTE_OF_LETTER = {letter: byte for byte, letter in LETTER_OF_BYTE.items()}
 Words = Iterable[str]
 
 
-def run(steps: list[Step], text: str, *, spaced: bool) -> Words:
+def run(steps: list[TextStep], text: str, *, spaced: bool) -> Words:
     """The words that `steps` make of `text`; without `spaced`, no dummy space is added."""
     words: Words = [text]
     for name, *arguments in steps:
@@ -62,10 +62,10 @@ def _split(words: Words, pattern: str, behavior: str, invert: bool) -> Words:
         ) from error
 
 
-Spans = Iterator[tuple[str, bool]]  # the stretches of a word, and whether each is a delimiter
+Stretches = Iterator[tuple[str, bool]]  # the stretches of a word, and whether each is a delimiter
 
 
-def _spans(word: str, delimiter: "regex.Pattern[str]", invert: bool) -> Spans:
+def _spans(word: str, delimiter: "regex.Pattern[str]", invert: bool) -> Stretches:
     done = 0
     for match in delimiter.finditer(word, timeout=MAX_PATTERN_SECONDS):
         start, end = match.span()
@@ -78,7 +78,7 @@ def _spans(word: str, delimiter: "regex.Pattern[str]", invert: bool) -> Spans:
         yield word[done:], invert
 
 
-def _merged(spans: Spans, joined: tuple[bool, bool]) -> Words:
+def _merged(spans: Stretches, joined: tuple[bool, bool]) -> Words:
     """Join each two neighbours that are of the kinds `joined`."""
     word = ""
     for (text, kind), (_, next_kind) in pairwise([*spans, ("", None)]):
@@ -88,7 +88,7 @@ def _merged(spans: Spans, joined: tuple[bool, bool]) -> Words:
             word = ""
 
 
-BEHAVIORS: dict[str, Callable[[Spans], Words]] = {
+BEHAVIORS: dict[str, Callable[[Stretches], Words]] = {
     "Isolated": lambda spans: (text for text, _ in spans),
     "Removed": lambda spans: (text for text, is_delimiter in spans if not is_delimiter),
     "Contiguous": lambda spans: (

@@ -8,7 +8,7 @@ BYTE_PIECES = {f"<0x{byte:02X}>": bytes([byte]) for byte in range(256)}
 
 # Which of the segments between markers begin with a space that the text doesn't have.
 DummySpace = Literal["every", "first", "none"]
-Step = list[Any]  # the name of a function in steps.py, then its arguments
+TextStep = list[Any]  # the name of a function in steps.py, then its arguments
 
 
 class AddedToken(NamedTuple):
@@ -35,7 +35,7 @@ class Vocabulary:
     model_adds_space: bool = False
     model_squeezes_spaces: bool = False
     # What tokenizer.json asks for around the merges.
-    normalizers: list[Step] = field(default_factory=list)
-    splitters: list[Step] = field(default_factory=list)
+    normalizers: list[TextStep] = field(default_factory=list)
+    splitters: list[TextStep] = field(default_factory=list)
     byte_level: bool = False
     ignore_merges: bool = False  # a word that is a piece is that piece, whatever the merges say

@@ -4,8 +4,8 @@ from types import SimpleNamespace
 
 import pytest
 
-from beamchat.chat.options import SearchOptions
-from beamchat.chat.request import Request
+from beamchat.chat.engine.request import Request
+from beamchat.chat.options.declarations import SearchOptions
 from benchmarks.quality import datasets, metrics
 from benchmarks.quality.answers import Answers, Reply
 from benchmarks.quality.report import summarise

@@ -4,7 +4,7 @@ import numpy as np
 
 from beamchat import Chatbot
 from beamchat.models import quantize
-from beamchat.models.weights import Weight
+from beamchat.models.formats import Weight
 from support.checkpoints import random_model
 from support.models import outcome
 

@@ -7,11 +7,11 @@ import torch
 from safetensors.torch import load_file, save_file
 
 from beamchat import Chatbot, ModelError
+from beamchat.models.checkpoint.tensors import Tensors
 from beamchat.models.config import ModelConfig
 from beamchat.models.kernels.reference import TorchKernels
 from beamchat.models.tokenizer import Tokenizer
 from beamchat.models.transformer import PREFILL_CHUNK, Transformer
-from beamchat.models.weights import Weights
 from support.checkpoints import random_model, save_tokenizer
 from support.models import KERNELS, load_oracle, load_transformer, oracle_logits, random_ids
 
@@ -159,7 +159,7 @@ DEVICES = [
 @pytest.mark.parametrize("device", DEVICES)
 @pytest.mark.parametrize(("dtype", "tolerance"), [("float16", 0.05), ("bfloat16", 0.4)])
 def test_working_in_16_bits_as_on_a_gpu(tiny_model, device, dtype, tolerance):
-    weights = Weights([tiny_model / "model.safetensors"])
+    weights = Tensors([tiny_model / "model.safetensors"])
     model = Transformer(ModelConfig.read(tiny_model), weights, TorchKernels(device, dtype))
     assert model.init_cache(1).kv.dtype == getattr(torch, dtype)
     assert_same_logits(model, load_oracle(tiny_model), tolerance=tolerance)

@@ -10,8 +10,8 @@ from beamchat.chat.batch.run import run_batch
 from beamchat.chat.batch.settings import BATCH_OPTIONS, BatchSettings
 from beamchat.chat.batch.source import Source
 from beamchat.chat.errors import InputError
-from beamchat.chat.fields import parse_options
-from beamchat.chat.options import MODEL_OPTIONS, ModelOptions
+from beamchat.chat.options.declarations import MODEL_OPTIONS, ModelOptions
+from beamchat.chat.options.kinds import parse_options
 from beamchat.chat.results import Answer, Result, Timing, Usage
 
 

@@ -2,12 +2,11 @@
 
 import numpy as np
 
+from beamchat.models.checkpoint.find import find_checkpoint
 from beamchat.models.config import ModelConfig
-from beamchat.models.hub import find_checkpoint
 from beamchat.models.kernels import _native
 from beamchat.models.kernels.choice import Backend
 from beamchat.models.transformer import Transformer
-from beamchat.models.weights import Weights
 
 # Each instruction set that this CPU runs, and torch.
 KERNELS = [*_native.instruction_sets(), "torch"]
@@ -16,7 +15,7 @@ KERNELS = [*_native.instruction_sets(), "torch"]
 def load_transformer(folder, kernels=KERNELS[0]):
     config = ModelConfig.read(folder)
     backend = Backend("cpu", None if kernels == "torch" else kernels, threads=2)
-    weights = Weights(find_checkpoint(str(folder)).weight_files())
+    weights = find_checkpoint(str(folder)).tensors()
     return Transformer(config, weights, backend.kernels(config.dtype))
 
 

@@ -7,7 +7,7 @@ from itertools import takewhile
 
 import numpy as np
 
-from beamchat.chat.options import SearchOptions
+from beamchat.chat.options.declarations import SearchOptions
 from beamchat.chat.search import Task, start_search
 from beamchat.models.logits import Logits
 

@@ -1,0 +1,1 @@
+"""What an answer must look like: a choice, a grammar, a quote or a phrase."""

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 
-from beamchat.chat.search.row import Mask
+from beamchat.chat.search.scores import Mask
 
 
 class Constraint(ABC):

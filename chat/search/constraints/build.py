@@ -9,7 +9,7 @@ from beamchat.chat.search.constraints.require import Required
 from beamchat.chat.search.constraints.schema import Schema, check_schema, with_slots
 from beamchat.chat.search.constraints.spans import Spans
 from beamchat.chat.search.constraints.spelling import Spelling, spelling_of
-from beamchat.chat.search.task import Task
+from beamchat.chat.search.protocol import Task
 
 
 def build_constraint(task: Task) -> Constraint:

@@ -5,8 +5,8 @@ import functools
 from beamchat.chat.errors import ConstraintError
 from beamchat.chat.search.constraints.base import Constraint
 from beamchat.chat.search.constraints.spelling import Spelling, spelling_of
-from beamchat.chat.search.row import Mask
-from beamchat.chat.search.task import Task
+from beamchat.chat.search.protocol import Task
+from beamchat.chat.search.scores import Mask
 
 
 def encode_choices(task: Task) -> tuple[tuple[int, ...], ...]:

@@ -14,7 +14,7 @@ from beamchat.chat.errors import ConstraintError, UsageError
 from beamchat.chat.search.constraints.base import Constraint
 from beamchat.chat.search.constraints.patterns import check_pattern
 from beamchat.chat.search.constraints.spelling import Spelling
-from beamchat.chat.search.row import Mask
+from beamchat.chat.search.scores import Mask
 
 # Two characters that Unicode promises never to assign. Each has a token past the model's own.
 SLOT = "\U0010fffe"  # in a grammar, stands for text that something else will match

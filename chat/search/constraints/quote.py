@@ -11,7 +11,7 @@ from beamchat.chat.search.constraints.base import Constraint
 from beamchat.chat.search.constraints.grammar import SLOT, Grammar
 from beamchat.chat.search.constraints.spans import Spans
 from beamchat.chat.search.constraints.spelling import Spelling
-from beamchat.chat.search.row import Mask
+from beamchat.chat.search.scores import Mask
 
 _MAX_READINGS = 8  # more arise only if a schema allows the same text in many ways
 

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from beamchat.chat.search.constraints.base import Constraint
 from beamchat.chat.search.constraints.spelling import Spelling
-from beamchat.chat.search.row import Mask
+from beamchat.chat.search.scores import Mask
 
 
 class _Phrase(NamedTuple):

@@ -5,12 +5,12 @@ import functools
 import numpy as np
 
 from beamchat.chat.errors import ConstraintError
-from beamchat.chat.search.row import Mask
-from beamchat.chat.search.task import Vocabulary
+from beamchat.chat.search.protocol import TokenTable
+from beamchat.chat.search.scores import Mask
 
 
 class Spelling:
-    def __init__(self, tokenizer: Vocabulary) -> None:
+    def __init__(self, tokenizer: TokenTable) -> None:
         self._tokenizer = tokenizer
         self.token_bytes = tokenizer.token_bytes
         self.has_text: Mask = np.array([bool(spelled) for spelled in self.token_bytes])

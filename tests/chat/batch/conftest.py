@@ -8,7 +8,7 @@ from support import batches
 @pytest.fixture
 def engine(monkeypatch):
     engine = batches.EchoEngine()
-    monkeypatch.setattr("beamchat.chat.loading.load_engine", engine.load)
+    monkeypatch.setattr("beamchat.chat.engine.loading.load_engine", engine.load)
     return engine
 
 

@@ -170,7 +170,7 @@ def test_someone_elses_file_is_kept_until_a_model_is_there_to_overwrite_it(
     output.write_text("precious")
     with pytest.raises(InputError, match="--overwrite"):
         batch("in.csv", output=output)
-    monkeypatch.setattr("beamchat.chat.loading.load_engine", fail)
+    monkeypatch.setattr("beamchat.chat.engine.loading.load_engine", fail)
     with pytest.raises(ModelError):
         batch("in.csv", output=output, overwrite=True)
     assert output.read_text() == "precious"

@@ -15,12 +15,12 @@ from hypothesis.stateful import (
     run_state_machine_as_test,
 )
 
-from beamchat.chat.conversation.alternatives import Alternatives, Candidate
+from beamchat.chat.conversation.alternatives import Alternative, Alternatives
 from beamchat.chat.conversation.chat import Chat
 from beamchat.chat.conversation.record import Conversation, Turn
+from beamchat.chat.engine.loading import load_engine
 from beamchat.chat.errors import InputError, UsageError
-from beamchat.chat.loading import load_engine
-from beamchat.chat.options import ModelOptions
+from beamchat.chat.options.declarations import ModelOptions
 
 CONTEXT = 128
 SHORT = {"beams": 3, "max_new_tokens": 6}
@@ -190,7 +190,7 @@ def test_retry_widens_a_greedy_search_until_the_answers_run_out(new_engine):
 
 
 def test_retry_leaves_near_copies_for_last():
-    current, near, other = (Candidate(f"a b c d e f {end}", 0) for end in ("g", "h", "x y z w v"))
+    current, near, other = (Alternative(f"a b c d e f {end}", 0) for end in ("g", "h", "x y z w v"))
     alternatives = Alternatives(current, found=[current, near, other])
     assert alternatives.best_unseen() == other
     alternatives.choose(other)

@@ -9,12 +9,12 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from beamchat.chat.commands.sessions import delete_session, list_sessions
 from beamchat.chat.conversation import store
 from beamchat.chat.conversation.record import Conversation, Turn
 from beamchat.chat.conversation.store import SavedFile, session_names
 from beamchat.chat.errors import InputError, UsageError
-from beamchat.chat.prompt import read_messages
-from beamchat.chat.terminal.sessions import delete_session, list_sessions
+from beamchat.chat.prompt.messages import read_messages
 
 VERSION_1 = Path(__file__).parents[2] / "fixtures" / "conversations" / "version-1.json"
 

@@ -2,7 +2,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from beamchat.chat.conversation.trimming import turns_to_skip
-from beamchat.chat.options import SearchOptions
+from beamchat.chat.options.declarations import SearchOptions
 
 
 def skipped(turns, fixed, before=0, **search):

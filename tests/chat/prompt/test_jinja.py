@@ -5,7 +5,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from beamchat.chat.errors import InputError, ModelError
-from beamchat.chat.prompt import Prompter, sandbox
+from beamchat.chat.prompt import sandbox
+from beamchat.chat.prompt.prompter import Prompter
+from beamchat.models.checkpoint.folder import FolderCheckpoint
 from beamchat.models.tokenizer import Tokenizer
 from support.vocabularies import (
     CODE,
@@ -127,7 +129,7 @@ def test_ids_equal_transformers(make, tmp_path, kind, name):
 @pytest.mark.real_model
 def test_smollm2():
     folder = hub_tokenizer("HuggingFaceTB/SmolLM2-135M-Instruct")
-    prompter = Prompter(Tokenizer.load(folder), folder)
+    prompter = Prompter(Tokenizer.load(folder), FolderCheckpoint("model", folder))
     for messages in (CHAT, CHAT[1:2], users("\n\nhello")):
         assert prompter.chat(messages) == transformers_ids(folder, messages)
     assert prompter.end_ids == {prompter.tokenizer.markers["<|im_end|>"]}

@@ -3,7 +3,8 @@ import json
 import pytest
 
 from beamchat.chat.errors import InputError
-from beamchat.chat.prompt import check_messages, messages, read_messages, with_system
+from beamchat.chat.prompt import messages
+from beamchat.chat.prompt.messages import check_messages, read_messages, with_system
 
 HI = {"role": "user", "content": "Hi"}
 

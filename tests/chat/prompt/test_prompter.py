@@ -4,7 +4,8 @@ import pytest
 from sentencepiece import SentencePieceProcessor
 
 from beamchat.chat.errors import InputError, ModelError, UsageError
-from beamchat.chat.prompt import MAX_PROMPT_BYTES, Prompter
+from beamchat.chat.prompt.prompter import MAX_PROMPT_BYTES, Prompter
+from beamchat.models.checkpoint.folder import FolderCheckpoint
 from beamchat.models.tokenizer import Tokenizer
 from support.vocabularies import save, sentencepiece_model, tokenizer_json
 
@@ -25,7 +26,7 @@ def folder(tmp_path):
 
 
 def load(folder, *args):
-    return Prompter(Tokenizer.load(folder), folder, *args)
+    return Prompter(Tokenizer.load(folder), FolderCheckpoint("model", folder), *args)
 
 
 def said(prompter):

@@ -3,7 +3,7 @@ import math
 import numpy as np
 import pytest
 
-from beamchat.models.cache import shared_length
+from beamchat.models.cache.cache import shared_length
 from support.toy import END, Intent, Noise, Table, ToyTokenizer, script, search
 
 LETTERS = ToyTokenizer("abcdefgh")

@@ -6,8 +6,8 @@ import re
 import pytest
 
 from beamchat import Chatbot
-from beamchat.chat.loading import load_prompter
-from beamchat.chat.options import ModelOptions
+from beamchat.chat.engine.loading import load_prompter
+from beamchat.chat.options.declarations import ModelOptions
 from beamchat.chat.search import calibration
 
 PROMPT = "the quick brown fox"

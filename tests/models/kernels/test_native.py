@@ -9,12 +9,12 @@ import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from beamchat.models.formats import Weight
 from beamchat.models.kernels import _native
 from beamchat.models.kernels.native import NativeKernels
 from beamchat.models.kernels.protocol import Attention, Layout, Norm
 from beamchat.models.kernels.reference import TorchKernels
 from beamchat.models.quantize import dequantize, quantize
-from beamchat.models.weights import Weight
 
 TORCH = TorchKernels("cpu", "float32")
 FORMATS = {name: getattr(torch, name) for name in ("float32", "float16", "bfloat16")}
@@ -45,7 +45,7 @@ def both_matrices(native, rng, outputs, inputs, stored, *, gated=False, biased=F
         weight = quantize(weight)
         exact = Weight(dequantize(weight.values, weight.scales)[:, :inputs].copy(), weight.bias)
     role = "gated" if gated else "table"
-    return native.matrix(weight, role), TORCH.matrix(exact, role)
+    return native.matrix([weight], role), TORCH.matrix([exact], role)
 
 
 @pytest.mark.parametrize("stored", FORMATS)
@@ -82,9 +82,9 @@ def test_activations_far_from_zero(native):
     weight = Weight(np.concatenate([gates, np.ones_like(gates)]))
     x, norm = np.ones((1, 1), np.float32), np.ones(1, np.float32)
     for activation in ("silu", "gelu"):
-        ours = native.gated_linear(x, native.matrix(weight, "gated"), Norm(norm, 0), activation)
+        ours = native.gated_linear(x, native.matrix([weight], "gated"), Norm(norm, 0), activation)
         expected = TORCH.gated_linear(
-            torch.tensor(x), TORCH.matrix(weight), Norm(torch.tensor(norm), 0), activation
+            torch.tensor(x), TORCH.matrix([weight]), Norm(torch.tensor(norm), 0), activation
         )
         np.testing.assert_allclose(ours, expected, rtol=1e-5, atol=1e-7)
 
@@ -92,7 +92,7 @@ def test_activations_far_from_zero(native):
 def test_every_finite_float16_is_widened_exactly(native):
     halves = np.arange(2**16, dtype=np.uint16).view(np.float16)
     halves = halves[np.isfinite(halves), None]
-    out = native.linear(np.ones((1, 1), np.float32), native.matrix(Weight(halves)))
+    out = native.linear(np.ones((1, 1), np.float32), native.matrix([Weight(halves)]))
     assert np.array_equal(out[0], halves[:, 0].astype(np.float32))
 
 

@@ -1,0 +1,1 @@
+"""What any command draws: the live answer, Markdown, the tree, rankings and notices."""

@@ -1,0 +1,150 @@
+"""Shows a search's events on stdout, be that a terminal or a pipe."""
+
+import sys
+from collections.abc import Callable, Generator, Iterator, Sequence
+from typing import Protocol, TextIO
+
+from beamchat.chat.display.live import LiveArea
+from beamchat.chat.display.messages import notice, printable
+from beamchat.chat.display.terminal import is_screen, uninterrupted, window_size
+from beamchat.chat.errors import UsageError
+from beamchat.chat.results import Answer, Progress, Result
+
+Events = Iterator[Progress | Result]
+
+
+class Interrupted(KeyboardInterrupt):
+    """Ctrl-C while an answer was being streamed."""
+
+    def __init__(self, shown: str) -> None:
+        super().__init__()
+        self.shown = shown  # the text that stays on stdout
+
+
+class View(Protocol):
+    @property
+    def shown(self) -> str:
+        """The answer so far, as the user sees it."""
+
+    def update(self, progress: Progress) -> None: ...
+
+    def finish(self, answers: Sequence[Answer]) -> None: ...
+
+    def stop(self) -> None:
+        """End early, keeping what was shown."""
+
+
+def show_answer(
+    events: Events,
+    *,
+    stream: bool = True,
+    watch: bool = False,
+    ranked: bool = False,
+    plain: bool = False,
+) -> Result:
+    """Show the answer as it is found, then the result's notices.
+
+    `ranked` says that several answers are coming, so that a terminal keeps the best for the list.
+    `plain` treats a terminal as a pipe. Ctrl-C cancels the search.
+    """
+    if watch:
+        check_watchable()
+    styled = is_screen(sys.stdout) and not plain
+    if stream and styled:
+        from beamchat.chat.display.screen import ScreenView  # a pipe is spared importing Rich
+
+        with LiveArea(sys.stdout) as area:
+            result = _stream(events, ScreenView(area, settle=not ranked))
+    elif stream and not watch:
+        result = _stream(events, _PlainView())
+    else:  # text sent down a pipe may end on the screen that shows the beams, so it waits too
+        result = run_search(events, visible=watch)
+        if styled:
+            from beamchat.chat.display.ranking import answer_rows
+
+            write_rows(answer_rows(result.answers, window_size(sys.stdout)))
+        else:
+            _PlainView().finish(result.answers)
+    for text in result.notices:
+        notice(text)
+    return result
+
+
+def run_search(events: Events, *, visible: bool) -> Result:
+    """Run a search to its end. A terminal can show it meanwhile, but keeps none of it."""
+    screen = _any_screen() if visible else None
+    if screen is None:
+        return _drain(events, lambda _: None)
+    from beamchat.chat.display.screen import ScreenView
+
+    with LiveArea(screen) as area:
+        return _drain(events, ScreenView(area, settle=False).update)
+
+
+def check_watchable() -> None:
+    if _any_screen() is None:
+        raise UsageError("Watching the beams needs a terminal to draw on, as stdout or as stderr.")
+
+
+def write_plain(text: str) -> None:
+    """Write to stdout: exactly, if that is a pipe or a file."""
+    sys.stdout.write(printable(text) if sys.stdout.isatty() else text)
+    sys.stdout.flush()
+
+
+def write_rows(rows: Sequence[str]) -> None:
+    """Write rows that are laid out and safe already."""
+    print(*rows, sep="\n", flush=True)
+
+
+def _any_screen() -> TextIO | None:
+    return next(filter(is_screen, (sys.stdout, sys.stderr)), None)
+
+
+def _drain(events: Events, update: Callable[[Progress], None]) -> Result:
+    try:
+        while isinstance(event := next(events), Progress):
+            with uninterrupted():  # half a frame would lose rows
+                update(event)
+        return event
+    finally:
+        if isinstance(events, Generator):
+            events.close()
+
+
+def _stream(events: Events, view: View) -> Result:
+    try:
+        result = _drain(events, view.update)
+    except KeyboardInterrupt:
+        with uninterrupted():
+            view.stop()
+        raise Interrupted(view.shown) from None
+    except Exception:
+        view.update(Progress(settled="", draft=""))  # a failed search's draft is no answer
+        view.stop()
+        raise
+    try:
+        with uninterrupted():
+            view.finish(result.answers)
+    except KeyboardInterrupt:
+        raise Interrupted(result.answers[0].text) from None
+    return result
+
+
+class _PlainView:
+    """Each answer's exact text and a newline, the best one as it settles."""
+
+    def __init__(self) -> None:
+        self.shown = ""
+
+    def update(self, progress: Progress) -> None:
+        if progress.settled:
+            self.shown += progress.settled
+            write_plain(progress.settled)
+
+    def finish(self, answers: Sequence[Answer]) -> None:
+        write_plain("".join(answer.text + "\n" for answer in answers)[len(self.shown) :])
+
+    def stop(self) -> None:
+        if self.shown:
+            write_plain("\n")

@@ -1,0 +1,75 @@
+"""Styles Markdown a line at a time. It only ever adds styles: every character stays as written.
+
+A real Markdown renderer would swallow `42.`, `List<String>`, `__init__` and single line breaks.
+"""
+
+import re
+from typing import TYPE_CHECKING
+
+from rich.text import Text
+
+if TYPE_CHECKING:
+    from beamchat.chat.display.highlight import Highlighter
+
+MAX_STYLED_LINE = 2000  # characters; a longer line stays plain, so that a redraw stays cheap
+
+_FENCE = re.compile(r"\s*(?P<fence>`{3,}|~{3,})\s*(?P<language>[^`\s]*)[^`]*")
+_FENCE_STYLE = "blue"
+_MARKUP = {  # where two begin at the same character, the earlier one wins
+    "bold magenta": r"^#{1,6} .*",
+    "italic green": r"^ *> .*",
+    "yellow": r"^ *(?:[-*+]|\d{1,9}[.)])(?= )",
+    "cyan": r"``.+?``|`[^`]+`",
+    "bold": r"(?<![\w*])\*\*(?=\S).+?(?<=\S)\*\*",
+    "italic": r"(?<![\w*])\*(?=[^\s*])[^*]+(?<=\S)\*(?![\w*])",
+    "underline": r"https?://[^\s<>)]*[^\s<>).,;:!?]",
+}
+_ANY_MARKUP = re.compile("|".join(f"({pattern})" for pattern in _MARKUP.values()))
+_MARKUP_STYLES = dict(enumerate(_MARKUP, start=1))
+
+
+class MarkdownStyler:
+    def __init__(self) -> None:
+        self._fence = ""  # what opened the code block that we are in
+        self._code: Highlighter | None = None
+
+    @property
+    def in_code(self) -> bool:
+        return self._code is not None
+
+    def style(self, line: str) -> Text:
+        """Style the current line, whole or not yet."""
+        text = Text(line)
+        if len(line) > MAX_STYLED_LINE:
+            return text
+        if self._fence_in(line):
+            text.stylize(_FENCE_STYLE)
+        elif self._code:
+            self._code.highlight(text)
+        else:
+            for found in _ANY_MARKUP.finditer(line):
+                text.stylize(_MARKUP_STYLES[found.lastindex or 0], *found.span())
+        return text
+
+    def end_line(self, line: str) -> None:
+        """Move on to the line after this one."""
+        if len(line) > MAX_STYLED_LINE:
+            return
+        fence = self._fence_in(line)
+        if fence and self._code:
+            self._code = None
+        elif fence:
+            from beamchat.chat.display.highlight import Highlighter  # Pygments is slow to import
+
+            self._fence, self._code = fence["fence"], Highlighter(fence["language"])
+        elif self._code:
+            self._code.end_line(line)
+
+    def _fence_in(self, line: str) -> re.Match[str] | None:
+        """The fence on this line, if it opens a code block or closes the open one."""
+        found = _FENCE.fullmatch(line)
+        if found and self._code:
+            return (
+                found if found["fence"].startswith(self._fence) and not found["language"] else None
+            )
+        return found

@@ -1,0 +1,50 @@
+"""The user's terminal: what it can do, how large it is, and the signals that it sends."""
+
+import os
+import signal
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import TextIO
+
+
+def is_screen(stream: TextIO) -> bool:
+    """Whether `stream` is a terminal that can show styles and move its cursor."""
+    return stream.isatty() and os.environ.get("TERM") not in ("dumb", "unknown")
+
+
+def wants_color() -> bool:
+    return not os.environ.get("NO_COLOR")
+
+
+def window_size(stream: TextIO) -> os.terminal_size:
+    try:
+        columns, lines = os.get_terminal_size(stream.fileno())
+    except (OSError, ValueError):
+        columns = lines = 0
+    return os.terminal_size((columns or 80, lines or 24))
+
+
+@contextmanager
+def handling(number: int, handler: Callable[[int], object] | None) -> Iterator[None]:
+    """Within the block, `handler` takes the signal; None is the system's default action."""
+    if threading.current_thread() is not threading.main_thread():
+        yield  # signals never reach the other threads
+        return
+    before = signal.signal(
+        number, (lambda number, _: handler(number)) if handler else signal.SIG_DFL
+    )
+    try:
+        yield
+    finally:
+        signal.signal(number, before)
+
+
+@contextmanager
+def uninterrupted() -> Iterator[None]:
+    """Hold Ctrl-C back until the block is over."""
+    pressed: list[int] = []
+    with handling(signal.SIGINT, pressed.append):
+        yield
+    if pressed:
+        signal.raise_signal(signal.SIGINT)

@@ -1,0 +1,21 @@
+"""What the engine is asked to answer."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from beamchat.chat.options.declarations import SearchOptions
+from beamchat.chat.prompt.messages import Message
+
+BLANK = "N/A"  # stands in for the input when choices are calibrated
+
+
+@dataclass(frozen=True)
+class Request:
+    prompt: list[Message] | str | tuple[int, ...]  # a chat, raw text to continue, or token ids
+    options: SearchOptions
+    # Where a prompt is made of instructions and input, these two tell the input apart.
+    # Left out, the input is the whole of the user's last message.
+    quotable: tuple[str, ...] = ()  # the texts that a quote may come from
+    blanked: str | None = None  # the user's last message with BLANK in the input's place
+    watch: bool = False  # report every beam at every step
+    prompt_cache: Path | None = None  # a file that keeps the prompt's keys and values

@@ -1,0 +1,1 @@
+"""OpenAI's requests and replies, in one place for all that speak them."""

@@ -1,0 +1,1 @@
+"""Every option, declared once: its kind, its checks, and where its value comes from."""

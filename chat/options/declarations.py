@@ -1,0 +1,218 @@
+"""Every model and search option, defined once for flags, Python, `/set`, config and batch rows."""
+
+import json
+import math
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any, Self
+
+from beamchat.chat.options.conflicts import check_options
+from beamchat.chat.options.kinds import (
+    ASSIGNMENTS,
+    FUNCTION,
+    PATH,
+    SWITCH,
+    TEXTS,
+    Kind,
+    integer,
+    number,
+    one_of,
+    option,
+    options_of,
+    parse_options,
+    text,
+)
+from beamchat.chat.textfiles import read_json, read_text
+
+MAX_BEAMS = 256
+_SHAPE_OPTIONS = ("choice", "choices_file", "regex", "json_schema", "quote")
+
+_CONTROLS_OFF = {"repetition_penalty": 1.0, "no_repeat_ngram": 0}
+_FOR_CHOICES = {**_CONTROLS_OFF, "length_penalty": 0.0, "groups": 1, "max_similarity": 100.0}
+PRESETS: dict[str, dict[str, Any]] = {
+    "classic": {
+        "beams": 5,
+        "max_new_tokens": 200,
+        "repetition_penalty": 1.2,
+        "penalty_on": "logits",
+        "no_repeat_ngram": 3,
+        "penalize_prompt": True,
+        "patience": 30,
+        "max_lag": None,
+    },
+    "exact": {**_CONTROLS_OFF, "max_lag": None},
+    "extract": _CONTROLS_OFF,
+    "diverse": {
+        "beams": 10,
+        "groups": 10,
+        "diversity_penalty": 3.0,
+        "max_similarity": 70.0,
+        "length_penalty": 0.5,  # at 1, an answer that rambles on dilutes its penalties and wins
+    },
+}
+
+
+def _schema(value: Any) -> dict[str, Any]:
+    schema = value if isinstance(value, Mapping) else read_json(PATH.parse(value))
+    if not isinstance(schema, Mapping):
+        raise ValueError("a JSON object")
+    try:
+        copy: dict[str, Any] = json.loads(json.dumps(dict(schema)))
+    except (TypeError, RecursionError):
+        raise ValueError("a JSON object") from None
+    return copy
+
+
+def _lines(value: Any) -> tuple[str, ...]:
+    if not isinstance(value, tuple):  # a tuple has been through here already
+        lines = (line.strip() for line in read_text(PATH.parse(value)).splitlines())
+        value = tuple(filter(None, lines))
+    if not value:
+        raise ValueError("a file with one choice on each line")
+    return tuple(TEXTS.parse(value))
+
+
+_SCHEMA_FILE = Kind("FILE", _schema)
+_CHOICES_FILE = Kind("FILE", _lines)
+
+
+@dataclass(frozen=True)
+class ModelOptions:
+    """Which model answers, how it is prompted, and where it runs."""
+
+    model: str = option("360m", text("NAME"), "135m, 360m, 1.7b, a hub id or a folder.", "-m")
+    system: str | None = option(None, text(), "System prompt.", "-s")
+    chat_template: str | None = option(
+        None, text("NAME|FILE"), "chatml, chatml-compact or a Jinja file; else the model's own."
+    )
+    template_var: Mapping[str, Any] | None = option(
+        None, ASSIGNMENTS, "A variable for the chat template, such as enable_thinking=false."
+    )
+    backend: str = option("auto", one_of("auto", "native", "torch"), "The kernels to run on.")
+    device: str = option("auto", one_of("auto", "cpu", "cuda", "mps"), "The device to run on.")
+    threads: int | None = option(None, integer(1, 256), "CPU threads; else one for each core.")
+    quantize: str | None = option(
+        None, one_of("int8", "off"), "Smaller and faster weights; slightly different answers."
+    )
+    kv_budget: int | None = option(
+        None,
+        integer(32, or_word="off"),
+        "Hold at most N tokens of keys and values, however long the text.",
+    )
+    prefix_cache_mb: int = option(
+        256, integer(0), "Megabytes of earlier prompts to keep for reuse, besides the latest."
+    )
+
+    @classmethod
+    def of(cls, given: Mapping[str, object]) -> Self:
+        return cls(**parse_options(MODEL_OPTIONS, given))
+
+
+@dataclass(frozen=True)
+class SearchOptions:
+    """How one answer is searched for. Make it with `of`, which checks and completes it."""
+
+    preset: str | None = option(None, one_of(*PRESETS), "A named set of search options.")
+    beams: int = option(5, integer(1, MAX_BEAMS), "Width of the search; 1 is greedy.", "-b")
+    top: int = option(1, integer(1, MAX_BEAMS), "Return the N best answers.")
+    max_new_tokens: int = option(512, integer(1), "Longest answer, in tokens.", "-n")
+    min_new_tokens: int = option(0, integer(0), "Shortest answer, in tokens.")
+    length_penalty: float = option(1.0, number(-10, 10), "Score = log-probability / length^X.")
+    repetition_penalty: float = option(
+        1.1, number(0.01, 100), "Penalty on tokens seen before; 1 is off."
+    )
+    penalty_on: str = option(
+        "logprobs", one_of("logprobs", "logits"), "What the repetition penalty scales."
+    )
+    no_repeat_ngram: int | None = option(
+        None,
+        integer(0, or_word="auto"),
+        "No run of N tokens twice; 0 is off. By default, auto: only loops are broken.",
+    )
+    penalize_prompt: bool = option(False, SWITCH, "Both repetition controls count the prompt too.")
+    patience: int = option(0, integer(0), "Idle steps to wait for a better answer.")
+    max_lag: int | None = option(
+        32, integer(0, or_word="off"), "Steps that settled text may trail by; off is exact search."
+    )
+    stop: tuple[str, ...] = option((), TEXTS, "End the answer before this text.")
+
+    groups: int = option(1, integer(1, MAX_BEAMS), "Split the beams into diverse groups.")
+    diversity_penalty: float = option(
+        1.0, number(0, 1e9), "Cost of a token that an earlier group chose at the same step."
+    )
+    max_similarity: float = option(
+        100.0, number(0, 100), "Drop an answer whose chrF with a better one is above X."
+    )
+    temperature: float = option(0.0, number(0, 100), "Above 0, sample beams at this temperature.")
+    seed: int = option(0, integer(0), "Seed for --temperature.")
+
+    choice: tuple[str, ...] = option((), TEXTS, "The answer is one of these.")
+    choices_file: tuple[str, ...] | None = option(
+        None, _CHOICES_FILE, "A file of choices, one on each line."
+    )
+    calibrate: bool = option(False, SWITCH, "Correct the choices for the model's own bias.")
+    regex: str | None = option(None, text("REGEX"), "The answer matches this expression.")
+    json_schema: Mapping[str, Any] | None = option(
+        None, _SCHEMA_FILE, "The answer is JSON that fits this schema."
+    )
+    quote: bool = option(False, SWITCH, "The answer is a verbatim span of the user's text.")
+    require: tuple[str, ...] = option((), TEXTS, "The answer contains this phrase.")
+
+    score_fn: Callable[[float, int], float] | None = option(
+        None, FUNCTION, "Ranks answers, given their summed log-probability and length."
+    )
+    penalty_fn: Callable[..., Any] | None = option(
+        None, FUNCTION, "Changes a beam's next-token log-probabilities, given its tokens so far."
+    )
+
+    @classmethod
+    def of(cls, given: Mapping[str, object]) -> Self:
+        """The options that `given` names, over those of its preset, over the defaults."""
+        explicit = parse_options(SEARCH_OPTIONS, given)
+        if listed := explicit.pop("choices_file", None):
+            explicit["choice"] = tuple(dict.fromkeys((*explicit.get("choice", ()), *listed)))
+        implied = dict(PRESETS.get(explicit.get("preset") or "", {}))
+        if explicit.get("choice"):
+            implied |= _FOR_CHOICES
+        if explicit.get("temperature"):  # samples are ranked by their draw
+            implied.pop("length_penalty", None)
+        values = implied | explicit
+        if "beams" not in explicit:
+            groups = values.get("groups", 1)
+            values["beams"] = groups * math.ceil(values.get("beams", cls.beams) / groups)
+        elif implied.get("groups", 1) > 1 and "groups" not in explicit:
+            values["groups"] = values["beams"]  # the preset's groups are one beam wide
+        return cls(**values)
+
+    def __post_init__(self) -> None:
+        check_options(self)
+
+    @property
+    def constrained(self) -> bool:
+        shaped = self.regex is not None or self.json_schema is not None
+        return bool(shaped or self.choice or self.quote or self.require)
+
+
+MODEL_OPTIONS = options_of(ModelOptions)
+SEARCH_OPTIONS = options_of(SearchOptions)
+
+
+def merge(*layers: Mapping[str, Any]) -> dict[str, Any]:
+    """Combine named options, later layers winning: with their preset and their constraint too."""
+    merged: dict[str, Any] = {}
+    for layer in layers:
+        displaced = [*PRESETS.get(str(layer.get("preset")), ())]
+        if any(map(layer.get, _SHAPE_OPTIONS)):
+            displaced += [*_SHAPE_OPTIONS, "stop"]
+            if not _has_choices(layer):
+                displaced += ["calibrate"]
+            elif not _has_choices(merged):  # these were meant for free answers
+                displaced += [*_FOR_CHOICES, "min_new_tokens", "require"]
+        for name in displaced:
+            merged.pop(name, None)
+        merged |= layer
+    return merged
+
+
+def _has_choices(named: Mapping[str, Any]) -> bool:
+    return bool(named.get("choice") or named.get("choices_file"))

@@ -1,0 +1,1 @@
+"""The front end of `beamchat chat`: the line editor, slash commands and the loop."""

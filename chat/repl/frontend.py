@@ -1,0 +1,133 @@
+"""One run of `beamchat chat`: a chat, the file that it is saved in, and how it is shown."""
+
+import sys
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
+
+from beamchat.chat.conversation.alternatives import Alternative
+from beamchat.chat.conversation.chat import Chat
+from beamchat.chat.conversation.record import Conversation
+from beamchat.chat.conversation.store import SavedFile
+from beamchat.chat.display.answer import (
+    Events,
+    Interrupted,
+    run_search,
+    show_answer,
+    write_plain,
+    write_rows,
+)
+from beamchat.chat.display.live import LiveArea
+from beamchat.chat.display.messages import counted, notice, one_line, stats_line
+from beamchat.chat.display.page import Page, text_rows
+from beamchat.chat.display.ranking import compared_rows
+from beamchat.chat.display.terminal import is_screen, window_size
+from beamchat.chat.options.declarations import ModelOptions
+from beamchat.chat.repl.loader import Loader
+from beamchat.chat.repl.settings import ChatSettings
+from beamchat.chat.results import Result
+
+if TYPE_CHECKING:
+    from beamchat.chat.engine.engine import Engine
+
+
+class Frontend:
+    def __init__(self, model: ModelOptions, search: dict[str, Any], settings: ChatSettings) -> None:
+        self.interactive = sys.stdin.isatty()
+        self.autosave = not settings.no_save
+        self.stats = settings.stats
+        self.chat = Chat(self.engine, search, notice)
+        self.chat.watch = settings.watch
+        self.chat.set_system(model.system)
+        self.file = SavedFile()
+        # The chat holds the system prompt, so that /system can change it or take it away.
+        self.loader = Loader(replace(model, system=None))
+        self._given_system = model.system
+        self._saved = self.chat.conversation
+        self._styled = self.interactive and is_screen(sys.stdout)
+
+    def engine(self) -> "Engine":
+        if self._styled and not self.loader.done:
+            with LiveArea(sys.stdout) as area:
+                area.draw([], Page().live("Loading the model…", area.size))
+                self.loader.wait()
+        return self.loader.engine()
+
+    def open(self, name: str, *, missing_ok: bool = False) -> None:
+        file = SavedFile(name)
+        conversation = file.load(missing_ok=missing_ok)
+        if conversation.system is None:
+            conversation = replace(conversation, system=self._given_system)
+        elif self._given_system not in (None, conversation.system):
+            notice("This conversation keeps its own system prompt. /system changes it.")
+        self._switch_to(file, conversation)
+        if conversation.turns and self.interactive:
+            notice(f"Carrying on with {name!r} after {counted(len(conversation.turns), 'turn')}:")
+            notice(f">>> {conversation.turns[-1].message}")
+            self.show_text(conversation.turns[-1].answer)
+
+    def clear(self) -> None:
+        self._switch_to(SavedFile(), Conversation(system=self.chat.conversation.system))
+
+    @property
+    def is_saved(self) -> bool:
+        return self.file.in_use and self.chat.conversation == self._saved
+
+    def save_if_changed(self) -> None:
+        conversation = self.chat.conversation
+        worth_a_file = conversation.turns or self.file.in_use or self.file.is_named
+        if self.autosave and worth_a_file and conversation != self._saved:
+            self.save()
+
+    def save(self, name: str | None = None) -> None:
+        file, conversation = self.file, self.chat.conversation
+        known_as = name or (file.name if file.is_named or file.in_use else None)
+        if name is None:
+            file.save(conversation)
+        else:
+            file.save_as(name, conversation)
+        self._saved = conversation
+        if known_as not in (None, file.name):
+            notice(f"{known_as!r} was changed elsewhere, so this chat is saved as {file.name!r}.")
+
+    def say(self, message: str) -> None:
+        try:
+            self.chat.say(message, self._stream)
+        except Interrupted as interruption:
+            if interruption.shown:
+                self.chat.keep(message, interruption.shown)
+            raise
+
+    def search_again(self, events: Events) -> Result:
+        result = run_search(events, visible=self.interactive or self.chat.watch)
+        self._report(result)
+        return result
+
+    def show_text(self, answer: str) -> None:
+        if self._styled:
+            write_rows(text_rows(answer, window_size(sys.stdout)))
+        else:
+            write_plain(answer + "\n")
+
+    def show_candidates(self, candidates: list[Alternative]) -> None:
+        if self._styled:
+            write_rows(compared_rows(candidates, window_size(sys.stdout).columns))
+            return
+        for rank, (text, score) in enumerate(candidates, start=1):
+            write_plain(f"{rank}\t{'' if score is None else f'{score:.3f}'}\t{one_line(text)}\n")
+
+    def _stream(self, events: Events) -> Result:
+        ranked = self.chat.options.top > 1
+        result = show_answer(events, watch=self.chat.watch, ranked=ranked, plain=not self._styled)
+        if self.interactive and result.answers[0].finish_reason == "length":
+            length = counted(result.usage.completion_tokens, "token")
+            notice(f"Cut off after {length}. /set max_new_tokens N changes the limit.")
+        self._report(result)
+        return result
+
+    def _report(self, result: Result) -> None:
+        if self.stats:
+            notice(stats_line(result))
+
+    def _switch_to(self, file: SavedFile, conversation: Conversation) -> None:
+        self.file, self._saved = file, conversation
+        self.chat.open(conversation)

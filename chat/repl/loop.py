@@ -1,0 +1,106 @@
+"""`beamchat chat`: reads a line, acts on it, saves, and again."""
+
+import os
+import sys
+from collections.abc import Callable
+from typing import Any
+
+from beamchat.chat.conversation.store import session_names
+from beamchat.chat.display.answer import check_watchable
+from beamchat.chat.display.live import echo_off
+from beamchat.chat.display.messages import counted, error, notice, report
+from beamchat.chat.display.terminal import is_screen, uninterrupted
+from beamchat.chat.errors import BeamchatError, UsageError
+from beamchat.chat.options.declarations import ModelOptions
+from beamchat.chat.repl.frontend import Frontend
+from beamchat.chat.repl.lines import read_piped, read_prompted
+from beamchat.chat.repl.loader import LoadFailed
+from beamchat.chat.repl.settings import ChatSettings
+from beamchat.chat.repl.slash import run_command
+from beamchat.chat.repl.syntax import Invocation, parse
+
+
+def run_chat(model: ModelOptions, search: dict[str, Any], settings: ChatSettings) -> int:
+    """Chat until the input ends. The exit code is 1 if a line of piped input failed."""
+    if sys.stdin is None:
+        raise UsageError("The chat reads stdin, which is closed. Use `beamchat generate PROMPT`.")
+    if settings.watch:
+        check_watchable()
+    frontend = Frontend(model, search, settings)
+    if frontend.interactive:
+        notice(f"{frontend.loader.name}, {counted(frontend.chat.options.beams, 'beam')}")
+    _open_conversation(frontend, settings)
+    if frontend.interactive:
+        report("")
+    try:
+        all_went_well = _converse(frontend, _reader(frontend))
+    except LoadFailed as failure:
+        raise failure.__cause__ or failure from None
+    if frontend.interactive and frontend.is_saved:
+        notice(f"Saved as {frontend.file.name!r}. `beamchat chat -c` carries on.")
+    if frontend.loader.busy:
+        # Python can't stop a thread, and crashes if it shuts down under one that imports torch.
+        sys.stdout.flush()
+        os._exit(0)
+    return 0 if all_went_well or frontend.interactive else 1
+
+
+def _open_conversation(frontend: Frontend, settings: ChatSettings) -> None:
+    if settings.session is not None:
+        frontend.open(settings.session, missing_ok=True)
+    elif settings.continue_:
+        if names := session_names():
+            frontend.open(names[0])
+        else:
+            notice("No conversation is saved yet, so this is a new one.")
+
+
+def _reader(frontend: Frontend) -> Callable[[], str]:
+    if not frontend.interactive:
+        return read_piped
+    if not is_screen(sys.stdout) and not is_screen(sys.stderr):
+        frontend.loader.start()
+        return read_prompted
+    from beamchat.chat.repl.editor import Editor  # only a terminal needs prompt_toolkit
+
+    return Editor(frontend.loader).read
+
+
+def _converse(frontend: Frontend, read: Callable[[], str]) -> bool:
+    all_went_well = True
+    while True:
+        try:
+            line = read()
+            if not line.strip():
+                continue
+            try:
+                with echo_off(sys.stdin):
+                    all_went_well &= _reporting(_act, frontend, parse(line))
+            finally:
+                with uninterrupted():
+                    all_went_well &= _reporting(Frontend.save_if_changed, frontend)
+        except EOFError:
+            return all_went_well
+        except KeyboardInterrupt:
+            if not frontend.interactive:
+                raise
+            notice("Stopped.")
+        if frontend.interactive:
+            report("")
+
+
+def _act(frontend: Frontend, parsed: Invocation | str) -> None:
+    if isinstance(parsed, Invocation):
+        run_command(frontend, parsed)
+    elif parsed.strip():
+        frontend.say(parsed)
+
+
+def _reporting(action: Callable[..., None], *arguments: object) -> bool:
+    """Whether the action worked. If not, the user is told why and the chat goes on."""
+    try:
+        action(*arguments)
+    except BeamchatError as failure:
+        error(str(failure))
+        return False
+    return True

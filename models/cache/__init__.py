@@ -1,0 +1,1 @@
+"""The keys and values that a search holds, shares and forgets."""

@@ -1,0 +1,223 @@
+"""The keys and values of one search, in a buffer that is allocated once.
+
+The *trunk*, the first slots of the buffer, holds the prompt and every token that all rows share.
+Each row has a *tail*: the list of the further slots that hold the rest of it. Rows with a common
+ancestor share its slots, so reordering the beams rewrites those lists and moves no key or value.
+"""
+
+import itertools
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from beamchat.models.cache.window import Window, reverse_rotation, rotate
+from beamchat.models.config import ModelConfig
+from beamchat.models.kernels.protocol import Kernels, Layout
+
+Tail = tuple[int, ...]
+
+
+class Cache:
+    def __init__(
+        self, config: ModelConfig, kernels: Kernels, slots: int, window: Window | None = None
+    ) -> None:
+        self.slots = slots
+        self.window = window
+        self.kv = kernels.empty(config.cache_shape(slots))
+        self.tokens: list[int] = []  # the trunk's, with those that have been forgotten
+        self.forgotten = 0
+        self._config = config
+        self._kernels = kernels
+        self._tails: list[Tail] = [()]
+        self._token_in: dict[int, int] = {}  # for each slot of a tail
+        self._touched = 0  # slots ever written
+        self._committed = 0  # tokens of the trunk that an interruption can't have spoiled
+
+    @property
+    def trunk(self) -> int:
+        """The number of slots that the trunk fills."""
+        return len(self.tokens) - self.forgotten
+
+    @property
+    def nbytes(self) -> int:
+        """Memory in use. The system gives a CPU's buffer its pages as they are written."""
+        on_cpu = str(getattr(self.kv, "device", "cpu")) == "cpu"
+        shape = self._config.cache_shape(self._touched if on_cpu else self.slots)
+        return math.prod(shape) * int(self.kv.itemsize)
+
+    # Reading tokens: the model asks for a layout, fills it, and commits.
+
+    def append(self, tokens: Sequence[int]) -> Layout:
+        """Lengthen the trunk by as many of `tokens` as fit before something must be forgotten."""
+        self._make_room(1)
+        start = self.trunk
+        count = min(len(tokens), (self.window.limit if self.window else self.slots) - start)
+        self._touch(start + max(count, 1))
+        self.tokens += tokens[:count]
+        trunks = np.arange(start + 1, start + count + 1, dtype=np.int32)
+        return Layout(self.kv, trunks, np.zeros(count, np.int32), np.zeros((count, 0), np.int32))
+
+    def grow(self, rows: Sequence[Sequence[int]]) -> tuple[Layout, list[int], list[int]]:
+        """Add `rows[i]` to row i's tail. Where rows are alike, a token is laid out only once.
+
+        Returns the layout, its tokens, and for each token of `rows` its place among them.
+        """
+        self._make_room(max(len(t) + len(row) for t, row in zip(self._tails, rows, strict=False)))
+        free = (slot for slot in itertools.count(self.trunk) if slot not in self._token_in)
+        new: list[Tail] = []
+        place_of: dict[tuple[Tail, int], int] = {}  # by the slot before, and the token
+        places = []
+        for index, row in enumerate(rows):
+            tail = self._tails[index]
+            for token in row:
+                place = place_of.setdefault((tail[-1:], token), len(new))
+                if place == len(new):
+                    new.append((*tail, next(free)))
+                    self._token_in[new[-1][-1]] = token
+                tail = new[place]
+                places.append(place)
+            self._tails[index] = tail
+        self._touch(new[-1][-1] + 1)
+        depths = np.array([len(tail) for tail in new], np.int32)
+        tails = np.zeros((len(new), depths.max()), np.int32)
+        for padded, tail in zip(tails, new, strict=True):
+            padded[: len(tail)] = tail
+        layout = Layout(self.kv, np.full(len(new), self.trunk, np.int32), depths, tails)
+        return layout, [self._token_in[tail[-1]] for tail in new], places
+
+    def commit(self) -> None:
+        """What was laid out has been computed."""
+        self._committed = len(self.tokens)
+
+    def recover(self) -> None:
+        """After an interruption, at any point, keep only what is certainly whole."""
+        self._truncate(self._committed)
+
+    def reorder(self, parents: Sequence[int]) -> None:
+        """Row i becomes what row `parents[i]` was. What all rows then share joins the trunk."""
+        tails = self._tails = [self._tails[parent] for parent in parents]
+        self._token_in = {slot: self._token_in[slot] for slot in set().union(*tails)}
+        first = min(tails)
+        self._settle(first[: shared_length(first, max(tails))])
+
+    # Reuse by another prompt.
+
+    def reusable(self, prompt: Sequence[int], window: Window | None) -> int:
+        """How many of the prompt's first tokens are here just as a new cache would have them."""
+        return self._valid(self._longest_match(prompt)[0], window)
+
+    def rewind(self, prompt: Sequence[int], window: Window | None) -> None:
+        """Keep what is reusable, as the trunk, and drop the rest."""
+        count, tail = self._longest_match(prompt)
+        count = self._valid(count, window)
+        if count > len(self.tokens):
+            self._tails = [tail[: count - len(self.tokens)]]
+            self.reorder([0])
+        self._truncate(count)
+        self.window = window
+
+    def copy_from(self, other: "Cache", prompt: Sequence[int]) -> None:
+        """Start this empty cache with what is reusable in `other`, which is left as it is."""
+        count, tail = other._longest_match(prompt)
+        count = other._valid(count, self.window)
+        forgotten = other.forgotten if count > other._kept else 0
+        trunk = min(count - forgotten, other.trunk)
+        tail = tail[: count - forgotten - trunk]
+        with self._kernels.running():
+            self.kv[:, :, :, :trunk] = other.kv[:, :, :, :trunk]
+            if tail:
+                self.kv[:, :, :, trunk : trunk + len(tail)] = other.kv[:, :, :, self._index(tail)]
+        self.restore(prompt[:count], forgotten)
+
+    def restore(self, tokens: Sequence[int], forgotten: int) -> None:
+        """Declare that the trunk has been filled from elsewhere."""
+        self.tokens, self.forgotten = list(tokens), forgotten
+        self._touch(self.trunk)
+        self.commit()
+
+    def _longest_match(self, prompt: Sequence[int]) -> tuple[int, Tail]:
+        count = shared_length(self.tokens, prompt)
+        if count < len(self.tokens):
+            return count, ()
+        rest = prompt[count:]
+        return max(
+            (count + shared_length([self._token_in[slot] for slot in tail], rest), tail)
+            for tail in self._tails
+        )
+
+    def _valid(self, count: int, window: Window | None) -> int:
+        """Of `count` matching tokens, those that saw what they would have seen under `window`."""
+        if not self.forgotten:
+            return min(count, window.limit) if window else count
+        same_losses = window == self.window and window and window.forgotten(count + 1)
+        return count if same_losses and same_losses >= self.forgotten else min(count, self._kept)
+
+    @property
+    def _kept(self) -> int:
+        return self.window.kept if self.window else 0
+
+    # Moving slots.
+
+    def _truncate(self, count: int) -> None:
+        self._committed = count
+        del self.tokens[count:]
+        self._tails, self._token_in = [()], {}
+        if count <= self._kept:
+            self.forgotten = 0
+
+    def _settle(self, shared: Tail) -> None:
+        """Move slots to the trunk's end, swapping them with any other tails' that are there."""
+        if not shared:
+            return
+        end = range(self.trunk, self.trunk + len(shared))
+        displaced = [slot for slot in end if slot in self._token_in and slot not in shared]
+        vacated = [slot for slot in shared if slot not in end]
+        moves = dict(zip([*shared, *displaced], [*end, *vacated], strict=False))
+        moves = {old: new for old, new in moves.items() if old != new}
+        if moves:
+            with self._kernels.running():
+                old, new = self._index(list(moves)), self._index(list(moves.values()))
+                self.kv[:, :, :, new] = self.kv[:, :, :, old]
+        self.tokens += [self._token_in.pop(slot) for slot in shared]
+        self._tails = [tail[len(shared) :] for tail in self._tails]
+        if displaced:
+            self._rename(moves)
+        self.commit()
+
+    def _make_room(self, depth: int) -> None:
+        """Forget the oldest tokens until a tail this deep fits. Positions are counted within the
+        cache, so the keys that move back are turned back too."""
+        while (window := self.window) and self.trunk + depth > window.limit:
+            self._committed = min(self._committed, window.kept)
+            start, end = window.kept + window.block, max([self.trunk - 1, *self._token_in]) + 1
+            with self._kernels.running():
+                survivors = self._index(range(start, end))
+                for kv, layer in zip(self.kv, self._config.layers, strict=True):
+                    moved = kv[:, :, survivors]
+                    rotate(
+                        moved[0],
+                        *map(self._kernels.array, reverse_rotation(layer.rope, window.block)),
+                    )
+                    kv[:, :, window.kept : end - window.block] = moved
+            self._rename({slot: slot - window.block for slot in self._token_in})
+            self.forgotten += window.block
+            self.commit()
+
+    def _rename(self, moves: dict[int, int]) -> None:
+        self._tails = [tuple(map(moves.get, tail, tail)) for tail in self._tails]
+        self._token_in = {moves.get(slot, slot): t for slot, t in self._token_in.items()}
+
+    def _touch(self, slots: int) -> None:
+        if slots > self.slots:
+            raise ValueError(f"a cache of {self.slots} slots was asked to hold {slots}")
+        self._touched = max(self._touched, slots)
+
+    def _index(self, slots: Sequence[int]) -> object:
+        return self._kernels.array(np.array(slots, np.int64))
+
+
+def shared_length(first: Sequence[int], second: Sequence[int]) -> int:
+    """The length of the longest common prefix."""
+    differences = (i for i, (a, b) in enumerate(zip(first, second, strict=False)) if a != b)
+    return next(differences, min(len(first), len(second)))

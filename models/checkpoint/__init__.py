@@ -1,0 +1,1 @@
+"""Finds a model and opens it as one Checkpoint, wherever it lies."""

@@ -1,0 +1,127 @@
+"""A checkpoint as transformers saves it: config.json, a tokenizer and weights, in a folder."""
+
+from collections.abc import Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from beamchat.models.checkpoint.base import (
+    DEFAULT_TEMPLATE,
+    MAX_TEMPLATE_LENGTH,
+    Checkpoint,
+    TemplateSource,
+    samples,
+)
+from beamchat.models.errors import ModelError
+from beamchat.models.files import read_model_json
+
+if TYPE_CHECKING:
+    from beamchat.models.checkpoint.tensors import Tensors
+    from beamchat.models.config import ModelConfig
+    from beamchat.models.tokenizer import Tokenizer
+
+# A checkpoint's weights are the first of these that it has, or the shards that an index names.
+WEIGHT_FILES = (
+    "model.safetensors",
+    "model.safetensors.index.json",
+    "pytorch_model.bin",
+    "pytorch_model.bin.index.json",
+)
+
+
+class FolderCheckpoint(Checkpoint):
+    @property
+    def has_weights(self) -> bool:
+        files = listed_weights(self.path)
+        return bool(files) and all(file.exists() for file in files)
+
+    def config(self) -> "ModelConfig":
+        from beamchat.models.config import ModelConfig
+
+        return ModelConfig.read(self.path)
+
+    def tensors(self) -> "Tensors":
+        from beamchat.models.checkpoint.tensors import Tensors
+
+        return Tensors(self._weight_files())
+
+    def tokenizer(self, cache: Path | None = None) -> "Tokenizer":
+        from beamchat.models.tokenizer import Tokenizer
+
+        return Tokenizer.load(self.path, cache)
+
+    def templates(self) -> dict[str, TemplateSource]:
+        templates = {
+            name: TemplateSource(
+                "tokenizer_config.json" if name == DEFAULT_TEMPLATE else name, text
+            )
+            for name, text in _listed_templates(self.path).items()
+        }
+        if (file := self.path / "chat_template.jinja").exists():
+            try:
+                templates[DEFAULT_TEMPLATE] = TemplateSource(file.name, file.read_text("utf-8-sig"))
+            except (OSError, ValueError) as error:
+                raise ModelError(f"Can't read {file}: {error}.") from error
+        return templates
+
+    def end_ids(self) -> set[int]:
+        ids: set[int] = set()
+        for name in ("config.json", "generation_config.json"):
+            value = read_model_json(self.path / name).get("eos_token_id")
+            ids.update(
+                id for id in (value if isinstance(value, list) else [value]) if type(id) is int
+            )
+        return ids
+
+    def architecture_bytes(self) -> bytes:
+        return (self.path / "config.json").read_bytes()
+
+    def identity(self) -> Iterator[bytes]:
+        described = ("config.json", "generation_config.json", "tokenizer*", "chat_template.jinja")
+        files = [file for name in described for file in sorted(self.path.glob(name))]
+        for file in filter(Path.is_file, files + self._weight_files()):
+            yield from samples(file)
+
+    def _weight_files(self) -> list[Path]:
+        files = listed_weights(self.path)
+        if not files:
+            raise ModelError(f"{self.name} has no weights: expected model.safetensors.")
+        for file in files:
+            if not file.is_file():
+                raise ModelError(f"{file} is missing. Download or copy the model again.")
+        return files
+
+
+def listed_weights(folder: Path) -> list[Path]:
+    """The weight files that a folder should have, going by what is in it now."""
+    first = next((folder / file for file in WEIGHT_FILES if (folder / file).exists()), None)
+    if first is None or first.suffix != ".json":
+        return [first] if first else []
+    shards = read_model_json(first).get("weight_map")
+    if not isinstance(shards, dict) or any(Path(str(s)).name != s for s in shards.values()):
+        raise ModelError(f"{first} should map each tensor to a file beside it.")
+    return [folder / shard for shard in sorted(set(shards.values()))]
+
+
+def require_config(name: str, files: list[str]) -> None:
+    if any(file.endswith(".gguf") for file in files) and not set(files) & set(WEIGHT_FILES):
+        raise ModelError(f"{name} holds GGUF files, which are not supported. Use safetensors.")
+    if "config.json" not in files:
+        raise ModelError(f"{name} has no config.json, so it is not a checkpoint that we can read.")
+
+
+def _listed_templates(folder: Path) -> dict[str, str]:
+    """The templates in tokenizer_config.json, by name."""
+    file = folder / "tokenizer_config.json"
+    entry = read_model_json(file).get("chat_template") or {}
+    try:
+        if isinstance(entry, list):
+            entry = {item["name"]: item["template"] for item in entry}
+        templates = {DEFAULT_TEMPLATE: entry} if isinstance(entry, str) else dict(entry)
+        longest = max((len(name + source) for name, source in templates.items()), default=0)
+    except (KeyError, TypeError, ValueError) as error:
+        raise ModelError(
+            f"The chat_template in {file} is neither text nor a named list."
+        ) from error
+    if longest > MAX_TEMPLATE_LENGTH:
+        raise ModelError(f"The chat_template in {file} is over {MAX_TEMPLATE_LENGTH:,} characters.")
+    return templates

@@ -1,0 +1,135 @@
+import contextlib
+import shutil
+from pathlib import Path
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from beamchat import BeamchatError, InputError, UsageError
+from beamchat.chat.options.declarations import SEARCH_OPTIONS, SearchOptions
+from beamchat.chat.options.sources import with_preferences
+from beamchat.chat.textfiles import decode_text
+
+FIXTURES = Path(__file__).parents[2] / "fixtures"
+
+
+@pytest.mark.parametrize(
+    ("given", "said"),
+    [
+        ({"beams": 0}, "--beams needs a whole number from 1 to 256"),
+        ({"beams": 2.5}, "whole number"),
+        ({"beams": True}, "whole number"),
+        ({"length_penalty": "nan"}, "a number from"),
+        ({"max_lag": "never"}, 'or "off"'),
+        ({"stop": ""}, "not empty"),
+        ({"preset": "best"}, "one of classic"),
+        ({"bemas": 2}, "Did you mean 'beams'"),
+        ({"top": 6}, "at least as many --beams"),
+        ({"beams": 5, "groups": 2}, "multiple of --groups"),
+        ({"min_new_tokens": 9, "max_new_tokens": 8}, "can't be above"),
+        ({"regex": "a", "quote": True}, "--regex can't be combined with --quote"),
+        ({"calibrate": True}, "needs choices"),
+    ],
+)
+def test_a_bad_option_is_refused_by_name(given, said):
+    with pytest.raises(UsageError, match=said):
+        SearchOptions.of(given)
+
+
+def test_text_and_python_values_mean_the_same():
+    typed = {"beams": "3", "length_penalty": "2", "max_lag": "off", "quote": "on", "require": "x"}
+    native = {"beams": 3, "length_penalty": 2, "max_lag": None, "quote": True, "require": ["x"]}
+    assert SearchOptions.of(typed) == SearchOptions.of(native)
+
+
+def test_what_is_given_beats_what_is_implied():
+    assert SearchOptions.of({"groups": 2}).beams == 6
+    classic = SearchOptions.of({"preset": "classic", "beams": 2})
+    assert (classic.beams, classic.repetition_penalty, classic.max_lag) == (2, 1.2, None)
+    choice = SearchOptions.of({"choice": "a"})
+    assert (choice.length_penalty, choice.repetition_penalty, choice.no_repeat_ngram) == (0, 1, 0)
+    assert SearchOptions.of({"choice": "a", "length_penalty": 1}).length_penalty == 1
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
+def test_files_as_windows_saves_them(tmp_path, encoding):
+    (tmp_path / "choices").write_bytes("café \r\n\r\ntea\r\ncafé".encode(encoding))
+    (tmp_path / "schema").write_bytes('{"const": "café"}\r\n'.encode(encoding))
+    assert SearchOptions.of({"choices_file": tmp_path / "choices"}).choice == ("café", "tea")
+    assert SearchOptions.of({"json_schema": tmp_path / "schema"}).json_schema == {"const": "café"}
+
+
+def test_utf_8_with_a_flaw_is_never_taken_for_another_encoding():
+    assert decode_text("héllo €".encode()[:-1], "stdin") == "héllo "
+    with pytest.raises(InputError, match="byte 7"):
+        decode_text("héllo ".encode() + b"\xff world", "stdin")
+
+
+scalars = st.none() | st.booleans() | st.integers() | st.floats() | st.text(max_size=5)
+
+
+@given(
+    st.dictionaries(st.sampled_from(list(SEARCH_OPTIONS)), scalars | st.lists(scalars), max_size=2)
+)
+def test_any_values_give_options_or_a_clear_error(given):
+    try:
+        assert SearchOptions.of(given).beams >= 1
+    except BeamchatError as error:
+        assert str(error)
+
+
+class TestPreferences:
+    def test_version_1_of_the_config_file(self, home):
+        shutil.copy(FIXTURES / "config/v1.toml", home / "config.toml")
+        model, search = with_preferences({})
+        assert (model.model, model.system, model.threads) == ("135m", "Be brief.", 2)
+        assert model.template_var == {"enable_thinking": False}
+        assert search == {
+            "beams": 8,
+            "max_lag": None,
+            "length_penalty": 0.5,
+            "penalize_prompt": True,
+            "stop": ("\n\n", "END"),
+        }
+
+    def test_flag_then_variable_then_file(self, home, monkeypatch):
+        (home / "config.toml").write_text("beams = 2\ntop = 2\npatience = 2")
+        monkeypatch.setenv("BEAMCHAT_BEAMS", "3")
+        monkeypatch.setenv("BEAMCHAT_TOP", "3")
+        assert with_preferences({"beams": "4"})[1] == {"beams": 4, "top": 3, "patience": 2}
+
+    def test_a_flag_displaces_a_standing_constraint_or_budget(self, home):
+        (home / "config.toml").write_text("choice = 'b'\nkv_budget = 64\nquantize = 'int8'")
+        model, search = with_preferences({"regex": "a", "kv_budget": "off", "quantize": "off"})
+        assert (search, model.kv_budget, model.quantize) == ({"regex": "a"}, None, None)
+
+    def test_a_preset_flag_beats_the_file(self, home):
+        (home / "config.toml").write_text("repetition-penalty = 1.5\nbeams = 2")
+        options = SearchOptions.of(with_preferences({"preset": "exact"})[1])
+        assert (options.repetition_penalty, options.beams) == (1, 2)
+
+    @pytest.mark.parametrize(
+        ("content", "error", "said"),
+        [
+            ("beams = ", InputError, "not valid TOML"),
+            ("version = 2", InputError, "Upgrade"),
+            ("beam = 3", UsageError, r"config\.toml.*Did you mean"),
+            ("beams = 'many'", UsageError, r"config\.toml.*whole number"),
+        ],
+    )
+    def test_a_bad_file_is_named(self, home, content, error, said):
+        (home / "config.toml").write_text(content)
+        with pytest.raises(error, match=said):
+            with_preferences({})
+
+    def test_a_bad_variable_is_named(self, monkeypatch):
+        monkeypatch.setenv("BEAMCHAT_THREADS", "lots")
+        with pytest.raises(UsageError, match="BEAMCHAT_THREADS"):
+            with_preferences({})
+
+    @given(content=st.binary(max_size=40) | st.text("beams=top[]{}\"'\n.1 ").map(str.encode))
+    def test_any_file_gives_options_or_a_clear_error(self, home, content):
+        (home / "config.toml").write_bytes(content)
+        with contextlib.suppress(BeamchatError):
+            assert with_preferences({"model": "135m"})[0].model == "135m"
