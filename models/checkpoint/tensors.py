@@ -2,17 +2,17 @@
 
 import hashlib
 import json
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 from safetensors import SafetensorError, safe_open
 
 from beamchat.models.errors import ModelError
-from beamchat.models.formats import BFLOAT16, Weight, widen
+from beamchat.models.formats import BFLOAT16, BlockFormat, Weight
 from beamchat.models.logits import Floats
 
 _STORED_TYPES: dict[str, DTypeLike] = {
@@ -22,29 +22,47 @@ _STORED_TYPES: dict[str, DTypeLike] = {
     "I8": np.int8,
 }
 
-Reader = Callable[[], NDArray[Any]]
+Naming = Literal["transformers", "gguf"]
+
+
+class StoredTensor(NamedTuple):
+    shape: tuple[int, ...]  # outermost first, in weights
+    read: Callable[[], NDArray[Any]]
+    format: BlockFormat | None = None  # if so, `read` gives each row's bytes
 
 
 class Tensors:
-    def __init__(self, files: Sequence[Path]) -> None:
+    """Takes names as they are in the files, and `naming` says whose those are."""
+
+    def __init__(
+        self,
+        files: Sequence[Path],
+        stored: Mapping[str, StoredTensor] | None = None,
+        naming: Naming = "transformers",
+    ) -> None:
+        """Without `stored`, the files are safetensors or torch's."""
         self.files = files
-        self._readers: dict[str, Reader] = {}
-        for file in files:
-            tensors_in = _mapped_tensors if file.suffix == ".safetensors" else _pickled_tensors
-            self._readers |= tensors_in(file)
+        self.naming = naming
+        self.stored = _index(files) if stored is None else stored
 
     def __contains__(self, name: str) -> bool:
-        return name in self._readers
+        return name in self.stored
+
+    def shape(self, name: str) -> tuple[int, ...]:
+        return self._find(name).shape
 
     def linear(self, name: str, outputs: int, inputs: int) -> Weight:
-        return Weight(self._floats(f"{name}.weight", outputs, inputs), self.bias(name, outputs))
+        values, format = self._checked(f"{name}.weight", outputs, inputs)
+        return Weight(values, self.bias(name, outputs), format=format)
 
     def bias(self, name: str, outputs: int) -> Floats | None:
         """Some families have biases that no config key announces, so the weights decide."""
         return self.vector(f"{name}.bias", outputs) if f"{name}.bias" in self else None
 
-    def vector(self, name: str, size: int) -> Floats:
-        return widen(self._floats(name, size))
+    def vector(self, name: str, *shape: int) -> Floats:
+        """A small tensor, widened."""
+        values, format = self._checked(name, *shape)
+        return Weight(values.reshape(-1, values.shape[-1]), format=format).floats().reshape(shape)
 
     def fingerprint(self) -> str:
         """Changes when the files do. Hashing their content would take longer than loading it."""
@@ -52,20 +70,39 @@ class Tensors:
         return hashlib.sha256(repr((self.files[0].resolve(), stamps)).encode()).hexdigest()[:32]
 
     def read(self, name: str) -> NDArray[Any]:
+        return self._find(name).read()
+
+    def _find(self, name: str) -> StoredTensor:
         if name not in self:
-            raise ModelError(f"The weights in {self.files[0].parent} lack {name}.")
-        return self._readers[name]()
+            place = self.files[0] if self.naming == "gguf" else self.files[0].parent
+            raise ModelError(f"The weights in {place} lack {name}.")
+        return self.stored[name]
 
-    def _floats(self, name: str, *shape: int) -> NDArray[Any]:
-        tensor = self.read(name)
-        if tensor.dtype not in (np.float32, np.float16, BFLOAT16):
-            raise ModelError(f"{name} is stored as {tensor.dtype}, which is not supported.")
-        if tensor.shape != shape:
-            raise ModelError(f"{name} has shape {tensor.shape}, but config.json implies {shape}.")
-        return tensor
+    def _checked(self, name: str, *shape: int) -> tuple[NDArray[Any], BlockFormat | None]:
+        stored = self._find(name)
+        values = stored.read()
+        if not stored.format and values.dtype not in (np.float32, np.float16, BFLOAT16):
+            raise ModelError(f"{name} is stored as {values.dtype}, which is not supported.")
+        if stored.shape != shape:
+            config = "the file's header" if self.naming == "gguf" else "config.json"
+            raise ModelError(f"{name} has shape {stored.shape}, but {config} implies {shape}.")
+        return values, stored.format
 
 
-def _mapped_tensors(file: Path) -> dict[str, Reader]:
+def mapped(file: Path, dtype: DTypeLike, start: int, shape: tuple[int, ...]) -> NDArray[Any]:
+    """Each tensor has its own mapping, so that what has been packed leaves our memory."""
+    values = np.memmap(file, dtype, "c", start, shape)
+    return np.require(values, requirements=["ALIGNED", "ENSUREARRAY"])
+
+
+def _index(files: Sequence[Path]) -> dict[str, StoredTensor]:
+    stored: dict[str, StoredTensor] = {}
+    for file in files:
+        stored |= (_mapped_tensors if file.suffix == ".safetensors" else _pickled_tensors)(file)
+    return stored
+
+
+def _mapped_tensors(file: Path) -> dict[str, StoredTensor]:
     """The library checks the file, but could give us bfloat16 only by importing torch."""
     try:
         with safe_open(file, "numpy"), file.open("rb") as stream:
@@ -78,18 +115,18 @@ def _mapped_tensors(file: Path) -> dict[str, Reader]:
     header.pop("__metadata__", None)
 
     def read(name: str) -> NDArray[Any]:
-        """Each has its own mapping, so that what has been packed leaves our memory."""
         entry = header[name]
         if entry["dtype"] not in _STORED_TYPES:
             raise ModelError(f"{name} is stored as {entry['dtype']}, which is not supported.")
         start, dtype = data_start + entry["data_offsets"][0], _STORED_TYPES[entry["dtype"]]
-        mapped = np.memmap(file, dtype, "c", start, tuple(entry["shape"]))
-        return np.require(mapped, requirements=["ALIGNED", "ENSUREARRAY"])
+        return mapped(file, dtype, start, tuple(entry["shape"]))
 
-    return {name: partial(read, name) for name in header}
+    return {
+        name: StoredTensor(tuple(header[name]["shape"]), partial(read, name)) for name in header
+    }
 
 
-def _pickled_tensors(file: Path) -> dict[str, Reader]:
+def _pickled_tensors(file: Path) -> dict[str, StoredTensor]:
     import zipfile
 
     import torch
@@ -108,4 +145,7 @@ def _pickled_tensors(file: Path) -> dict[str, Reader]:
         tensor = tensor.detach().contiguous()
         return np.asarray(tensor.view(torch.uint16) if tensor.dtype == torch.bfloat16 else tensor)
 
-    return {name: partial(read, name) for name in tensors}
+    return {
+        name: StoredTensor(tuple(getattr(tensor, "shape", ())), partial(read, name))
+        for name, tensor in tensors.items()
+    }
