@@ -1,60 +1,116 @@
-"""Small text files that users hand us: schemas, lists of choices, message lists, templates."""
+"""Users' bytes as text: pipes, files of rows, schemas, lists of choices, templates."""
 
 import codecs
+import io
 import json
+import re
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, BinaryIO
 
-from beamchat.chat.errors import InputError
+from beamchat.chat.errors import InputError, Notify
 
 MAX_BYTES = 64 << 20
 
-# UTF-32's marks come first: the little-endian one begins with UTF-16's.
-_BYTE_ORDER_MARKS = {
-    codecs.BOM_UTF32_LE: "utf-32",
-    codecs.BOM_UTF32_BE: "utf-32",
-    codecs.BOM_UTF16_LE: "utf-16",
-    codecs.BOM_UTF16_BE: "utf-16",
-    codecs.BOM_UTF8: "utf-8-sig",
-}
+# Bytes that don't decode stay in the text as lone surrogates, so that they spoil only their line.
+UNDECODED = re.compile("[\ud800-\udfff]")
+_MARK = "beamchat.undecoded"
+codecs.register_error(_MARK, lambda error: ("\udcff", error.end))  # type: ignore[attr-defined]
+
+# A stream's start settles only these. The rest are told apart line by line: a file may be ASCII
+# for pages, and chardet takes a whole file of UTF-8 for Windows-1252 if one byte is damaged.
+_WIDE = ("utf-16", "utf-16-le", "utf-16-be", "utf-32")
+_ENCODINGS = (*_WIDE, "ascii", "utf-8", "cp1252")
+# Western words are mostly ASCII. Cyrillic, Greek or Chinese read as Windows-1252 are not.
+_NOT_WESTERN = re.compile("[\xa1-\xff]{4}")
 
 
-def marked_encoding(head: bytes) -> str | None:
-    """The encoding that a byte order mark at the start of `head` announces."""
-    return next((name for mark, name in _BYTE_ORDER_MARKS.items() if head.startswith(mark)), None)
+class _BorrowingReader(io.TextIOWrapper):
+    def close(self) -> None:
+        """Leave the stream open for its owner."""
 
 
-def decode_text(content: bytes, source: str) -> str:
-    """Decode UTF-8, or what Windows saves: marked Unicode or Windows-1252. Lines end in LF."""
-    plainly_utf8 = content.isascii() or not content.decode(errors="ignore").isascii()
-    encoding = marked_encoding(content) or ("utf-8" if plainly_utf8 else "cp1252")
+def decode(
+    stream: BinaryIO,
+    source: str,
+    encoding: str | None = None,
+    notify: Notify | None = None,
+    *,
+    line_chars: int | None = None,
+    western_only: bool = False,
+) -> Iterator[str]:
+    """The text of a buffered stream, whole or, with `line_chars`, as each line arrives.
+
+    Lines end in LF, and a longer one comes in pieces. Without an `encoding`, what is not Unicode
+    is read as Windows-1252; with `western_only`, just where it then looks like a Western language.
+    """
+    import chardet  # takes longer than --help may
+
+    head = stream.peek(1024)[:1024]  # type: ignore[attr-defined]
+    sample = head[: len(head) // 2 * 2] * 4  # chardet wants more than a short first line
+    found = chardet.detect(sample, include_encodings=_ENCODINGS, compat_names=False)["encoding"]
+    known = encoding or (found if found in _WIDE else None)
+    if not known and head.count(0) > max(1, len(head) // 32):
+        raise InputError(f"{source} doesn't look like text. If it is, give --encoding.")
+    errors = _MARK if known else "surrogateescape"
+    reader = _BorrowingReader(stream, known or "utf-8", errors, None if line_chars else "")
     try:
-        # A last character that was cut in two, as `head -c` leaves it, is dropped.
-        decoded = codecs.getincrementaldecoder(encoding)().decode(content, final=False)
-    except UnicodeDecodeError as error:
-        raise InputError(f"{source} is not text at byte {error.start}. Save it as UTF-8.") from None
-    if "\0" in decoded:
-        raise InputError(f"{source} is not text in an encoding that we know. Save it as UTF-8.")
-    return decoded.replace("\r\n", "\n")
+        while text := reader.readline(line_chars) if line_chars else reader.read():
+            text = text.removeprefix("\ufeff")  # joined files have a mark at each seam
+            if not known and not text.isascii() and UNDECODED.sub("", text).isascii():
+                western = text.encode(errors=errors).decode("cp1252", _MARK)
+                if not (
+                    UNDECODED.search(western) or (western_only and _NOT_WESTERN.search(western))
+                ):
+                    text = western
+                    if notify:
+                        notify(f"Reading {source} as Windows-1252. If it isn't, give --encoding.")
+                    notify = None
+            yield text.replace("\r\n", "\n")
+    except UnicodeError as error:  # UTF-16 and UTF-32 insist on their mark
+        raise InputError(f"Can't decode {source}: {error}. Check --encoding.") from error
 
 
-def read_stream(stream: BinaryIO, source: str) -> str:
+def encoding_name(value: Any) -> str:
+    """The value of --encoding, checked."""
+    try:
+        "".encode(value)  # unlike a look-up, this refuses codecs such as base64
+        return codecs.lookup(value).name
+    except (LookupError, TypeError, ValueError):
+        raise ValueError("an encoding, such as utf-8, cp1252 or shift_jis") from None
+
+
+def decode_text(
+    content: bytes, source: str, encoding: str | None = None, notify: Notify | None = None
+) -> str:
+    """All of `content`, less a last character that was cut in two, as `head -c` leaves it."""
+    text = "".join(decode(io.BufferedReader(io.BytesIO(content)), source, encoding, notify))
+    text = text[:-3] + re.sub(rf"{UNDECODED.pattern}+\Z", "", text[-3:])
+    if bad := re.search("[\0\ud800-\udfff]", text):
+        byte = len(text[: bad.start()].encode(encoding or "utf-8"))
+        raise InputError(f"{source} is not text at byte {byte}. Save it as UTF-8.")
+    return text
+
+
+def read_stream(
+    stream: BinaryIO, source: str, encoding: str | None = None, notify: Notify | None = None
+) -> str:
     content = stream.read(MAX_BYTES + 1)
     if len(content) > MAX_BYTES:
         raise InputError(f"{source} is larger than the limit of {MAX_BYTES >> 20} MB.")
-    return decode_text(content, source)
+    return decode_text(content, source, encoding, notify)
 
 
-def read_text(path: Path) -> str:
+def read_text(path: Path, encoding: str | None = None, notify: Notify | None = None) -> str:
     try:
         with path.open("rb") as file:
-            return read_stream(file, str(path))
+            return read_stream(file, str(path), encoding, notify)
     except OSError as error:
         raise InputError(f"Can't read {path}: {error.strerror}.") from error
 
 
-def read_json(path: Path) -> Any:
-    content = read_text(path)
+def read_json(path: Path, encoding: str | None = None, notify: Notify | None = None) -> Any:
+    content = read_text(path, encoding, notify)
     try:
         return json.loads(content)
     except json.JSONDecodeError as error:

@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import NamedTuple, cast
 
 from beamchat.chat.errors import InputError, Notify, UsageError
-from beamchat.chat.textfiles import marked_encoding
+from beamchat.chat.textfiles import decode
 
 MAX_ROW_CHARS = 4_000_000  # about a million tokens
 PIECE_CHARS = 65_536
@@ -71,43 +71,20 @@ class Source:
                 number += text.endswith("\n")
         except OSError as error:
             raise InputError(f"Can't read {self.name}: {error.strerror}.") from error
-        except UnicodeError as error:  # UTF-16 and UTF-32 insist on their mark
-            raise InputError(f"Can't decode {self.name}: {error}. Check --encoding.") from error
 
     def _decoded(self) -> Iterator[str]:
         head = self.stream.peek(1024)[:1024]
         for magic, kind in _NOT_TEXT.items():
             if head.startswith(magic):
                 raise InputError(f"{self.name} is {kind}, not text. Save it as CSV or JSONL.")
-        known = self.encoding or marked_encoding(head) or self._unmarked_utf16(head)
-        errors = _MARK_UNDECODED if known else "surrogateescape"
-        reader = _BorrowingReader(self.stream, known or "utf-8", errors)
-        while text := reader.readline(PIECE_CHARS):
-            text = text.removeprefix("\ufeff")  # joined files have a mark at each seam
-            yield text if known or not UNDECODED.search(text) else self._as_windows_1252(text)
-
-    def _unmarked_utf16(self, head: bytes) -> str | None:
-        """In UTF-16, every other byte of an ASCII character is zero."""
-        even, odd = head[::2].count(0), head[1::2].count(0)
-        if max(even, odd) <= max(1, len(head) // 32):
-            return None
-        if min(even, odd) * 4 > max(even, odd):
-            raise InputError(f"{self.name} doesn't look like text. If it is, give --encoding.")
-        return "utf-16-be" if even > odd else "utf-16-le"
-
-    def _as_windows_1252(self, text: str) -> str:
-        """`text`, which is not UTF-8, read as Windows-1252; unchanged if that makes no sense."""
-        western = text.encode(errors="surrogateescape").decode("cp1252", _MARK_UNDECODED)
-        partly_utf8 = not UNDECODED.sub("", text).isascii()
-        if partly_utf8 or UNDECODED.search(western) or _NOT_WESTERN.search(western):
-            return text
-        self.notify(f"Reading {self.name} as Windows-1252. If accents look wrong, give --encoding.")
-        return western
-
-
-class _BorrowingReader(io.TextIOWrapper):
-    def close(self) -> None:
-        """Leave the stream open for the next pass."""
+        return decode(
+            self.stream,
+            self.name,
+            self.encoding,
+            self.notify,
+            line_chars=PIECE_CHARS,
+            western_only=True,
+        )
 
 
 @contextmanager
