@@ -2,7 +2,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-EXAMPLE = Path(__file__).parents[2] / "docs" / "train_tiny.py"
+EXAMPLE = Path(__file__).parents[2] / "docs" / "scripts" / "train_tiny.py"
 
 
 def test_the_example_learns_to_answer(tmp_path):

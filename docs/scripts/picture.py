@@ -1,6 +1,6 @@
-"""Makes docs/chat.svg, the README's picture, by holding a real chat in a pseudo-terminal.
+"""Makes docs/images/chat.svg, the README's picture, by holding a real chat in a pseudo-terminal.
 
-Run `python docs/picture.py` with the development extra installed. Any arguments go to
+Run `python docs/scripts/picture.py` with the development extra installed. Any arguments go to
 `beamchat chat`.
 """
 
@@ -15,7 +15,7 @@ from rich.style import Style
 from rich.terminal_theme import MONOKAI
 from rich.text import Text
 
-DOCS = Path(__file__).resolve().parent
+DOCS = Path(__file__).resolve().parents[1]
 sys.path.insert(0, str(DOCS.parent / "tests"))
 
 from support.screen import Program  # noqa: E402
@@ -54,7 +54,7 @@ def main() -> None:
     console.print(screen_text(chat.screen), soft_wrap=True)
     svg = console.export_svg(title="beamchat", theme=MONOKAI, unique_id="chat")
     svg = re.sub(r"\s*@font-face \{.*?\}", "", svg, flags=re.DOTALL)  # it would fetch a web font
-    (DOCS / "chat.svg").write_text(svg, encoding="utf-8")
+    (DOCS / "images" / "chat.svg").write_text(svg, encoding="utf-8")
 
 
 if __name__ == "__main__":

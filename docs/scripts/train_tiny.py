@@ -1,6 +1,6 @@
 """Train a tiny chat model and its tokenizer from nothing, then talk to it.
 
-python docs/train_tiny.py ["A question" ...]
+python docs/scripts/train_tiny.py ["A question" ...]
 """
 
 import json
@@ -16,7 +16,7 @@ from torch.nn.utils.rnn import pad_sequence
 
 from beamchat import Chatbot
 
-DIALOGUES = Path(__file__).parents[1] / "data" / "dialogues.jsonl"
+DIALOGUES = Path(__file__).parents[2] / "data" / "dialogues.jsonl"
 QUESTIONS = ["Who are you?", "What is beam search?", "What is the capital of Peru?"]
 VOCABULARY, WIDTH, HEADS, LAYERS = 600, 64, 4, 2
 STEPS, BATCH = 200, 16

@@ -7,7 +7,7 @@ import click
 from beamchat.chat.options.declarations import PRESETS
 from beamchat.cli import commands
 
-PAGE = Path(__file__).with_name("commands.md")
+PAGE = Path(__file__).parents[1] / "commands.md"
 SHARED = ("Model options", "Search options")
 
 
