@@ -49,7 +49,7 @@ class JinjaTemplate:
             for key, value in {**tokenizer.named, **_cleared(variables)}.items()
         }
         with self._explaining(ModelError):
-            self._require_used(variables, sandbox.parse(source))
+            self._require_used(variables, sandbox.JINJA.parse(source))
             self._template = self._compile(source)
             if unsealed := self._unsealed_markers():
                 self._template = self._compile(source, unsealed)
@@ -86,7 +86,7 @@ class JinjaTemplate:
         return {part.text for part in parts if not isinstance(part, str)}
 
     def _compile(self, source: str, assembled: Collection[str] = ()) -> jinja2.Template:
-        tree = sandbox.parse(source)
+        tree = sandbox.JINJA.parse(source)
         for data in tree.find_all(nodes.TemplateData):
             data.data = self._seal(data.data, assembled)
         for constant in tree.find_all(nodes.Const):

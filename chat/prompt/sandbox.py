@@ -1,28 +1,25 @@
-"""Jinja as chat templates expect it, with limits on what a template can spend."""
+"""Jinja as chat templates expect it, with limits on the time and memory that a template takes."""
 
 import json
+import math
+import re
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextvars import ContextVar
 from datetime import datetime
-from functools import wraps
-from types import BuiltinMethodType, GeneratorType
+from functools import partial, update_wrapper
+from operator import length_hint
+from types import GeneratorType
 from typing import Any, NoReturn
 
-import jinja2
-from jinja2 import nodes
-from jinja2.ext import Extension, loopcontrols
-from jinja2.parser import Parser
-from jinja2.runtime import Context
-from jinja2.sandbox import ImmutableSandboxedEnvironment
-from jinja2.visitor import NodeTransformer
-
-from beamchat.chat.prompt import growth
-from beamchat.chat.prompt.growth import MAX_LENGTH
+from jinja2 import Template, ext, nodes, parser, runtime, sandbox, visitor
 
 MAX_SECONDS = 5.0  # of processor time, for one rendering
+MAX_LENGTH = 32 << 20  # characters: of the output, and of any value on the way
+_ITEM, _BIT = 8, 1 << 12  # in characters: a list's item, and a bit, as long arithmetic is slow
+_PADDING = ("center", "ljust", "rjust", "zfill", "to_bytes", "indent", "expandtabs", "tojson")
 
-_deadline: ContextVar[float] = ContextVar("deadline")
+_deadline: ContextVar[float] = ContextVar("deadline")  # each thread has its own
 
 
 class Refusal(Exception):
@@ -33,27 +30,17 @@ class OverLimit(Exception):
     """The template wants more time or memory than it may have."""
 
 
-def parse(source: str) -> nodes.Template:
-    return _SANDBOX.parse(source)
+def build(tree: nodes.Template) -> Template:
+    _deadline.set(time.thread_time() + MAX_SECONDS)  # compiling works out constant expressions
+    return JINJA.from_string(_Checks().visit(tree).set_environment(JINJA))
 
 
-def build(tree: nodes.Template) -> jinja2.Template:
-    """Compile `tree`, which is used up."""
-    tree = _Meter().visit(tree)
-    tree.set_environment(_SANDBOX)
-    return _SANDBOX.from_string(tree)
+def render(template: Template, variables: Mapping[str, Any]) -> str:
+    _deadline.set(time.thread_time() + MAX_SECONDS)
+    return template.render(variables)
 
 
-def render(template: jinja2.Template, variables: Mapping[str, Any]) -> str:
-    token = _deadline.set(time.thread_time() + MAX_SECONDS)
-    try:
-        return _join(template.generate(variables))
-    finally:
-        _deadline.reset(token)
-
-
-def _check(length: int = 0) -> None:
-    # While Jinja folds constants there is no deadline, and the error makes it leave them be.
+def _check(length: int) -> None:
     if time.thread_time() > _deadline.get():
         raise OverLimit(f"it ran for more than {MAX_SECONDS:g} seconds")
     if length > MAX_LENGTH:
@@ -61,114 +48,110 @@ def _check(length: int = 0) -> None:
 
 
 def _checked(value: Any) -> Any:
-    _check(growth.weight(value))
-    return _metered(value) if isinstance(value, GeneratorType) else value
+    _check(_length(value))
+    return _each_checked(value) if isinstance(value, GeneratorType) else value
 
 
-def _metered(items: Iterable[Any]) -> Iterator[Any]:
-    length = 0
+def _each_checked(items: Iterable[Any], length: int = 0) -> Iterator[Any]:
     for item in items:
         _check(length := length + (len(item) if isinstance(item, str) else 0))
         yield item
 
 
-def _join(texts: Iterable[str]) -> str:
-    return "".join(_metered(texts))
+def _length(value: object) -> int:
+    """About the length of `value` written out, counted no further than the limit."""
+    total, pending = 0, [value]
+    while pending and total <= MAX_LENGTH:
+        if isinstance(item := pending.pop(), str | bytes):
+            total += len(item)
+        elif isinstance(item, list | tuple | dict):
+            total += _ITEM * len(item)
+            pending += [*item, *item.values()] if isinstance(item, dict) else item
+    return total
 
 
-def _limited(name: str, function: Callable[..., Any]) -> Callable[..., Any]:
-    """The filter `function`, with checks before and after."""
-    subject_at = 1 if hasattr(function, "jinja_pass_arg") else 0  # after Jinja's own argument
+def _forecast(operation: str, operands: list[Any]) -> int:
+    """How long a result may get. The operations left out at most double a value."""
+    match operation, operands:
+        case "*", [int(left), int(right)]:
+            return _BIT * (left.bit_length() + right.bit_length())
+        case "**" | "round", [base, int(power), *_]:
+            return _BIT * power * (base.bit_length() if isinstance(base, int) else 1)
+        case "replace", [text, old, new, *_]:
+            return str(text).count(str(old)) * _length(new)
+        case "translate", [text, table]:
+            return len(text) * _length(table)
+        case "%", [text, tuple(values)]:
+            return _forecast("format", [text, *values])
+        case "%" | "format" | "format_map", [str(text), *values]:
+            widths = [int(n[:12]) for n in re.findall(r"[%:][^\d\s%:}]{0,4}(\d+)", text)]
+            widths += [abs(value) for value in values if isinstance(value, int)]
+            return sum(map(text.count, "%{")) * max([_length(values), *widths])
+        case name, _ if name in ("*", "join", "batch", "slice", *_PADDING):
+            return math.prod(max(x if isinstance(x, int) else length_hint(x), 1) for x in operands)
+    return 0
 
-    @wraps(function)
-    def limited(*args: Any, **kwargs: Any) -> Any:
-        subject, *rest = args[subject_at:]
-        if name == "join":
-            subject = list(subject)
-        _check(growth.of_call(name, subject, [*rest, *kwargs.values()]))
-        return _checked(function(*args[:subject_at], subject, *rest, **kwargs))
 
-    return limited
+def _run(name: str, function: Any, owner: list[Any], /, *args: Any, **kwargs: Any) -> Any:
+    """Apply an operator, a filter or `owner`'s method, with checks before and after."""
+    if name == "join":  # to count what it joins
+        args = tuple(list(arg) if isinstance(arg, Iterator) else arg for arg in args)
+    given = args[1:] if hasattr(function, "jinja_pass_arg") else args  # Jinja's own comes first
+    _check(_forecast(name, [*owner, *given, *kwargs.values()]))
+    return _checked(function(*args, **kwargs))
 
 
-class _Sandbox(ImmutableSandboxedEnvironment):
+class _Sandbox(sandbox.ImmutableSandboxedEnvironment):
     intercepted_binops = frozenset({"+", "*", "**", "%"})
-    concat = staticmethod(_join)
+    concat = staticmethod(lambda texts: "".join(_each_checked(texts)))
 
-    def call_binop(self, context: Context, operator: str, left: Any, right: Any) -> Any:
-        if operator != "+":
-            _check(growth.of_operator(operator, left, right))
-        return _checked(super().call_binop(context, operator, left, right))
-
-    def call(self, context: Context, function: Any, /, *args: Any, **kwargs: Any) -> Any:
+    def call(self, context: runtime.Context, function: Any, /, *args: Any, **kwargs: Any) -> Any:
         method = getattr(function, "__wrapped__", function)  # the sandbox wraps str.format
-        if isinstance(method, BuiltinMethodType):
-            subject, arguments = method.__self__, [*args, *kwargs.values()]
-            if method.__name__ == "join" and args:  # the filter has them the other way round
-                args = (list(args[0]),)
-                subject, arguments = args[0], [subject]
-            _check(growth.of_call(method.__name__, subject, arguments))
-        return _checked(super().call(context, function, *args, **kwargs))
+        name, owner = getattr(method, "__name__", ""), getattr(method, "__self__", None)
+        return _run(name, partial(super().call, context, function), [owner], *args, **kwargs)
 
 
-class _Meter(NodeTransformer):
+class _Checks(visitor.NodeTransformer):
     """Puts checks where the sandbox has no hook: in loops, after `~`, and on new containers."""
 
-    def visit_For(self, node: nodes.For) -> nodes.Node:
+    def visit(self, node: nodes.Node, *args: Any, **kwargs: Any) -> Any:
         self.generic_visit(node)
-        node.iter = _filtered(node.iter, "_metered")
+        if isinstance(node, nodes.For):
+            node.iter = nodes.Filter(node.iter, "_each_checked", [], [], None, None)
+        builds = isinstance(node, nodes.Concat | nodes.List | nodes.Tuple | nodes.Dict)
+        if builds and getattr(node, "ctx", "load") == "load":  # not as in {% for a, b in pairs %}
+            return nodes.Filter(node, "_checked", [], [], None, None)
         return node
 
-    def _visit_value(self, node: nodes.Expr) -> nodes.Node:
-        self.generic_visit(node)
-        is_target = getattr(node, "ctx", "load") != "load"  # as in {% for a, b in pairs %}
-        return node if is_target else _filtered(node, "_checked")
 
-    visit_Concat = visit_List = visit_Tuple = visit_Dict = _visit_value
-
-
-def _filtered(node: nodes.Node, name: str) -> nodes.Filter:
-    return nodes.Filter(node, name, [], [], None, None, lineno=node.lineno)
-
-
-class _Generation(Extension):
+class _Generation(ext.Extension):
     """{% generation %} marks the assistant's text for training. Here it is just its body."""
 
     tags = {"generation"}  # noqa: RUF012
 
-    def parse(self, parser: Parser) -> nodes.Node:
-        line = next(parser.stream).lineno
-        body = parser.parse_statements(("name:endgeneration",), drop_needle=True)
-        return nodes.Scope(body, lineno=line)
+    def parse(self, parser: parser.Parser) -> nodes.Node:
+        next(parser.stream)
+        return nodes.Scope(parser.parse_statements(("name:endgeneration",), drop_needle=True))
 
 
 def _raise_exception(message: object) -> NoReturn:
     raise Refusal(message)
 
 
-def _tojson(
-    value: Any,
-    ensure_ascii: bool = False,
-    indent: int | None = None,
-    separators: tuple[str, str] | None = None,
-    sort_keys: bool = False,
-) -> str:
+def _tojson(value: Any, ensure_ascii: bool = False, indent: Any = None, **layout: Any) -> str:
     """Unlike Jinja's own, it escapes no HTML and keeps the order of keys."""
-    encoder = json.JSONEncoder(
-        ensure_ascii=ensure_ascii, indent=indent, separators=separators, sort_keys=sort_keys
-    )
-    return _join(encoder.iterencode(value))
+    encoder = json.JSONEncoder(ensure_ascii=ensure_ascii, indent=indent, **layout)
+    return "".join(_each_checked(encoder.iterencode(value)))
 
 
-def _environment() -> _Sandbox:
-    jinja = _Sandbox(trim_blocks=True, lstrip_blocks=True, extensions=[loopcontrols, _Generation])
-    jinja.filters["tojson"] = _tojson
-    jinja.filters = {name: _limited(name, function) for name, function in jinja.filters.items()}
-    jinja.filters |= {"_metered": _metered, "_checked": _checked}
-    jinja.globals["raise_exception"] = _raise_exception
-    jinja.globals["strftime_now"] = lambda format: datetime.now().strftime(format)
-    del jinja.globals["lipsum"]  # random text of any length
-    return jinja
+def _bounded(table: Mapping[str, Callable[..., Any]]) -> dict[str, Any]:
+    return {name: update_wrapper(partial(_run, name, f, []), f) for name, f in table.items()}
 
 
-_SANDBOX = _environment()
+JINJA = _Sandbox(trim_blocks=True, lstrip_blocks=True, extensions=[ext.loopcontrols, _Generation])
+JINJA.binop_table = _bounded(JINJA.binop_table)
+JINJA.filters = _bounded(JINJA.filters | {"tojson": _tojson})
+JINJA.filters |= {"_checked": _checked, "_each_checked": _each_checked}
+JINJA.globals["raise_exception"] = _raise_exception
+JINJA.globals["strftime_now"] = lambda format: datetime.now().strftime(format)
+del JINJA.globals["lipsum"]  # random text of any length

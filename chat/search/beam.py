@@ -19,7 +19,7 @@ class Beam:
     score: float = 0.0  # orders answers, whose lengths differ
     ended: bool = False  # by an end token or a stop string
     constraint: Constraint | None = None  # what remains to be met
-    dictated: int = 0  # its length at the last token that the constraint forced
+    forced_until: int = 0  # its length at the last token that the constraint forced
     row: int = 0  # the row of the latest step that this beam comes from
 
     @property

@@ -44,7 +44,7 @@ class ChoiceScorer:
         else:
             first = Scores(logits, 0)
             self.logprobs = [first.score(tokens[0]) for tokens in self._choices]
-        prompt_row = len(read)  # it rests behind the choices
+        prompt_row = len(read)  # it is held behind the choices
         if self._steps == len(self._batches):
             self._answers = self._rank()
             return Step([prompt_row] * len(self._answers), [])

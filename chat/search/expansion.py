@@ -10,7 +10,7 @@ import numpy as np
 from beamchat.chat.errors import UsageError
 from beamchat.chat.search.beam import Beam, Candidate
 from beamchat.chat.search.constraints.base import Constraint
-from beamchat.chat.search.group import allocate
+from beamchat.chat.search.group import allocate_banks
 from beamchat.chat.search.protocol import Task
 from beamchat.chat.search.repetition import NO_TOKENS, NgramBlock, RepetitionPenalty
 from beamchat.chat.search.sampling import Sampler
@@ -43,17 +43,19 @@ class Expander:
         streams = [self._candidates(beam, row) for beam, row in rows.items()]
         if self._options.require:
             wanted = [candidate for beam in rows for candidate in _wanted(beam, rows[beam])]
-            return allocate([self._extend_all(s) for s in streams], self._extend_all(wanted), width)
+            return allocate_banks(
+                [self._extend_all(s) for s in streams], self._extend_all(wanted), width
+            )
         # The merge is stable, so ties go to the earlier beam.
         return self._extend_all(heapq.merge(*streams, key=lambda candidate: -candidate.priority))
 
     def force(self, beam: Beam, token: int, row: Scores) -> Beam | None:
-        """Extend a beam by a token that its constraint dictates, and so without any penalty."""
+        """Extend a beam by a token that its constraint forces, and so without any penalty."""
         candidate = _candidate(beam, token, row)
         if self._options.temperature:  # the only token allowed is drawn with certainty
             candidate = candidate._replace(total=beam.total, priority=beam.priority)
         if child := self._extend(candidate):
-            child.dictated = child.length
+            child.forced_until = child.length
         return child
 
     def _penalize(self, beam: Beam, row: Scores, taken: Counter[int]) -> None:
@@ -111,7 +113,7 @@ class Expander:
             score=priority if self._options.temperature else self._task.score(total, len(tokens)),
             ended=ended,
             constraint=constraint,
-            dictated=parent.dictated,
+            forced_until=parent.forced_until,
             row=parent.row,
         )
 

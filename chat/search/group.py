@@ -12,7 +12,7 @@ from beamchat.chat.search.beam import Beam, by_score
 @dataclass(kw_only=True)
 class Group:
     width: int
-    quota: int  # how many finished answers it waits for, and keeps
+    max_finished: int  # how many finished answers it waits for, and keeps
     patience: int
     max_length: int
     diverse: bool
@@ -40,7 +40,7 @@ class Group:
             self.live = []
         return chosen
 
-    def follow_leader(self, position: int) -> None:
+    def prune_to_best(self, position: int) -> None:
         """Drop the candidates that differ from the best one at `position`. They agree before it."""
         if not self.live:
             return
@@ -66,35 +66,37 @@ class Group:
         return ended, chosen
 
     def _finish(self, beams: list[Beam]) -> None:
-        self.finished = by_score(self.finished + beams)[: self.quota]
+        self.finished = by_score(self.finished + beams)[: self.max_finished]
 
     def _can_improve(self, contenders: list[Beam]) -> bool:
-        if len(self.finished) < self.quota:
+        if len(self.finished) < self.max_finished:
             return True
         return any(beam.score > self.finished[-1].score for beam in contenders)
 
 
-def allocate(streams: list[Iterator[Beam]], wanted: Iterable[Beam], width: int) -> Iterator[Beam]:
+def allocate_banks(
+    streams: list[Iterator[Beam]], wanted: Iterable[Beam], width: int
+) -> Iterator[Beam]:
     """Rank children when phrases are required: dynamic beam allocation (Post and Vilar, 2018).
 
-    A stream holds one beam's children, best first; those `wanted` make headway. A beam that has
-    spent probability on a phrase would lose to any that has put it off. So children compete only
-    within a bank, those with the same headway, and the banks take turns.
+    A stream holds one beam's children, best first; those `wanted` continue a phrase. A beam that
+    has spent probability on a phrase would lose to any that has put it off. So children compete
+    only within a bank, those with as many of the phrases' tokens, and the banks take turns.
     """
     wanted = list(wanted)  # before the streams use their rows up
     each_best = [child for stream in streams for child in islice(stream, 1)]
     others = heapq.merge(*streams, key=lambda child: -child.priority)
     pool = {_identity(child): child for child in chain(each_best, islice(others, width), wanted)}
-    yield from _in_turns(sorted(pool.values(), key=lambda child: -child.priority))
+    yield from _round_robin(sorted(pool.values(), key=lambda child: -child.priority))
     yield from (child for child in others if _identity(child) not in pool)
 
 
-def _in_turns(children: list[Beam]) -> list[Beam]:
+def _round_robin(children: list[Beam]) -> list[Beam]:
     banks: defaultdict[int, list[Beam]] = defaultdict(list)
     for child in children:
         banks[child.constraint.headway if child.constraint else 0].append(child)
     rounds = zip_longest(*(banks[headway] for headway in sorted(banks, reverse=True)))
-    order = [child for turn in rounds for child in turn if child]
+    order = [child for children in rounds for child in children if child]
     # With more banks than beams, the last would never have a turn. The likeliest child goes second:
     # it is the one that can still reach the place where a phrase belongs.
     return list(dict.fromkeys([*order[:1], *children[:1], *order]))

@@ -27,7 +27,7 @@ class BeamSearch:
         self._groups = [
             Group(
                 width=options.beams // options.groups,
-                quota=_answers_to_collect(options) // options.groups,
+                max_finished=_answers_to_collect(options) // options.groups,
                 patience=options.patience,
                 max_length=options.max_new_tokens,
                 diverse=options.groups > 1,
@@ -35,7 +35,7 @@ class BeamSearch:
             )
             for _ in range(options.groups)
         ]
-        self._lag = options.max_lag if _wants_one_free_answer(options) else None
+        self._lag = options.max_lag if _lag_applies(options) else None
         self._steps = 0
         self._forced: dict[Beam, tuple[int, ...]] = {}  # read in the last step, not yet scored
         self._answers: list[Answer] = []
@@ -47,8 +47,8 @@ class BeamSearch:
 
     @property
     def max_rows(self) -> int:
-        resting = _answers_to_collect(self._options) if self._options.beams > 1 else 0
-        return self._options.beams + resting
+        finished = _answers_to_collect(self._options) if self._options.beams > 1 else 0
+        return self._options.beams + finished
 
     @property
     def max_tail(self) -> int:
@@ -66,11 +66,11 @@ class BeamSearch:
         rows = (Scores(logits, index) for index in range(len(logits)))
         taken: Counter[int] = Counter()
         for group in self._groups:
-            parents = self._pair_up(group.live, rows)
+            parents = self._with_scores(group.live, rows)
             chosen = group.advance(self._expander.children(parents, taken, group.width))
             taken.update(int(beam.tokens[-1]) for beam in chosen)
         if self._lag is not None and self._steps > self._lag:
-            self._groups[0].follow_leader(position=self._steps - self._lag - 1)
+            self._groups[0].prune_to_best(position=self._steps - self._lag - 1)
         return self._next_step() if self._live else self._last_step()
 
     def progress(self, watch: bool) -> Progress:
@@ -94,7 +94,7 @@ class BeamSearch:
     def _finished(self) -> list[Beam]:
         return [beam for group in self._groups for beam in group.finished]
 
-    def _pair_up(self, beams: list[Beam], rows: Iterator[Scores]) -> dict[Beam, Scores]:
+    def _with_scores(self, beams: list[Beam], rows: Iterator[Scores]) -> dict[Beam, Scores]:
         """Each beam, extended by the forced tokens that the model has now read, and its row."""
         pairs = {}
         for beam in beams:
@@ -141,7 +141,7 @@ def _answers_to_collect(options: SearchOptions) -> int:
     return options.beams if filtered or compared else options.top
 
 
-def _wants_one_free_answer(options: SearchOptions) -> bool:
+def _lag_applies(options: SearchOptions) -> bool:
     return _answers_to_collect(options) == 1 and not options.constrained
 
 

@@ -52,9 +52,9 @@ class Step:
 
     Row `i` continues row `parents[i]` of the step before; at first there is one, the prompt.
     The first `len(tokens)` rows are live, and the model reads `tokens[i]` into each: one token,
-    or more where a constraint forces them. Any further rows rest: they are finished answers,
-    held so that the next turn can reuse them. A live row's parent is a live row or, for
-    ChoiceScorer, the prompt's row, which it keeps at rest.
+    or more where a constraint forces them. Any further rows read nothing: they are finished
+    answers, held so that the next turn can reuse them. A live row's parent is a live row
+    or, for ChoiceScorer, the prompt's row, which it holds in the same way.
     The last step has no tokens, and a row for each answer, if any. That row holds a prefix of the
     answer's tokens: as a rule all but the last, and for ChoiceScorer none.
     """
@@ -74,7 +74,7 @@ class Search(Protocol):
 
     @property
     def max_rows(self) -> int:
-        """The most rows, live and resting, in any step."""
+        """The most rows, live or not, in any step."""
 
     @property
     def max_tail(self) -> int:

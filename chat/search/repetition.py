@@ -97,8 +97,8 @@ class NgramBlock:
 
     def banned_under(self, constraint: Constraint, beam: Beam, allowed: Mask) -> Ids:
         """A constraint outranks the block, which keeps to runs that the model chose freely."""
-        partly_dictated = beam.dictated > max(0, beam.length + 1 - self._size)
-        if partly_dictated or constraint.verbatim:
+        partly_forced = beam.forced_until > max(0, beam.length + 1 - self._size)
+        if partly_forced or constraint.verbatim:
             return NO_TOKENS
         repeats = {t for t in self.banned(beam.tokens).tolist() if t < len(allowed) and allowed[t]}
         if not repeats or len(repeats) == np.count_nonzero(allowed):  # it must leave a way forward

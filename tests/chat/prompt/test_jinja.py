@@ -1,5 +1,7 @@
 """Jinja templates: the same ids as transformers, except that a message's text stays text."""
 
+from concurrent.futures import ThreadPoolExecutor
+
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -258,6 +260,11 @@ def doubling(expression):
         "{{ 'a' | center(999999999999999) }}",
         "{{ 'a'.ljust(999999999999999) }}",
         "{{ '%999999999999999s' % 'a' }}",
+        "{{ '%*s' % (999999999999999, 'a') }}",
+        "{{ ('a' * 99999).translate({97: 'b' * 99999}) }}",
+        "{{ 1 | round(999999999, 'ceil') }}",
+        "{{ [1] | batch(999999999999999, 0) | list }}",
+        doubling("(n.x | int + 3) ** 2"),
         "{{ '{:>999999999999999}'.format('a') }}",
         "{{ [1] | tojson(indent=999999999999999) }}",
     ],
@@ -265,3 +272,16 @@ def doubling(expression):
 def test_size_is_limited(make, source):
     with pytest.raises(ModelError, match="made something longer than"):
         make(source)
+
+
+def test_a_runaway_in_one_thread_leaves_another_its_time(make, monkeypatch):
+    runaway = "{% for a in range(99999) %}{% for b in range(99999) %}{% endfor %}{% endfor %}"
+    prompter = make(
+        "{% if messages[0].content == 'run' %}" + runaway + "{% endif %}{{ messages[0].content }}"
+    )
+    monkeypatch.setattr(sandbox, "MAX_SECONDS", 0.1)
+    with ThreadPoolExecutor(1) as pool:
+        stopped = pool.submit(prompter.chat, users("run"))
+        while not stopped.done():
+            assert prompter.tokenizer.decode(prompter.chat(users("walk"))) == "walk"
+    assert "ran for more than" in str(stopped.exception())
