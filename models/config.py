@@ -1,47 +1,23 @@
-"""A checkpoint's config.json, read as settings of the one forward pass."""
+"""A checkpoint's config.json or GGUF metadata, read as settings of the one forward pass."""
 
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
 
 from beamchat.models.errors import ModelError
+from beamchat.models.families.family import FULL, SLIDING, ConfigJson, Family, Multipliers
+from beamchat.models.families.from_gguf import TensorIndex, translate
+from beamchat.models.families.names import TensorNames
+from beamchat.models.families.records import FAMILIES
 from beamchat.models.files import read_model_json
 from beamchat.models.rope import Rope
 
-FULL, SLIDING = "full_attention", "sliding_attention"
-
-# What an absent key means. Checkpoints leave out whatever equals transformers' default.
-_COMMON: dict[str, Any] = {"rms_norm_eps": 1e-6, "rope_theta": 10_000.0, "hidden_act": "silu"}
-_QWEN = {
-    "num_key_value_heads": 32,
-    "max_position_embeddings": 32_768,
-    "sliding_window": 4096,
-    "max_window_layers": 28,
-}
-_DEFAULTS: dict[str, dict[str, Any]] = {
-    "llama": {"max_position_embeddings": 2048},
-    "mistral": {
-        "num_key_value_heads": 8,
-        "max_position_embeddings": 131_072,
-        "sliding_window": 4096,
-    },
-    "qwen2": _QWEN,
-    "qwen3": {**_QWEN, "head_dim": 128},
-    "gemma3_text": {
-        "num_key_value_heads": 4,
-        "head_dim": 256,
-        "max_position_embeddings": 131_072,
-        "sliding_window": 4096,
-        "sliding_window_pattern": 6,
-        "rope_theta": 1_000_000.0,
-        "rope_local_base_freq": 10_000.0,
-        "query_pre_attn_scalar": 256,
-        "hidden_activation": "gelu_pytorch_tanh",
-        "tie_word_embeddings": True,
-    },
-}
+_MAX_LAYERS, _MAX_HEAD_DIM = 4096, 65_536
+_DEFAULTS: ConfigJson = {"rms_norm_eps": 1e-6, "rope_theta": 10_000.0, "hidden_act": "silu"}
 _ACTIVATIONS = {"silu": "silu", "swish": "silu", "gelu_pytorch_tanh": "gelu", "gelu_new": "gelu"}
-_UNSUPPORTED_KEYS = {
+_UNSUPPORTED = {
     "quantization_config": "Quantised checkpoints are not supported: use the original weights.",
     "quantization": "Quantised checkpoints are not supported: use the original weights.",
     "final_logit_softcapping": "Soft-capped logits are not supported.",
@@ -61,6 +37,7 @@ class ModelConfig:
     """Fields that config.json also has are named as they are there."""
 
     model_type: str
+    names: TensorNames
     dtype: str  # of the weights as saved
     vocab_size: int
     hidden_size: int
@@ -68,50 +45,59 @@ class ModelConfig:
     num_attention_heads: int
     num_key_value_heads: int
     head_dim: int
-    max_position_embeddings: int
+    max_position_embeddings: int  # as RoPE's scaling raises or limits it
     rms_norm_eps: float
     tie_word_embeddings: bool
     layers: tuple[LayerConfig, ...]
     activation: str  # silu or gelu
-    attention_scale: float
-    embedding_scale: float
-    norm_offset: float  # added to each norm's weights
-    head_norms: bool  # each head's query and key are normed
-    output_norms: bool  # each block's output is normed before it joins the residual
+    multipliers: Multipliers
 
     @classmethod
     def read(cls, folder: Path) -> Self:
         path = folder / "config.json"
-        try:
+        with _blaming(str(path)):
             return cls.of(read_model_json(path))
-        except KeyError as error:
-            raise ModelError(f"{path} lacks {error}.") from error
-        except (TypeError, ValueError, AttributeError, ArithmeticError) as error:
-            raise ModelError(f"{path} has a value that makes no sense: {error}.") from error
 
     @classmethod
-    def of(cls, stated: dict[str, Any]) -> Self:
-        family = stated["model_type"]
-        if family not in _DEFAULTS:
-            supported = ", ".join(_DEFAULTS)
-            raise ModelError(f"Architecture {family!r} is not supported, only {supported}.")
-        for key, reason in _UNSUPPORTED_KEYS.items():
-            if stated.get(key):
+    def of(cls, stated: ConfigJson) -> Self:
+        model_type = stated["model_type"]
+        known = {name: f for f in FAMILIES for name in (f.model_type, f.wrapper) if name}
+        if model_type not in known:
+            supported = ", ".join(known)
+            raise ModelError(f"Architecture {model_type!r} is not supported, only {supported}.")
+        family = known[model_type]
+        if model_type == family.wrapper:
+            stated = _text_config(stated)
+        return cls._of_family(family, family.names, stated)
+
+    @classmethod
+    def from_gguf(cls, metadata: Mapping[str, Any], tensors: TensorIndex) -> Self:
+        """Some settings are tensors there, or show only in which tensors the file has."""
+        with _blaming("The GGUF file's metadata"):
+            return cls._of_family(*translate(metadata, tensors))
+
+    @classmethod
+    def _of_family(cls, family: Family, names: TensorNames, stated: ConfigJson) -> Self:
+        raw = {**_DEFAULTS, **family.defaults, **stated}
+        for key, reason in {**_UNSUPPORTED, **family.unsupported}.items():
+            if raw.get(key):
                 raise ModelError(f"This model's config.json sets {key}. {reason}")
-        raw = _COMMON | _DEFAULTS[family] | stated
-        gemma = family == "gemma3_text"
-        activation = raw["hidden_activation" if gemma else "hidden_act"]
-        if activation not in _ACTIVATIONS:
-            raise ModelError(f"The activation {activation!r} is not supported.")
+        raw |= family.respell(raw)
+        if raw["hidden_act"] not in _ACTIVATIONS:
+            raise ModelError(f"The activation {raw['hidden_act']!r} is not supported.")
 
         hidden, heads = _size(raw, "hidden_size"), _size(raw, "num_attention_heads")
         kv_heads = _size(raw, "num_key_value_heads", heads)
         head_dim = _size(raw, "head_dim", hidden // heads)
-        if heads % kv_heads or head_dim % 2:
+        if heads % kv_heads or head_dim % 2 or head_dim > _MAX_HEAD_DIM:
             raise ValueError(f"{heads} heads of size {head_dim} with {kv_heads} key heads")
         dtype = raw.get("dtype") or raw.get("torch_dtype")
+        context = _size(raw, "max_position_embeddings")
+        layers = _layers(family, raw, head_dim)
+        scaled = [layer.rope.context for layer in layers if layer.rope.context]
         return cls(
-            model_type=family,
+            model_type=raw["model_type"],
+            names=names,
             dtype=dtype if dtype in ("bfloat16", "float16") else "float32",
             vocab_size=_size(raw, "vocab_size"),
             hidden_size=hidden,
@@ -119,16 +105,12 @@ class ModelConfig:
             num_attention_heads=heads,
             num_key_value_heads=kv_heads,
             head_dim=head_dim,
-            max_position_embeddings=_size(raw, "max_position_embeddings"),
+            max_position_embeddings=min(scaled, default=context),
             rms_norm_eps=float(raw["rms_norm_eps"]),
             tie_word_embeddings=bool(raw.get("tie_word_embeddings")),
-            layers=_layers(raw, head_dim),
-            activation=_ACTIVATIONS[activation],
-            attention_scale=(raw["query_pre_attn_scalar"] if gemma else head_dim) ** -0.5,
-            embedding_scale=hidden**0.5 if gemma else 1.0,
-            norm_offset=1.0 if gemma else 0.0,
-            head_norms=gemma or family == "qwen3",
-            output_norms=gemma,
+            layers=layers,
+            activation=_ACTIVATIONS[raw["hidden_act"]],
+            multipliers=family.multipliers(raw),
         )
 
     @property
@@ -143,54 +125,77 @@ class ModelConfig:
         return len(self.layers), 2, self.num_key_value_heads, slots, self.head_dim
 
 
-def _size(raw: dict[str, Any], key: str, if_null: int | None = None) -> int:
+@contextmanager
+def _blaming(source: str) -> Iterator[None]:
+    try:
+        yield
+    except KeyError as error:
+        raise ModelError(f"{source} lacks {error}.") from error
+    except (TypeError, ValueError, AttributeError, ArithmeticError, IndexError) as error:
+        raise ModelError(f"{source} has a value that makes no sense: {error}.") from error
+
+
+def _text_config(wrapper: ConfigJson) -> ConfigJson:
+    """What holds for all of a multimodal model is stated outside its text model's settings."""
+    whole = ("model_type", "dtype", "torch_dtype", "tie_word_embeddings", *_UNSUPPORTED)
+    return {**wrapper["text_config"], **{key: wrapper[key] for key in whole if wrapper.get(key)}}
+
+
+def _size(raw: ConfigJson, key: str, if_null: int | None = None) -> int:
     size = if_null if if_null and raw.get(key) is None else raw[key]
     if not isinstance(size, int) or not 0 < size < 2**31:
         raise ValueError(f"{key} is {size!r}")
     return size
 
 
-def _layers(raw: dict[str, Any], head_dim: int) -> tuple[LayerConfig, ...]:
-    family, count = raw["model_type"], _size(raw, "num_hidden_layers")
-    if count > 4096:
+def _layers(family: Family, raw: ConfigJson, head_dim: int) -> tuple[LayerConfig, ...]:
+    count = _size(raw, "num_hidden_layers")
+    if count > _MAX_LAYERS:
         raise ValueError(f"num_hidden_layers is {count}")
-    windowed = family != "llama" and raw["sliding_window"] is not None
-    if family == "gemma3_text":
-        sliding = [(index + 1) % raw["sliding_window_pattern"] != 0 for index in range(count)]
-    elif family in ("qwen2", "qwen3"):
-        windowed = windowed and raw.get("use_sliding_window", False)
-        sliding = [index >= raw["max_window_layers"] for index in range(count)]
-    else:
-        sliding = [True] * count
-    kinds = raw.get("layer_types") or [SLIDING if slides else FULL for slides in sliding]
-    if len(kinds) != count or not {*kinds} <= {FULL, SLIDING}:
+    kinds = raw.get("layer_types") or [family.layer_type(raw, index) for index in range(count)]
+    if len(kinds) != count:
         raise ValueError(f"layer_types is {kinds}")
-    of_kind = {
-        kind: LayerConfig(
-            Rope.of(_rope_parameters(raw, kind), head_dim),
+    for kind in kinds:
+        if kind not in family.layer_types:
+            raise ModelError(f"{family.model_type} with {kind!r} in layer_types is not supported.")
+    ropes = {kind: Rope.of(_rope_parameters(family, raw, kind), head_dim) for kind in {*kinds}}
+    unrotated = Rope.none(head_dim)
+    windowed = family.windowed(raw) and raw.get("sliding_window") is not None
+    return tuple(
+        LayerConfig(
+            ropes[kind] if family.rotates(raw, index) else unrotated,
             _size(raw, "sliding_window") if windowed and kind == SLIDING else None,
         )
-        for kind in {*kinds}
-    }
-    return tuple(of_kind[kind] for kind in kinds)
+        for index, kind in enumerate(kinds)
+    )
 
 
-def _rope_parameters(raw: dict[str, Any], kind: str) -> dict[str, Any]:
+def _rope_parameters(family: Family, raw: ConfigJson, kind: str) -> dict[str, Any]:
     """From either spelling: `rope_parameters`, or `rope_theta` with `rope_scaling`."""
-    local = kind == SLIDING and raw["model_type"] == "gemma3_text"
+    own_theta = family.sliding_theta if kind == SLIDING else None
     stated = raw.get("rope_parameters") or {}
     if stated.keys() & {FULL, SLIDING}:
         stated = stated.get(kind) or {}
     context = raw["max_position_embeddings"]
     parameters = {
-        "rope_theta": raw["rope_local_base_freq" if local else "rope_theta"],
+        "rope_theta": raw[own_theta or "rope_theta"],
         "partial_rotary_factor": raw.get("partial_rotary_factor"),
+        "max_position_embeddings": context,
         "original_max_position_embeddings": context,
     }
-    for spelled in (stated, {} if local else raw.get("rope_scaling") or {}):
+    for spelled in (stated, {} if own_theta else raw.get("rope_scaling") or {}):
         parameters |= spelled
         if "type" in spelled and "rope_type" not in spelled:
             parameters["rope_type"] = spelled["type"]
+    if original := raw.get("original_max_position_embeddings"):  # it prevails, in transformers
+        parameters["original_max_position_embeddings"] = original
     if parameters.get("factor", 1) is None:
         parameters["factor"] = context / parameters["original_max_position_embeddings"]
+
+    rope_type = parameters["rope_type"] = parameters.get("rope_type") or "default"
+    if rope_type not in family.rope_types:
+        supported = ", ".join(family.rope_types)
+        raise ModelError(f"RoPE type {rope_type!r} is not supported, only {supported}.")
+    if parameters["partial_rotary_factor"] not in (1, None) and not family.partial_rotation:
+        raise ModelError(f"{family.model_type} with a partial_rotary_factor is not supported.")
     return parameters

@@ -8,7 +8,6 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from beamchat.models.errors import ModelError
 from beamchat.models.logits import Floats
 
 Parameters = Mapping[str, Any]  # named as in config.json
@@ -16,52 +15,77 @@ Parameters = Mapping[str, Any]  # named as in config.json
 
 @dataclass(frozen=True, eq=False)
 class Rope:
-    frequencies: Floats  # [head_dim / 2], radians per position
+    frequencies: Floats  # [pairs], radians per position. Dimensions past 2 * pairs don't turn
     gain: float = 1.0  # on queries and keys alike
+    context: int | None = None  # the positions that it serves, if its scaling decides that
+    switches: bool = False  # whether transformers takes other frequencies beyond those
 
     @classmethod
-    def of(cls, parameters: Parameters, head_dim: int) -> Self:
-        kind = parameters.get("rope_type") or "default"
-        if kind not in _SLOWDOWNS:
-            raise ModelError(f"RoPE type {kind!r} is not supported, only {', '.join(_SLOWDOWNS)}.")
-        if parameters.get("partial_rotary_factor", 1) not in (1, None):
-            raise ModelError("A partial_rotary_factor other than 1 is not supported.")
-        exponents = np.arange(0, head_dim, 2, dtype=np.float32) / head_dim
-        plain = 1 / (float(parameters["rope_theta"]) ** exponents.astype(float)).astype(np.float32)
-        slowed = _SLOWDOWNS[kind](parameters, plain)
-        factor = 1 if kind == "default" else parameters["factor"]
-        frequencies = plain * (1 - slowed) + plain / factor * slowed
-        gain = _yarn_gain(parameters) if kind == "yarn" else 1.0
-        return cls(frequencies.astype(np.float32), gain)
+    def of(cls, parameters: Parameters, head_dim: int) -> "Rope":
+        # A little is added because a share that came from a division may fall just short.
+        width = int(head_dim * (parameters.get("partial_rotary_factor") or 1) + 1e-9)
+        if width % 2 or not 0 < width <= head_dim:
+            raise ValueError(f"RoPE would turn {width} of {head_dim} dimensions")
+        if not (theta := float(parameters["rope_theta"])) > 0:
+            raise ValueError(f"rope_theta is {theta}")
+        exponents = np.arange(0, width, 2, dtype=np.float32) / width
+        plain = 1 / (theta ** exponents.astype(float)).astype(np.float32)
+        if "divisors" in parameters:
+            plain = _divided(plain, parameters["divisors"])
+        return _SCALINGS[parameters["rope_type"]](parameters, plain)
+
+    @classmethod
+    def none(cls, head_dim: int) -> Self:
+        return cls(np.zeros(head_dim // 2, np.float32))
 
     def at(self, positions: ArrayLike) -> tuple[Floats, Floats]:
-        """Cosines and sines, [positions, head_dim / 2]."""
+        """Cosines and sines, [positions, pairs]."""
         # The angles are rounded to float32 as they were in training.
         angles = np.outer(np.asarray(positions, np.float32), self.frequencies).astype(float)
         cos, sin = np.cos(angles) * self.gain, np.sin(angles) * self.gain
         return cos.astype(np.float32), sin.astype(np.float32)
 
 
-def _llama3(parameters: Parameters, frequencies: Floats) -> Floats:
+def _slowed(frequencies: Floats, factor: float, shares: Floats) -> Floats:
+    """`shares` say how fully each pair is slowed by `factor`, from 0 to 1."""
+    if not factor > 0:
+        raise ValueError(f"RoPE's factor is {factor}")
+    return (frequencies * (1 - shares) + frequencies / factor * shares).astype(np.float32)
+
+
+def _divided(frequencies: Floats, listed: ArrayLike) -> Floats:
+    divisors = np.asarray(listed, np.float32)
+    if divisors.shape != frequencies.shape or not (divisors > 0).all():
+        raise ValueError(f"RoPE needs {len(frequencies)} positive factors")
+    return frequencies / divisors
+
+
+def _linear(parameters: Parameters, frequencies: Floats) -> Rope:
+    return Rope(_slowed(frequencies, parameters["factor"], np.ones_like(frequencies)))
+
+
+def _llama3(parameters: Parameters, frequencies: Floats) -> Rope:
     turns = parameters["original_max_position_embeddings"] * frequencies / (2 * math.pi)
     low, high = parameters["low_freq_factor"], parameters["high_freq_factor"]
-    slowed: Floats = np.clip((high - turns) / (high - low), 0, 1)
-    return slowed
+    shares = np.clip((high - turns) / (high - low), 0, 1)
+    return Rope(_slowed(frequencies, parameters["factor"], shares))
 
 
-def _yarn(parameters: Parameters, frequencies: Floats) -> Floats:
-    pairs = len(frequencies)
+def _yarn(parameters: Parameters, frequencies: Floats) -> Rope:
+    pairs, original = len(frequencies), parameters["original_max_position_embeddings"]
 
     def pair_that_makes(turns: float) -> float:
-        wavelength = parameters["original_max_position_embeddings"] / turns
-        return pairs * math.log(wavelength / (2 * math.pi), parameters["rope_theta"])
+        return pairs * math.log(original / turns / (2 * math.pi), parameters["rope_theta"])
 
     low = pair_that_makes(parameters.get("beta_fast") or 32)
     high = pair_that_makes(parameters.get("beta_slow") or 1)
     if parameters.get("truncate", True):
         low, high = math.floor(low), math.ceil(high)
     low, high = max(low, 0), min(high, 2 * pairs - 1)
-    return np.clip((np.arange(pairs, dtype=np.float32) - low) / (high - low or 1e-3), 0, 1)
+    shares = np.clip((np.arange(pairs, dtype=np.float32) - low) / (high - low or 1e-3), 0, 1)
+    # Model cards tell their users to add the factor, and leave max_position_embeddings as it was.
+    context = max(parameters["max_position_embeddings"], int(original * parameters["factor"]))
+    return Rope(_slowed(frequencies, parameters["factor"], shares), _yarn_gain(parameters), context)
 
 
 def _yarn_gain(parameters: Parameters) -> float:
@@ -75,10 +99,21 @@ def _yarn_gain(parameters: Parameters) -> float:
     return gain(1)
 
 
-# Each type slows some pairs by its `factor`. These say how fully, from 0 to 1, for each pair.
-_SLOWDOWNS: dict[str, Callable[[Parameters, Floats], Floats]] = {
-    "default": lambda _, frequencies: np.zeros_like(frequencies),
-    "linear": lambda _, frequencies: np.ones_like(frequencies),
+def _longrope(parameters: Parameters, frequencies: Floats) -> Rope:
+    """A text that outgrows the original context gets other factors, for its first tokens too.
+    No key made until then would be right, so the context ends there."""
+    original = int(parameters["original_max_position_embeddings"])
+    context = parameters["max_position_embeddings"]
+    factor = parameters.get("factor") or context / original
+    gain = parameters.get("attention_factor") or (1 + math.log(max(factor, 1), original)) ** 0.5
+    short = _divided(frequencies, parameters["short_factor"])
+    return Rope(short, float(gain), min(original, context), switches=True)
+
+
+_SCALINGS: dict[str, Callable[[Parameters, Floats], Rope]] = {
+    "default": lambda _, frequencies: Rope(frequencies),
+    "linear": _linear,
     "llama3": _llama3,
     "yarn": _yarn,
+    "longrope": _longrope,
 }

@@ -12,24 +12,11 @@ from beamchat.models.checkpoint.tensors import Tensors
 from beamchat.models.config import ModelConfig
 from beamchat.models.errors import ModelError
 from beamchat.models.kernels.protocol import Array, Attention, Kernels, Layout, Matrix, Norm, Role
+from beamchat.models.layers.loader import Loader
 from beamchat.models.logits import Logits
 from beamchat.models.rope import Rope
 
 PREFILL_CHUNK = 240  # tokens a pass, so that a long prompt needs no more memory than a short one
-
-
-@dataclass(frozen=True, kw_only=True)
-class Layer:
-    attention_norm: Norm
-    qkv: Matrix
-    rope: Rope
-    attention: Attention
-    attention_out: Matrix
-    attention_out_norm: Norm | None
-    mlp_norm: Norm
-    gate_up: Matrix
-    down: Matrix
-    down_norm: Norm | None
 
 
 class Transformer:
@@ -38,15 +25,12 @@ class Transformer:
         self.kernels = kernels
         self.vocabulary = config.vocab_size
         self.context = config.max_position_embeddings
-        if (extra := f"model.layers.{len(config.layers)}.input_layernorm.weight") in weights:
-            raise ModelError(f"The weights have more layers than config.json says: {extra}.")
-        load = _Loader(config, weights, kernels)
+        load = Loader(config, weights, kernels)
         with kernels.running():
-            self._embeddings = load.vocabulary("model.embed_tokens", "table")
-            tied = config.tie_word_embeddings
-            self._head = self._embeddings if tied else load.vocabulary("lm_head", "plain")
+            self._embeddings, self._head = load.embeddings_and_head()
             self._layers = [load.layer(index) for index in range(len(config.layers))]
-            self._final_norm = load.norm("model.norm", config.hidden_size)
+            self._final_norm = load.final_norm()
+        self._residual_multiplier = config.multipliers.residual
         self._ropes = {layer.rope for layer in self._layers}
 
     def init_cache(self, slots: int, window: Window | None = None) -> Cache:
@@ -93,7 +77,7 @@ class Transformer:
         attend = kernels.attention(layouts)
 
         x = kernels.embed(self._embeddings, tokens, config.hidden_size)  # [tokens, hidden]
-        x *= config.embedding_scale
+        x *= config.multipliers.embedding
         for layer in self._layers:
             qkv = kernels.linear(x, layer.qkv, layer.attention_norm)
             mixed = attend(qkv, layer.attention, *angles[layer.rope])
@@ -105,67 +89,11 @@ class Transformer:
         return x
 
     def _add(self, residual: Array, x: Array, matrix: Matrix, norm: Norm | None) -> None:
-        if norm:
-            residual += self.kernels.norm(self.kernels.linear(x, matrix), norm)
-        else:
+        if norm is None and self._residual_multiplier == 1:
             self.kernels.add_linear(residual, x, matrix)
+            return
+        output = self.kernels.linear(x, matrix)
+        residual += (self.kernels.norm(output, norm) if norm else output) * self._residual_multiplier
 
     def _logits(self, x: Array) -> Logits:
         return self.kernels.logits(self.kernels.linear(x, self._head, self._final_norm))
-
-
-@dataclass(frozen=True)
-class _Loader:
-    """Knows what a checkpoint calls its tensors."""
-
-    config: ModelConfig
-    weights: Tensors
-    kernels: Kernels
-
-    def vocabulary(self, name: str, role: Role) -> Matrix:
-        weight = self.weights.linear(name, self.config.vocab_size, self.config.hidden_size)
-        return self.kernels.matrix([weight], role)
-
-    def norm(self, name: str, size: int) -> Norm:
-        weight = self.weights.vector(f"{name}.weight", size) + self.config.norm_offset
-        return Norm(self.kernels.array(weight), self.config.rms_norm_eps)
-
-    def layer(self, index: int) -> Layer:
-        config, prefix = self.config, f"model.layers.{index}."
-        hidden, inner = config.hidden_size, config.intermediate_size
-        queries = config.num_attention_heads * config.head_dim
-        keys = config.num_key_value_heads * config.head_dim
-
-        def norm(name: str, size: int = hidden) -> Norm:
-            return self.norm(prefix + name, size)
-
-        def fused(block: str, inputs: int, role: Role = "plain", **outputs: int) -> Matrix:
-            parts = [
-                self.weights.linear(f"{prefix}{block}.{name}_proj", size, inputs)
-                for name, size in outputs.items()
-            ]
-            return self.kernels.matrix(parts, role)
-
-        head_norms = None
-        if config.head_norms:
-            head_norms = (
-                norm("self_attn.q_norm", config.head_dim),
-                norm("self_attn.k_norm", config.head_dim),
-            )
-        # One name, two meanings: with output norms it follows attention, else it precedes the MLP.
-        after_attention, sandwich = norm("post_attention_layernorm"), config.output_norms
-        window = config.layers[index].sliding_window
-        return Layer(
-            attention_norm=norm("input_layernorm"),
-            qkv=fused("self_attn", hidden, q=queries, k=keys, v=keys),
-            rope=config.layers[index].rope,
-            attention=Attention(
-                index, config.num_attention_heads, config.attention_scale, window, head_norms
-            ),
-            attention_out=fused("self_attn", queries, o=hidden),
-            attention_out_norm=after_attention if sandwich else None,
-            mlp_norm=norm("pre_feedforward_layernorm") if sandwich else after_attention,
-            gate_up=fused("mlp", hidden, "gated", gate=inner, up=inner),
-            down=fused("mlp", inner, down=hidden),
-            down_norm=norm("post_feedforward_layernorm") if sandwich else None,
-        )

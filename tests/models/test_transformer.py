@@ -20,6 +20,10 @@ LLAMA3 = {**SHORT, "rope_type": "llama3", "low_freq_factor": 1.0, "high_freq_fac
 LINEAR = {"rope_type": "linear", "factor": 3.0, "rope_theta": 900.0}
 YARN = {**SHORT, "rope_type": "yarn"}
 GEMMA = {"head_dim": 16, "sliding_window": 6, "query_pre_attn_scalar": 24, "num_hidden_layers": 3}
+GRANITE = {"attention_multiplier": 0.2, "embedding_multiplier": 3.0}
+GRANITE |= {"residual_multiplier": 0.6, "logits_scaling": 1.5}
+GRANITE4 = GRANITE | {"num_local_experts": 0, "num_experts_per_tok": 0, "mamba_n_heads": 4}
+GRANITE4 |= {"layer_types": ["attention"] * 2, "shared_intermediate_size": 72}
 MODELS = {
     "llama": ("llama", {}),
     "tied": ("llama", {"tie_word_embeddings": True}),
@@ -46,6 +50,15 @@ MODELS = {
     ),
     "qwen3": ("qwen3", {"head_dim": 20}),
     "gemma3": ("gemma3_text", GEMMA | {"sliding_window_pattern": 2}),
+    "granite": ("granite", GRANITE),
+    "granite4": ("granitemoehybrid", GRANITE4 | {"position_embedding_type": "rope"}),
+    "granite4-unrotated": ("granitemoehybrid", GRANITE4),
+    "smollm3": ("smollm3", {"no_rope_layer_interval": 2}),
+    "smollm3-windowed": (
+        "smollm3",
+        {"no_rope_layers": [0, 1], "use_sliding_window": True, "sliding_window": 5},
+    ),
+    "phi3": ("phi3", {"sliding_window": 7}),
 }
 
 

@@ -1,0 +1,1 @@
+"""One record for each architecture. To add one, start at `records.py`."""

@@ -1,0 +1,116 @@
+"""A GGUF file's metadata, turned back into the config.json that it was converted from."""
+
+from collections.abc import Mapping
+from typing import Any, Protocol
+
+import numpy as np
+
+from beamchat.models.errors import ModelError
+from beamchat.models.families.family import ConfigJson, Family, GgufKeys
+from beamchat.models.families.names import TensorNames
+from beamchat.models.families.records import FAMILIES
+from beamchat.models.logits import Floats
+
+_REQUIRED = {
+    "hidden_size": "embedding_length",
+    "intermediate_size": "feed_forward_length",
+    "num_hidden_layers": "block_count",
+    "num_attention_heads": "attention.head_count",
+    "max_position_embeddings": "context_length",
+    "rms_norm_eps": "attention.layer_norm_rms_epsilon",
+}
+_ROPE = {
+    "factor": "rope.scaling.factor",
+    "original_max_position_embeddings": "rope.scaling.original_context_length",
+    "attention_factor": "rope.scaling.yarn_attn_factor",
+    "beta_fast": "rope.scaling.yarn_beta_fast",
+    "beta_slow": "rope.scaling.yarn_beta_slow",
+    "truncate": "rope.scaling.yarn_truncate",
+}
+_UNSUPPORTED = {
+    "expert_count": "Mixtures of experts are not supported.",
+    "final_logit_softcapping": "Soft-capped logits are not supported.",
+    "attn_logit_softcapping": "Soft-capped attention is not supported.",
+}
+# Given for each layer by some converters. A layer without attention has 0 heads.
+_PER_LAYER = ("feed_forward_length", "attention.head_count", "attention.head_count_kv")
+
+
+class TensorIndex(Protocol):
+    def __contains__(self, name: str) -> bool: ...
+
+    def shape(self, name: str) -> tuple[int, ...]: ...
+
+    def vector(self, name: str, size: int) -> Floats: ...
+
+
+def translate(
+    metadata: Mapping[str, Any], tensors: TensorIndex
+) -> tuple[Family, TensorNames, ConfigJson]:
+    architecture = metadata["general.architecture"]
+    known = {family.gguf.architecture: (family, family.gguf) for family in FAMILIES if family.gguf}
+    if architecture not in known:
+        raise ModelError(
+            f"Architecture {architecture!r} is not supported, only {', '.join(known)}."
+        )
+    family, dialect = known[architecture]
+    keys = _own_keys(metadata, architecture)
+    config = {ours: keys[theirs] for ours, theirs in _REQUIRED.items()}
+    heads = config["num_attention_heads"]
+    head_dim = keys.get("attention.key_length") or config["hidden_size"] // heads
+    config |= {
+        "model_type": family.model_type,
+        # Whatever a file's type, the model was almost surely trained in bfloat16, and may need
+        # its range.
+        "dtype": "bfloat16" if metadata.get("general.file_type") else "float32",
+        "vocab_size": tensors.shape("token_embd.weight")[0],
+        "tie_word_embeddings": "output.weight" not in tensors,
+        "num_key_value_heads": keys.get("attention.head_count_kv", heads),
+        "head_dim": head_dim,
+        "partial_rotary_factor": keys.get("rope.dimension_count", head_dim) / head_dim,
+        "rope_scaling": _rope_scaling(keys, tensors),
+    }
+    if "rope.freq_base" in keys:
+        config["rope_theta"] = keys["rope.freq_base"]
+    if "original_max_position_embeddings" in config["rope_scaling"]:
+        config["original_max_position_embeddings"] = None  # or a family's default would prevail
+    return family, dialect.names, {**config, **dialect.settings(keys)}
+
+
+def _own_keys(metadata: Mapping[str, Any], architecture: str) -> GgufKeys:
+    keys = {
+        key.removeprefix(f"{architecture}."): np.asarray(value).tolist()
+        for key, value in metadata.items()
+        if key.startswith(f"{architecture}.")
+    }
+    for key, reason in _UNSUPPORTED.items():
+        if keys.get(key):
+            raise ModelError(f"This GGUF file sets {architecture}.{key}. {reason}")
+    if keys.get("attention.causal") is False or keys.get("pooling_type"):
+        raise ModelError("This GGUF file holds an encoder, not a model that writes text.")
+    for key in _PER_LAYER:
+        if isinstance(listed := keys.get(key), list):
+            if len(sizes := {*listed} - {0}) != 1:
+                raise ModelError(f"Layers that differ in {architecture}.{key} are not supported.")
+            keys |= {key: sizes.pop(), f"{key}.by_layer": listed}
+    return keys
+
+
+def _rope_scaling(keys: GgufKeys, tensors: TensorIndex) -> ConfigJson:
+    def vector(name: str) -> Floats:
+        return tensors.vector(name, tensors.shape(name)[0])
+
+    scaling = {ours: keys[theirs] for ours, theirs in _ROPE.items() if theirs in keys}
+    factor = scaling.pop("factor", keys.get("rope.scale_linear"))
+    kind = keys.get("rope.scaling.type", "linear")
+    if "rope_factors_short.weight" in tensors:
+        scaling |= {
+            "rope_type": "longrope",
+            "short_factor": vector("rope_factors_short.weight"),
+            "attention_factor": keys.get("rope.scaling.attn_factor"),
+        }
+    elif kind != "none" and (factor or kind != "linear"):
+        scaling |= {"rope_type": kind, "factor": factor}
+    if "rope_freqs.weight" in tensors:  # Llama 3's scaling, worked out by the converter
+        scaling["divisors"] = vector("rope_freqs.weight")
+    return scaling
