@@ -57,7 +57,7 @@ def _divided(frequencies: Floats, listed: ArrayLike) -> Floats:
     divisors = np.asarray(listed, np.float32)
     if divisors.shape != frequencies.shape or not (divisors > 0).all():
         raise ValueError(f"RoPE needs {len(frequencies)} positive factors")
-    return frequencies / divisors
+    return (frequencies / divisors).astype(np.float32)
 
 
 def _linear(parameters: Parameters, frequencies: Floats) -> Rope:

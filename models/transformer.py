@@ -2,7 +2,6 @@
 
 import itertools
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 import numpy as np
 
@@ -10,11 +9,9 @@ from beamchat.models.cache.cache import Cache
 from beamchat.models.cache.window import Window
 from beamchat.models.checkpoint.tensors import Tensors
 from beamchat.models.config import ModelConfig
-from beamchat.models.errors import ModelError
-from beamchat.models.kernels.protocol import Array, Attention, Kernels, Layout, Matrix, Norm, Role
-from beamchat.models.layers.loader import Loader
+from beamchat.models.kernels.protocol import Array, Kernels, Layout, Matrix, Norm
+from beamchat.models.layers.loader import LayerLoader
 from beamchat.models.logits import Logits
-from beamchat.models.rope import Rope
 
 PREFILL_CHUNK = 240  # tokens a pass, so that a long prompt needs no more memory than a short one
 
@@ -25,7 +22,7 @@ class Transformer:
         self.kernels = kernels
         self.vocabulary = config.vocab_size
         self.context = config.max_position_embeddings
-        load = Loader(config, weights, kernels)
+        load = LayerLoader(config, weights, kernels)
         with kernels.running():
             self._embeddings, self._head = load.embeddings_and_head()
             self._layers = [load.layer(index) for index in range(len(config.layers))]
@@ -93,7 +90,9 @@ class Transformer:
             self.kernels.add_linear(residual, x, matrix)
             return
         output = self.kernels.linear(x, matrix)
-        residual += (self.kernels.norm(output, norm) if norm else output) * self._residual_multiplier
+        residual += (
+            self.kernels.norm(output, norm) if norm else output
+        ) * self._residual_multiplier
 
     def _logits(self, x: Array) -> Logits:
         return self.kernels.logits(self.kernels.linear(x, self._head, self._final_norm))

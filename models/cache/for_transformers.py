@@ -39,7 +39,7 @@ class FixedMemoryCache(Cache):
         self._window = _window(budget, keep, model.max_position_embeddings)
         self._padding = torch.zeros(0, dtype=torch.long)  # [rows]: slots before each one's text
         self._has_gaps = False
-        self._layers = [_Layer(self._window, layer.rope) for layer in model.layers]
+        self._layers = [_WindowLayer(self._window, layer.rope) for layer in model.layers]
         super().__init__(layers=[*self._layers])
 
     @property
@@ -98,7 +98,7 @@ class FixedMemoryCache(Cache):
         self._padding, self._has_gaps = padding, has_gaps
 
 
-class _Layer(CacheLayerMixin):
+class _WindowLayer(CacheLayerMixin):
     """Slot i stands at place `forgotten + i` of the text. A sliding window is the mask's affair."""
 
     is_croppable = True

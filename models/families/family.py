@@ -51,4 +51,4 @@ class Family:
     rotates: Callable[[ConfigJson, int], bool] = lambda _, __: True
     rope_types: tuple[str, ...] = ("default", "linear", "llama3", "yarn")
     partial_rotation: bool = False  # whether it heeds `partial_rotary_factor`
-    sliding_theta: str | None = None  # the key, if sliding layers have an unscaled RoPE of their own
+    sliding_theta: str | None = None  # the key, if sliding layers have their own unscaled RoPE

@@ -13,7 +13,7 @@ from beamchat.models.kernels.protocol import Attention, Kernels, Matrix, Norm, R
 from beamchat.models.layers.layer import Layer
 
 
-class Loader:
+class LayerLoader:
     def __init__(self, config: ModelConfig, tensors: Tensors, kernels: Kernels) -> None:
         self._config, self._tensors, self._kernels = config, tensors, kernels
         names = self._names = config.names
