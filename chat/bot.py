@@ -11,6 +11,7 @@ from beamchat.chat.engine.request import Request
 from beamchat.chat.errors import BeamchatError, UsageError
 from beamchat.chat.options.declarations import ModelOptions, SearchOptions
 from beamchat.chat.options.kinds import PATH, Option, integer
+from beamchat.chat.options.sources import read_files
 from beamchat.chat.prompt.messages import check_messages
 from beamchat.chat.results import Progress, Result
 
@@ -37,7 +38,7 @@ class Chatbot:
         """Chat with your own torch module and its SentencePiece model.
 
         The module has `context`, `init_cache(rows, length)`, `prefill(tokens, cache)` and
-        `decode_step(tokens, position, cache)`: see docs/own-model.md. It is used, not copied.
+        `decode_step(tokens, position, cache)`: see docs/python/own-model.md. It is used, not copied.
         `options` are `system`, `chat_template` and `template_var`.
         """
         from beamchat.chat.engine.custom import custom_engine  # imports torch
@@ -65,7 +66,7 @@ class Chatbot:
         **options: Any,
     ) -> Result:
         """Search for an answer. With `raw`, the prompt is text to continue, with no template."""
-        return self._engine.answer(_request(prompt, raw, SearchOptions.of(options), prompt_cache))
+        return self._engine.answer(_request(prompt, raw, _search(options), prompt_cache))
 
     def stream(
         self,
@@ -76,7 +77,7 @@ class Chatbot:
         **options: Any,
     ) -> Generator[str, None, None]:
         """The best answer's text, piece by piece as it settles. Closing it stops the search."""
-        return self._pieces(_request(prompt, raw, SearchOptions.of(options), prompt_cache))
+        return self._pieces(_request(prompt, raw, _search(options), prompt_cache))
 
     def batch(
         self,
@@ -89,7 +90,7 @@ class Chatbot:
         """A result for each prompt, lazily and in order. A prompt that fails raises in its turn."""
         if isinstance(prompts, str) or not isinstance(prompts, Iterable):
             raise UsageError("batch() takes several prompts; for one, use generate().")
-        return self._results(prompts, raw, SearchOptions.of(options), _BATCH_SIZE.parse(batch_size))
+        return self._results(prompts, raw, _search(options), _BATCH_SIZE.parse(batch_size))
 
     def tokenize(self, prompt: Prompt, *, raw: bool = False) -> list[int]:
         """The ids that the model reads for this prompt, up to where its answer begins."""
@@ -119,6 +120,10 @@ class Chatbot:
                 yield outcome
         if malformed:
             raise malformed[0]
+
+
+def _search(options: Mapping[str, Any]) -> SearchOptions:
+    return SearchOptions.of(read_files(options))
 
 
 def _request(prompt: Any, raw: bool, options: SearchOptions, cache: object = None) -> Request:

@@ -18,6 +18,7 @@ from beamchat.chat.engine.request import Request
 from beamchat.chat.errors import UsageError
 from beamchat.chat.options.declarations import SEARCH_OPTIONS, SearchOptions, merge
 from beamchat.chat.options.kinds import parse_options
+from beamchat.chat.options.sources import read_files
 from beamchat.chat.prompt.messages import Message
 from beamchat.chat.results import Progress, Result
 
@@ -99,7 +100,8 @@ class Chat:
         return self._answer_with(unseen)
 
     def set(self, name: str, value: object) -> None:
-        self._use_options(merge(self.named_options, parse_options(SEARCH_OPTIONS, {name: value})))
+        given = parse_options(SEARCH_OPTIONS, read_files({name: value}))
+        self._use_options(merge(self.named_options, given))
 
     def unset(self, name: str) -> None:
         gone = {name, "choices_file"} if name == "choice" else {name}  # a file gives choices too

@@ -83,9 +83,8 @@ class LiveArea:
 @contextmanager
 def echo_off(stream: TextIO) -> Iterator[None]:
     """Keep keys that are typed ahead from moving the cursor. They stay queued for the next read."""
-    if sys.platform == "win32" or not _is_in_foreground(
-        stream
-    ):  # a background job would be stopped
+    # A background job that set the terminal's mode would be stopped.
+    if sys.platform == "win32" or not _is_in_foreground(stream):
         yield
         return
     import termios

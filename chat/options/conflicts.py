@@ -1,12 +1,10 @@
 """Options that a search could not honour: too large, or at odds with each other."""
 
 import json
-from typing import TYPE_CHECKING
+from collections.abc import Mapping
+from typing import Any
 
 from beamchat.chat.errors import UsageError
-
-if TYPE_CHECKING:
-    from beamchat.chat.options.declarations import SearchOptions
 
 # For each option: the most texts, and the most bytes in one of them.
 _LIMITS = {
@@ -30,47 +28,19 @@ _CONFLICTS = (
 )
 
 
-def check_options(options: "SearchOptions") -> None:
-    beams = options.beams
-    if options.top > beams and not options.calibrate:
-        raise UsageError(f"--top {options.top} needs at least as many --beams, not {beams}.")
-    if beams % options.groups:
-        raise UsageError(f"--beams {beams} must be a multiple of --groups {options.groups}.")
-    if options.min_new_tokens > options.max_new_tokens:
-        raise UsageError("--min-new-tokens can't be above --max-new-tokens.")
-    if options.calibrate and not options.choice:
-        raise UsageError("--calibrate needs choices: give --choice or --choices-file.")
-    texts = _texts(options)
-    for flag, values in texts.items():
-        _check_size(flag, values)
-    given = {flag: bool(values) for flag, values in texts.items()} | {
-        "--quote": options.quote,
-        "--calibrate": options.calibrate,
-        "--min-new-tokens": options.min_new_tokens > 0,
-        "--groups": options.groups > 1,
-        "--temperature": options.temperature > 0,
-        "--length-penalty": options.length_penalty != type(options).length_penalty,
-        "score_fn": options.score_fn is not None,
-        "penalty_fn": options.penalty_fn is not None,
-    }
+def check_conflicts(given: Mapping[str, Any]) -> None:
+    """`given` has the options that are not at their defaults, by flag."""
+    for flag, value in given.items():
+        if flag in _LIMITS:
+            value = json.dumps(value, ensure_ascii=False) if flag == "--json-schema" else value
+            _check_size(flag, (value,) if isinstance(value, str) else value)
     for flag, others, reason in _CONFLICTS:
         for other in others:
-            if given[flag] and given[other]:
+            if flag in given and other in given:
                 raise UsageError(f"{flag} can't be combined with {other}: {reason}.")
-    for phrase in options.require:
-        if any(stop in phrase for stop in options.stop):
+    for phrase in given.get("--require", ()):
+        if any(stop in phrase for stop in given.get("--stop", ())):
             raise UsageError(f"--require {phrase!r:.80} contains a --stop text, which is cut off.")
-
-
-def _texts(options: "SearchOptions") -> dict[str, tuple[str, ...]]:
-    schema = options.json_schema
-    return {
-        "--stop": options.stop,
-        "--require": options.require,
-        "--choice": options.choice,
-        "--regex": () if options.regex is None else (options.regex,),
-        "--json-schema": () if schema is None else (json.dumps(schema, ensure_ascii=False),),
-    }
 
 
 def _check_size(flag: str, texts: tuple[str, ...]) -> None:

@@ -1,28 +1,23 @@
 """Every model and search option, defined once for flags, Python, `/set`, config and batch rows."""
 
-import json
 import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any, Self
 
-from beamchat.chat.options.conflicts import check_options
+from beamchat.chat.errors import UsageError
+from beamchat.chat.options import kinds
+from beamchat.chat.options.conflicts import check_conflicts
 from beamchat.chat.options.kinds import (
-    ASSIGNMENTS,
     FUNCTION,
-    PATH,
     SWITCH,
     TEXTS,
-    Kind,
     integer,
     number,
     one_of,
     option,
-    options_of,
-    parse_options,
     text,
 )
-from beamchat.chat.textfiles import read_json, read_text
 
 MAX_BEAMS = 256
 _SHAPE_OPTIONS = ("choice", "choices_file", "regex", "json_schema", "quote")
@@ -52,30 +47,6 @@ PRESETS: dict[str, dict[str, Any]] = {
 }
 
 
-def _schema(value: Any) -> dict[str, Any]:
-    schema = value if isinstance(value, Mapping) else read_json(PATH.parse(value))
-    if not isinstance(schema, Mapping):
-        raise ValueError("a JSON object")
-    try:
-        copy: dict[str, Any] = json.loads(json.dumps(dict(schema)))
-    except (TypeError, RecursionError):
-        raise ValueError("a JSON object") from None
-    return copy
-
-
-def _lines(value: Any) -> tuple[str, ...]:
-    if not isinstance(value, tuple):  # a tuple has been through here already
-        lines = (line.strip() for line in read_text(PATH.parse(value)).splitlines())
-        value = tuple(filter(None, lines))
-    if not value:
-        raise ValueError("a file with one choice on each line")
-    return tuple(TEXTS.parse(value))
-
-
-_SCHEMA_FILE = Kind("FILE", _schema)
-_CHOICES_FILE = Kind("FILE", _lines)
-
-
 @dataclass(frozen=True)
 class ModelOptions:
     """Which model answers, how it is prompted, and where it runs."""
@@ -86,7 +57,7 @@ class ModelOptions:
         None, text("NAME|FILE"), "chatml, chatml-compact or a Jinja file; else the model's own."
     )
     template_var: Mapping[str, Any] | None = option(
-        None, ASSIGNMENTS, "A variable for the chat template, such as enable_thinking=false."
+        None, kinds.ASSIGNMENTS, "A variable for the chat template, such as enable_thinking=false."
     )
     backend: str = option("auto", one_of("auto", "native", "torch"), "The kernels to run on.")
     device: str = option("auto", one_of("auto", "cpu", "cuda", "mps"), "The device to run on.")
@@ -105,7 +76,7 @@ class ModelOptions:
 
     @classmethod
     def of(cls, given: Mapping[str, object]) -> Self:
-        return cls(**parse_options(MODEL_OPTIONS, given))
+        return cls(**kinds.parse_options(MODEL_OPTIONS, given))
 
 
 @dataclass(frozen=True)
@@ -148,12 +119,12 @@ class SearchOptions:
 
     choice: tuple[str, ...] = option((), TEXTS, "The answer is one of these.")
     choices_file: tuple[str, ...] | None = option(
-        None, _CHOICES_FILE, "A file of choices, one on each line."
+        None, kinds.LINES, "A file of choices, one on each line."
     )
     calibrate: bool = option(False, SWITCH, "Correct the choices for the model's own bias.")
     regex: str | None = option(None, text("REGEX"), "The answer matches this expression.")
     json_schema: Mapping[str, Any] | None = option(
-        None, _SCHEMA_FILE, "The answer is JSON that fits this schema."
+        None, kinds.JSON_OBJECT, "The answer is JSON that fits this schema."
     )
     quote: bool = option(False, SWITCH, "The answer is a verbatim span of the user's text.")
     require: tuple[str, ...] = option((), TEXTS, "The answer contains this phrase.")
@@ -168,7 +139,7 @@ class SearchOptions:
     @classmethod
     def of(cls, given: Mapping[str, object]) -> Self:
         """The options that `given` names, over those of its preset, over the defaults."""
-        explicit = parse_options(SEARCH_OPTIONS, given)
+        explicit = kinds.parse_options(SEARCH_OPTIONS, given)
         if listed := explicit.pop("choices_file", None):
             explicit["choice"] = tuple(dict.fromkeys((*explicit.get("choice", ()), *listed)))
         implied = dict(PRESETS.get(explicit.get("preset") or "", {}))
@@ -185,7 +156,17 @@ class SearchOptions:
         return cls(**values)
 
     def __post_init__(self) -> None:
-        check_options(self)
+        beams = self.beams
+        if self.top > beams and not self.calibrate:
+            raise UsageError(f"--top {self.top} needs at least as many --beams, not {beams}.")
+        if beams % self.groups:
+            raise UsageError(f"--beams {beams} must be a multiple of --groups {self.groups}.")
+        if self.min_new_tokens > self.max_new_tokens:
+            raise UsageError("--min-new-tokens can't be above --max-new-tokens.")
+        if self.calibrate and not self.choice:
+            raise UsageError("--calibrate needs choices: give --choice or --choices-file.")
+        values = ((SEARCH_OPTIONS[name], value) for name, value in vars(self).items())
+        check_conflicts({known.flag: value for known, value in values if value != known.default})
 
     @property
     def constrained(self) -> bool:
@@ -193,8 +174,8 @@ class SearchOptions:
         return bool(shaped or self.choice or self.quote or self.require)
 
 
-MODEL_OPTIONS = options_of(ModelOptions)
-SEARCH_OPTIONS = options_of(SearchOptions)
+MODEL_OPTIONS = kinds.options_of(ModelOptions)
+SEARCH_OPTIONS = kinds.options_of(SearchOptions)
 
 
 def merge(*layers: Mapping[str, Any]) -> dict[str, Any]:

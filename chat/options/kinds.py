@@ -10,6 +10,7 @@ import json
 import math
 import os
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeVar
@@ -38,7 +39,7 @@ class Option:
 
     @property
     def flag(self) -> str:
-        return "--" + self.name.replace("_", "-")
+        return self.name if self.kind is FUNCTION else "--" + self.name.replace("_", "-")
 
     def parse(self, value: object) -> Any:
         if value is None and self.default is None:
@@ -150,6 +151,19 @@ def _path(value: Any) -> Path:
     return user_path(value)
 
 
+def _json_object(value: Any) -> Any:
+    with suppress(TypeError, ValueError, RecursionError):
+        if isinstance(value, Mapping):
+            return json.loads(json.dumps(dict(value)))
+    raise ValueError("a JSON object")
+
+
+def _lines(value: Any) -> tuple[str, ...]:
+    if not isinstance(value, tuple) or not value:
+        raise ValueError("a file with one choice on each line")
+    return _texts(value)
+
+
 def _function(value: Any) -> Any:
     if not callable(value):
         raise ValueError("a Python function")
@@ -174,5 +188,7 @@ def _assignments(value: Any) -> dict[str, Any]:
 SWITCH = Kind("", _switch, words=("on", "off"))
 TEXTS = Kind("TEXT", _texts, repeatable=True)
 PATH = Kind("FILE", _path)
+JSON_OBJECT = Kind("FILE", _json_object)  # these two take a file's content: see sources.read_files
+LINES = Kind("FILE", _lines)
 FUNCTION = Kind("FUNCTION", _function)
 ASSIGNMENTS = Kind("NAME=VALUE", _assignments, repeatable=True)

@@ -1,15 +1,17 @@
-"""The user's standing options: config.toml, and BEAMCHAT_* variables over it."""
+"""Where values come from: config.toml, BEAMCHAT_* variables, and the files that options name."""
 
 import os
 import tomllib
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any
 
 from beamchat.chat.errors import InputError, UsageError
 from beamchat.chat.home import config_file
 from beamchat.chat.options.declarations import MODEL_OPTIONS, SEARCH_OPTIONS, ModelOptions, merge
 from beamchat.chat.options.kinds import FUNCTION, parse_options
-from beamchat.chat.textfiles import read_text
+from beamchat.chat.textfiles import read_json, read_text
+from beamchat.models.files import user_path
 
 CONFIG_VERSION = 1
 _OPTIONS = {
@@ -21,9 +23,25 @@ _OPTIONS = {
 
 def with_preferences(flags: Mapping[str, Any]) -> tuple[ModelOptions, dict[str, Any]]:
     """The model options, and the search options that the user named anywhere."""
-    named = merge(_from_config(), _from_environment(), parse_options(_OPTIONS, flags))
+    named = merge(_from_config(), _from_environment(), parse_options(_OPTIONS, read_files(flags)))
     model = {name: named.pop(name) for name in MODEL_OPTIONS if name in named}
     return ModelOptions(**model), named
+
+
+def read_files(given: Mapping[str, Any]) -> dict[str, Any]:
+    """`given`, with a file's content in the place of its path. Parsing itself opens no file."""
+    named = dict(given)
+    for name, read in (("json_schema", read_json), ("choices_file", _read_lines)):
+        if (path := named.get(name)) and isinstance(path, str | os.PathLike):
+            try:
+                named[name] = read(user_path(path))
+            except ValueError as error:
+                raise UsageError(f"{_OPTIONS[name].flag}: {error}") from None
+    return named
+
+
+def _read_lines(path: Path) -> tuple[str, ...]:
+    return tuple(filter(None, map(str.strip, read_text(path).splitlines())))
 
 
 def _from_config() -> dict[str, Any]:
@@ -51,6 +69,6 @@ def _from_environment() -> dict[str, Any]:
 
 def _parsed(given: Mapping[str, Any], where: str) -> dict[str, Any]:
     try:
-        return parse_options(_OPTIONS, given)
+        return parse_options(_OPTIONS, read_files(given))
     except UsageError as error:
         raise UsageError(f"{where}: {error}") from None

@@ -69,8 +69,6 @@ class Loader:
             self._engine.set_exception(failure)
 
     def _load(self) -> "Engine":
-        from beamchat.chat.engine.loading import (
-            load_engine,  # even importing it would delay the prompt
-        )
+        from beamchat.chat.engine.loading import load_engine  # or it would delay the prompt
 
         return load_engine(self._options, self._notices.put)

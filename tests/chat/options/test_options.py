@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from beamchat import BeamchatError, InputError, UsageError
 from beamchat.chat.options.declarations import SEARCH_OPTIONS, SearchOptions
-from beamchat.chat.options.sources import with_preferences
+from beamchat.chat.options.sources import read_files, with_preferences
 from beamchat.chat.textfiles import decode_text
 
 FIXTURES = Path(__file__).parents[2] / "fixtures"
@@ -56,8 +56,20 @@ def test_what_is_given_beats_what_is_implied():
 def test_files_as_windows_saves_them(tmp_path, encoding):
     (tmp_path / "choices").write_bytes("café \r\n\r\ntea\r\ncafé".encode(encoding))
     (tmp_path / "schema").write_bytes('{"const": "café"}\r\n'.encode(encoding))
-    assert SearchOptions.of({"choices_file": tmp_path / "choices"}).choice == ("café", "tea")
-    assert SearchOptions.of({"json_schema": tmp_path / "schema"}).json_schema == {"const": "café"}
+    assert SearchOptions.of(read_files({"choices_file": tmp_path / "choices"})).choice == (
+        "café",
+        "tea",
+    )
+    assert SearchOptions.of(read_files({"json_schema": tmp_path / "schema"})).json_schema == {
+        "const": "café"
+    }
+
+
+@pytest.mark.parametrize("name", ["json_schema", "choices_file"])
+def test_parsing_opens_no_file(tmp_path, name):
+    (tmp_path / "private").write_text("{}")
+    with pytest.raises(UsageError, match="needs a"):
+        SearchOptions.of({name: tmp_path / "private"})
 
 
 def test_utf_8_with_a_flaw_is_never_taken_for_another_encoding():
@@ -74,7 +86,7 @@ scalars = st.none() | st.booleans() | st.integers() | st.floats() | st.text(max_
 )
 def test_any_values_give_options_or_a_clear_error(given):
     try:
-        assert SearchOptions.of(given).beams >= 1
+        assert SearchOptions.of(read_files(given)).beams >= 1
     except BeamchatError as error:
         assert str(error)
 
