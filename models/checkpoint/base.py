@@ -1,7 +1,7 @@
 """A model as the rest of the program sees it, whatever files it came from."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -21,17 +21,25 @@ class TemplateSource(NamedTuple):
     jinja: str
 
 
+class Quantization(NamedTuple):
+    name: str  # such as Q4_K_M, which is a mixture of types
+    bytes_by_type: Mapping[str, int]  # most first
+
+
 class Checkpoint(ABC):
     """Only `tensors` needs the weights, and downloads them if need be."""
 
-    def __init__(self, name: str, path: Path) -> None:
+    end_markers: tuple[str, ...] = ()  # also end an answer, where the vocabulary has them
+
+    def __init__(self, name: str, path: Path, locator: str | None = None) -> None:
         self.name = name  # the hub id, or the path as the user gave it
         self.path = path
+        # The `--model` that opens it from any working folder, as on a cluster's workers.
+        self.locator = locator or str(path.absolute())
 
-    @property
-    def locator(self) -> str:
-        """The `--model` that opens it from any working folder, as on a cluster's workers."""
-        return str(self.path.absolute())
+    def quantization(self) -> Quantization | None:
+        """None if its weights are floats."""
+        return None
 
     @property
     @abstractmethod
@@ -63,6 +71,12 @@ class Checkpoint(ABC):
     @abstractmethod
     def identity(self) -> Iterator[bytes]:
         """Bytes that tell it from another model, or from a retrained self, on any machine."""
+
+
+def token_ids(values: Iterable[object]) -> set[int]:
+    """The ids among `values`, each of which may be one, a list of them, or absent."""
+    lists = (value if isinstance(value, list) else [value] for value in values)
+    return {id for ids in lists for id in ids if type(id) is int}
 
 
 def samples(file: Path) -> Iterator[bytes]:

@@ -2,6 +2,7 @@
 
 from beamchat.models.checkpoint.base import Checkpoint
 from beamchat.models.checkpoint.folder import FolderCheckpoint, require_config
+from beamchat.models.checkpoint.gguf import GgufCheckpoint
 from beamchat.models.checkpoint.hub import open_repository
 from beamchat.models.errors import ModelError
 from beamchat.models.files import user_path
@@ -10,6 +11,8 @@ ALIASES = {
     "135m": "HuggingFaceTB/SmolLM2-135M-Instruct",
     "360m": "HuggingFaceTB/SmolLM2-360M-Instruct",
     "1.7b": "HuggingFaceTB/SmolLM2-1.7B-Instruct",
+    "granite": "ibm-granite/granite-4.0-350m",
+    "3b": "HuggingFaceTB/SmolLM3-3B",
 }
 
 
@@ -21,7 +24,7 @@ def find_checkpoint(name: str) -> Checkpoint:
         return FolderCheckpoint(name, folder)
     repo = ALIASES.get(name.lower(), name)
     if repo.lower().endswith(".gguf"):
-        raise ModelError(f"{name} is a GGUF file, which is not supported. Use safetensors.")
+        return GgufCheckpoint(name, folder)
     if folder.is_file():
         raise ModelError(f"{name} is a file. Give the folder that holds config.json.")
     if repo.count("/") != 1 or repo.startswith((".", "/", "~")):

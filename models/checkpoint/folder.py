@@ -10,6 +10,7 @@ from beamchat.models.checkpoint.base import (
     Checkpoint,
     TemplateSource,
     samples,
+    token_ids,
 )
 from beamchat.models.errors import ModelError
 from beamchat.models.files import read_model_json
@@ -64,13 +65,10 @@ class FolderCheckpoint(Checkpoint):
         return templates
 
     def end_ids(self) -> set[int]:
-        ids: set[int] = set()
-        for name in ("config.json", "generation_config.json"):
-            value = read_model_json(self.path / name).get("eos_token_id")
-            ids.update(
-                id for id in (value if isinstance(value, list) else [value]) if type(id) is int
-            )
-        return ids
+        config = read_model_json(self.path / "config.json")
+        generation = read_model_json(self.path / "generation_config.json")
+        sections = (config, config.get("text_config"), generation)
+        return token_ids(part.get("eos_token_id") for part in sections if isinstance(part, dict))
 
     def architecture_bytes(self) -> bytes:
         return (self.path / "config.json").read_bytes()

@@ -28,9 +28,8 @@ _SMALL_FILES = (
 class HubCheckpoint(FolderCheckpoint):
     """Its folder is a snapshot in the hub's cache, named after the commit."""
 
-    @property
-    def locator(self) -> str:
-        return self.name
+    def __init__(self, repo: str, snapshot: Path) -> None:
+        super().__init__(repo, snapshot, locator=repo)
 
     def identity(self) -> Iterator[bytes]:
         yield f"{self.name}@{self.path.name}".encode()

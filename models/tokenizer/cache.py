@@ -3,7 +3,7 @@
 import hashlib
 import json
 import zlib
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
 
@@ -13,8 +13,8 @@ from beamchat.models.tokenizer.vocabulary import AddedToken, Vocabulary
 VERSION = 1  # raise it whenever the same files would give another entry
 
 
-def cached(folder: Path, sources: Iterable[Path], build: Callable[[], Vocabulary]) -> Vocabulary:
-    """What `build` makes of the files `sources`, from `folder` if it was made before."""
+def cached(folder: Path, sources: Iterable[bytes], build: Callable[[], Vocabulary]) -> Vocabulary:
+    """What `build` makes of what `sources` identify, from `folder` if it was made before."""
     try:
         entry = folder / f"{_fingerprint(sources)}.v{VERSION}.vocabulary"
     except OSError:
@@ -46,10 +46,15 @@ def unpack(entry: bytes) -> Vocabulary:
     return Vocabulary(model=model, added=added, **fields)
 
 
-def _fingerprint(sources: Iterable[Path]) -> str:
+def digests(files: Iterable[Path]) -> Iterator[bytes]:
+    for file in files:
+        with file.open("rb") as content:
+            yield hashlib.file_digest(content, "sha256").digest()
+        yield file.name.encode(errors="replace")
+
+
+def _fingerprint(sources: Iterable[bytes]) -> str:
     digest = hashlib.sha256()
     for source in sources:
-        with source.open("rb") as file:
-            digest.update(hashlib.file_digest(file, "sha256").digest())
-        digest.update(source.name.encode(errors="replace"))
+        digest.update(source)
     return digest.hexdigest()[:32]

@@ -12,6 +12,7 @@ from beamchat.models.tokenizer.pieces import ModelProto, Piece, hide
 from beamchat.models.tokenizer.vocabulary import AddedToken, DummySpace, Vocabulary
 
 MAX_MODEL_BYTES = 256 << 20
+MALFORMED = (AttributeError, LookupError, TypeError, ValueError, RecursionError)
 
 
 def read_vocabulary(path: Path) -> Vocabulary:
@@ -22,10 +23,10 @@ def read_vocabulary(path: Path) -> Vocabulary:
     file = path / "tokenizer.model" if path.is_dir() else path
     try:
         if file.exists() and (model := _parse(file)):
-            return _adapt(model, declared)
+            return adapt_model(model, declared)
         if declared.spec:  # some of Llama 3's copies have a tiktoken file called tokenizer.model
             return import_vocabulary(declared)
-    except (AttributeError, LookupError, TypeError, ValueError, RecursionError) as error:
+    except MALFORMED as error:
         raise ModelError(
             f"The tokenizer files in {path} are malformed ({type(error).__name__}: {error}). "
             "Download or copy them again."
@@ -48,7 +49,7 @@ def _parse(file: Path) -> Any:
     return model if model.pieces and model.HasField("trainer_spec") else None
 
 
-def _adapt(model: Any, declared: Declared) -> Vocabulary:
+def adapt_model(model: Any, declared: Declared) -> Vocabulary:
     ids = {piece.piece: id for id, piece in enumerate(model.pieces)}
     added = declared.added(ids.get)
     for id, piece in enumerate(model.pieces):

@@ -1,15 +1,16 @@
 """The one tokenizer."""
 
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import cached_property, lru_cache
 from pathlib import Path
+from typing import Any
 
 from sentencepiece import SentencePieceProcessor
 
 from beamchat.models.errors import ModelError
 from beamchat.models.tokenizer import steps
-from beamchat.models.tokenizer.cache import cached
+from beamchat.models.tokenizer.cache import cached, digests
 from beamchat.models.tokenizer.finder import Finder, Part, tidy
 from beamchat.models.tokenizer.vocabulary import BYTE_PIECES, SPACE, AddedToken, Vocabulary
 
@@ -68,7 +69,30 @@ class Tokenizer:
             return read_vocabulary(path)
 
         files = [path / n for n in _FILES if (path / n).exists()] if path.is_dir() else [path]
-        vocabulary = cached(cache, files, read) if cache else read()
+        return cls._open(path, digests(files), read, cache)
+
+    @classmethod
+    def from_gguf(
+        cls, path: Path, metadata: Mapping[str, Any], sources: Iterable[bytes], cache: Path | None
+    ) -> "Tokenizer":
+        """`sources` are the vocabulary's bytes in the file, so a cached one is never decoded."""
+
+        def read() -> Vocabulary:
+            from beamchat.models.tokenizer.gguf import import_gguf_vocabulary  # imports protobuf
+
+            return import_gguf_vocabulary(path, metadata)
+
+        return cls._open(path, sources, read, cache)
+
+    @classmethod
+    def _open(
+        cls,
+        path: Path,
+        sources: Iterable[bytes],
+        read: Callable[[], Vocabulary],
+        cache: Path | None,
+    ) -> "Tokenizer":
+        vocabulary = cached(cache, sources, read) if cache else read()
         try:
             return cls(vocabulary)
         except (RuntimeError, OSError, ValueError) as error:

@@ -99,7 +99,7 @@ def test_an_unknown_model_and_no_network(hub):
 
 @pytest.mark.parametrize(
     ("name", "said"),
-    [("7b", "135m, 360m"), ("./nowhere", "folder that exists"), ("a.gguf", "GGUF")],
+    [("7b", "135m, 360m"), ("./nowhere", "folder that exists")],
 )
 def test_a_name_that_can_be_no_model(name, said):
     with pytest.raises(ModelError, match=said):

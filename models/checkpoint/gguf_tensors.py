@@ -1,0 +1,81 @@
+"""The tensors of a GGUF model, from all of its files, each checked to lie within its own."""
+
+import math
+from collections.abc import Iterator, Mapping
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from beamchat.models.checkpoint.gguf_header import GgufHeader, TensorEntry, damaged
+from beamchat.models.checkpoint.tensors import StoredTensor, Tensors, mapped
+from beamchat.models.errors import ModelError
+from beamchat.models.formats import BFLOAT16, BLOCK_FORMATS
+
+_FLOATS: dict[int, tuple[str, DTypeLike]] = {
+    0: ("F32", np.float32),
+    1: ("F16", np.float16),
+    30: ("BF16", BFLOAT16),
+}
+_BLOCKS = {format.ggml_type: format for format in BLOCK_FORMATS.values()}
+# fmt: off
+_REFUSED = {
+    9: "Q8_1", 15: "Q8_K", 16: "IQ2_XXS", 17: "IQ2_XS", 18: "IQ3_XXS", 19: "IQ1_S", 21: "IQ3_S",
+    22: "IQ2_S", 24: "I8", 25: "I16", 26: "I32", 27: "I64", 28: "F64", 29: "IQ1_M", 34: "TQ1_0",
+    35: "TQ2_0", 39: "MXFP4", 40: "NVFP4", 41: "Q1_0",
+}
+# fmt: on
+_NOT_TEXT = ("v.", "a.", "mm.")  # Ollama keeps vision and audio encoders in the model's own file
+
+
+class GgufTensors(Tensors):
+    def __init__(self, headers: Mapping[Path, GgufHeader]) -> None:
+        stored: dict[str, StoredTensor] = {}
+        self.bytes_by_type: dict[str, int] = {}
+        for file, header in headers.items():
+            for name, tensor, type_name, size in _checked_tensors(file, header):
+                if name in stored:
+                    raise damaged(file, f"it has the tensor {name!r} twice")
+                stored[name] = tensor
+                self.bytes_by_type[type_name] = self.bytes_by_type.get(type_name, 0) + size
+        super().__init__(list(headers), stored, "gguf")
+
+
+def _checked_tensors(
+    file: Path, header: GgufHeader
+) -> Iterator[tuple[str, StoredTensor, str, int]]:
+    """Each with its name, its type's name and its bytes."""
+    file_size, end = file.stat().st_size, 0
+    for entry in sorted(header.tensors, key=lambda entry: entry.start):
+        if entry.name.startswith(_NOT_TEXT):
+            continue
+        type_name, dtype, shape = _layout(file, entry)
+        size = math.prod(shape) * np.dtype(dtype).itemsize
+        if entry.start < end:
+            raise damaged(file, f"the tensor {entry.name!r} overlaps the one before it")
+        if (end := entry.start + size) > file_size:
+            cause = f"it is cut off at {file_size:,} bytes, and {entry.name!r} ends at {end:,}"
+            raise damaged(file, cause)
+        read = partial(mapped, file, dtype, entry.start, shape)
+        tensor = StoredTensor(entry.shape, read, _BLOCKS.get(entry.ggml_type))
+        yield entry.name, tensor, type_name, size
+
+
+def _layout(file: Path, entry: TensorEntry) -> tuple[str, DTypeLike, tuple[int, ...]]:
+    """The name of the tensor's type, and the array that its bytes make."""
+    if not entry.shape or 0 in entry.shape:
+        raise damaged(file, f"the tensor {entry.name!r} has the shape {entry.shape}")
+    if entry.ggml_type in _FLOATS:
+        return *_FLOATS[entry.ggml_type], entry.shape
+    if entry.ggml_type not in _BLOCKS:
+        found = _REFUSED.get(entry.ggml_type, f"the unknown type {entry.ggml_type}")
+        supported = ", ".join([*(name for name, _ in _FLOATS.values()), *BLOCK_FORMATS])
+        raise ModelError(
+            f"{file} stores {entry.name!r} as {found}, which is not supported.\n"
+            f"Use a file of these types: {supported}."
+        )
+    format, (*outer, inputs) = _BLOCKS[entry.ggml_type], entry.shape
+    if inputs % format.block_size:
+        raise damaged(file, f"the rows of {entry.name!r} are not whole blocks of {format.name}")
+    return format.name, np.uint8, (*outer, format.row_bytes(inputs))

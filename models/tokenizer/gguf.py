@@ -1,0 +1,183 @@
+"""Imports the vocabulary of a GGUF file, by restating it as the files that it came from."""
+
+import dataclasses
+from collections.abc import Mapping
+from enum import IntEnum
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from beamchat.models.errors import ModelError
+from beamchat.models.tokenizer.declared import Declared
+from beamchat.models.tokenizer.importing import import_vocabulary
+from beamchat.models.tokenizer.pieces import ModelProto, Piece, hide
+from beamchat.models.tokenizer.pipeline import GPT2_WORDS
+from beamchat.models.tokenizer.reading import MALFORMED, adapt_model
+from beamchat.models.tokenizer.vocabulary import BYTE_PIECES, SPACE, Vocabulary
+
+
+class TokenType(IntEnum):
+    NORMAL = 1
+    UNKNOWN = 2
+    CONTROL = 3
+    USER_DEFINED = 4
+    UNUSED = 5
+    BYTE = 6
+
+
+class PreTokenizer(NamedTuple):
+    """What a name in tokenizer.ggml.pre stands for."""
+
+    patterns: tuple[str, ...]  # each splits the words of the one before
+    ignore_merges: bool = False
+    adds_bos: bool = False  # this and `nfc` hold where the file is too old to say
+    nfc: bool = False
+
+
+_CONTRACTION = r"(?i:'s|'t|'re|'ve|'m|'ll|'d)"
+_LEAD = r"[^\r\n\p{L}\p{N}]?"
+_SPACES = r"\s*[\r\n]+|\s+(?!\S)|\s+"
+_UPPER, _LOWER = r"[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]", r"[\p{Ll}\p{Lm}\p{Lo}\p{M}]"
+_DIGIT, _THREE_DIGITS = r"\p{N}", r"\p{N}{1,3}"
+
+
+def _cl100k(digits: str, letter: str = r"\p{L}") -> tuple[str]:
+    return (
+        rf"{_CONTRACTION}|{_LEAD}[{letter}]+|{digits}| ?[^\s{letter}\p{{N}}]+[\r\n]*|{_SPACES}",
+    )
+
+
+def _o200k(digits: str, suffix: str = "") -> tuple[str]:
+    words = f"{_LEAD}{_UPPER}*{_LOWER}+{suffix}|{_LEAD}{_UPPER}+{_LOWER}*{suffix}"
+    return (rf"{words}|{digits}| ?[^\s\p{{L}}\p{{N}}]+[\r\n/]*|{_SPACES}",)
+
+
+_PRE_TOKENIZERS = {
+    name: pre_tokenizer
+    for names, pre_tokenizer in {
+        "gpt-2 phi-2": PreTokenizer((GPT2_WORDS,)),
+        "smollm starcoder refact": PreTokenizer((_DIGIT, GPT2_WORDS)),
+        "dbrx": PreTokenizer(_cl100k(_THREE_DIGITS)),
+        "smaug-bpe": PreTokenizer(_cl100k(_THREE_DIGITS), ignore_merges=True),
+        "llama-bpe llama3 llama-v3 lfm2": PreTokenizer(_cl100k(_THREE_DIGITS), True, True),
+        "qwen2 deepseek-r1-qwen": PreTokenizer(_cl100k(_DIGIT), nfc=True),
+        "qwen35": PreTokenizer(_cl100k(_DIGIT, r"\p{L}\p{M}"), nfc=True),
+        "gpt-4o": PreTokenizer(_o200k(_THREE_DIGITS, f"{_CONTRACTION}?")),
+        "tekken": PreTokenizer(_o200k(_DIGIT), ignore_merges=True, adds_bos=True),
+    }.items()
+    for name in names.split()
+}
+_ROLES = {"bos": "bos_token", "eos": "eos_token", "unknown": "unk_token", "padding": "pad_token"}
+_MARKERS = (TokenType.CONTROL, TokenType.UNKNOWN)
+
+
+def import_gguf_vocabulary(file: Path, metadata: Mapping[str, Any]) -> Vocabulary:
+    prefix = "tokenizer.ggml."
+    stated = {key.removeprefix(prefix): metadata[key] for key in metadata if key.startswith(prefix)}
+    kind, pre = str(stated.get("model", "none")), str(stated.get("pre", "default"))
+    if kind not in ("gpt2", "llama"):
+        raise ModelError(
+            f"{file} has a vocabulary of the kind {kind[:80]!r}, which is not supported. "
+            "Only gpt2 (byte-level BPE) and llama (SentencePiece) are."
+        )
+    if kind == "gpt2" and pre not in _PRE_TOKENIZERS:
+        raise ModelError(
+            f"{file} names the splitting pattern {pre[:80]!r} in tokenizer.ggml.pre, which is not "
+            f"supported.\nThese are: {', '.join(_PRE_TOKENIZERS)}."
+        )
+    try:
+        if kind == "gpt2":
+            return _byte_level(stated, _PRE_TOKENIZERS[pre])
+        return _sentencepiece(stated, str(metadata.get("general.architecture")))
+    except MALFORMED as error:
+        cause = f"it lacks {error}" if isinstance(error, KeyError) else error
+        raise ModelError(
+            f"The vocabulary in {file} is damaged: {cause}. Download or copy it again."
+        ) from error
+
+
+def _byte_level(stated: dict[str, Any], pre: PreTokenizer) -> Vocabulary:
+    tokens = _tokens(stated)
+    splits = [
+        {"type": "Split", "pattern": {"Regex": pattern}, "behavior": "Isolated"}
+        for pattern in pre.patterns
+    ]
+    spec = {
+        "added_tokens": _added(tokens),
+        "normalizer": {"type": "NFC"} if stated.get("normalizer.nfc", pre.nfc) else None,
+        "pre_tokenizer": {
+            "type": "Sequence",
+            "pretokenizers": [*splits, {"type": "ByteLevel", "use_regex": False}],
+        },
+        "model": {
+            "type": "BPE",
+            "vocab": {
+                text: id for id, (text, kind) in enumerate(tokens) if kind == TokenType.NORMAL
+            },
+            "merges": stated["merges"],
+            "ignore_merges": pre.ignore_merges,
+        },
+    }
+    return import_vocabulary(Declared(_config({"add_bos_token": pre.adds_bos} | stated), spec))
+
+
+def _sentencepiece(stated: dict[str, Any], architecture: str) -> Vocabulary:
+    defaults = {"unknown_token_id": 0, "bos_token_id": 1, "eos_token_id": 2, "add_bos_token": True}
+    # Ollama's Gemma files don't say that they add no space.
+    stated = defaults | {"add_space_prefix": not architecture.startswith("gemma")} | stated
+    tokens = _tokens(stated)
+    model = ModelProto()
+    model.trainer_spec.model_type = model.trainer_spec.BPE
+    model.trainer_spec.byte_fallback = BYTE_PIECES.keys() <= {text for text, _ in tokens}
+    model.normalizer_spec.name = "identity"
+    model.normalizer_spec.add_dummy_prefix = stated["add_space_prefix"]
+    model.normalizer_spec.remove_extra_whitespaces = stated.get("remove_extra_whitespaces", False)
+    seen = {""}
+    for id, (text, kind) in enumerate(tokens):
+        piece = model.pieces.add(piece=text, score=stated["scores"][id])
+        if text in seen or "\0" in text or kind == TokenType.UNUSED:
+            hide(piece, id)
+        elif text in BYTE_PIECES and model.trainer_spec.byte_fallback:
+            piece.type = Piece.BYTE
+        seen.add(text)
+    # SentencePiece wants exactly one such piece; older files mark none, or all of their padding.
+    model.pieces[stated["unknown_token_id"]].type = Piece.UNKNOWN
+
+    added = _added(tokens)
+    for token in added:
+        if not token["special"]:  # found before spaces are escaped
+            token["content"] = token["content"].replace(SPACE, " ")
+        # The converter drops the flag by which Phi-3's markers swallow the white space after them.
+        exempt = token["content"] in ("<unk>", "<s>", "<|endoftext|>")
+        token["rstrip"] = architecture == "phi3" and not exempt
+    vocabulary = adapt_model(model, Declared(_config(stated), {"added_tokens": added}))
+    if vocabulary.dummy_space == "every" and stated.get("metaspace.prepend_scheme") == "first":
+        return dataclasses.replace(vocabulary, dummy_space="first")
+    return vocabulary
+
+
+def _tokens(stated: dict[str, Any]) -> list[tuple[str, int]]:
+    """Each id's text and type. Older files give their padding the type of added tokens."""
+    texts = stated["tokens"]
+    kinds = stated.get("token_type", [TokenType.NORMAL] * len(texts))
+    if len(kinds) != len(texts):
+        raise ValueError(f"{len(texts):,} tokens have {len(kinds):,} types")
+    return [
+        (text, TokenType.UNUSED if text == f"[PAD{id}]" else kind)
+        for id, (text, kind) in enumerate(zip(texts, kinds, strict=True))
+    ]
+
+
+def _added(tokens: list[tuple[str, int]]) -> list[dict[str, Any]]:
+    """As tokenizer.json lists them."""
+    return [
+        {"id": id, "content": text, "special": kind in _MARKERS}
+        for id, (text, kind) in enumerate(tokens)
+        if kind in _MARKERS or kind == TokenType.USER_DEFINED
+    ]
+
+
+def _config(stated: dict[str, Any]) -> dict[str, Any]:
+    """As tokenizer_config.json has it. An id past the last token is how some files say none."""
+    texts, ids = stated["tokens"], {n: stated.get(f"{r}_token_id", -1) for r, n in _ROLES.items()}
+    named = {name: texts[id] for name, id in ids.items() if 0 <= id < len(texts)}
+    return named | {"add_bos_token": stated["add_bos_token"]}
