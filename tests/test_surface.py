@@ -62,7 +62,7 @@ def python_facts():
 
 
 def option_facts():
-    """The default of each option and of each command's own setting, and what it makes of a value."""
+    """The default of each option, a command's own included, and what it makes of a value."""
     yield from (f"{name} is a keyword" for name in MODEL_OPTIONS | SEARCH_OPTIONS)
     yield from (f"preset {name} sets {sorted(sets.items())}" for name, sets in PRESETS.items())
     for group in filter(dataclasses.is_dataclass, vars(cli).values()):
