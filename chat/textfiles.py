@@ -15,7 +15,7 @@ MAX_BYTES = 64 << 20
 # Bytes that don't decode stay in the text as lone surrogates, so that they spoil only their line.
 UNDECODED = re.compile("[\ud800-\udfff]")
 _MARK = "beamchat.undecoded"
-codecs.register_error(_MARK, lambda error: ("\udcff", error.end))  # type: ignore[attr-defined]
+codecs.register_error(_MARK, lambda error: ("\udcff", error.end))
 
 # A stream's start settles only these. The rest are told apart line by line: a file may be ASCII
 # for pages, and chardet takes a whole file of UTF-8 for Windows-1252 if one byte is damaged.

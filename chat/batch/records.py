@@ -6,15 +6,19 @@ import re
 import unicodedata
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
-from beamchat.chat.batch.source import MAX_ROW_CHARS
-
+MAX_ROW_CHARS = 4_000_000  # about a million tokens
 EXCERPT_CHARS = 1000
 TOO_LONG = f"The row is longer than {MAX_ROW_CHARS:,} characters."
 
 # JSON allows these as they are, but terminals act on some, and some readers split lines at others.
 _BETTER_ESCAPED = re.compile("[\x7f-\x9f\u2028\u2029]")
+
+
+class Line(NamedTuple):
+    number: int  # from 1
+    text: str  # with its line end, which is always LF
 
 
 @dataclass(frozen=True)

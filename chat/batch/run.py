@@ -4,21 +4,21 @@ import dataclasses
 import itertools
 import os
 import sys
-from collections.abc import Iterator, Mapping
-from contextlib import (
-    AbstractContextManager,
-    ExitStack,
-    closing,
-    contextmanager,
-    nullcontext,
-    suppress,
-)
+from collections import deque
+from collections.abc import Callable, Generator, Iterable, Iterator, Mapping
+from contextlib import AbstractContextManager, ExitStack, closing, nullcontext, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from beamchat.chat.batch.answering import Answerer, answer_rows
-from beamchat.chat.batch.layouts import (
+from beamchat.chat.batch.read import Source, open_source
+from beamchat.chat.batch.records import to_json
+from beamchat.chat.batch.report import Notices, Tally
+from beamchat.chat.batch.resume import Done, Manifest, OutputFile, Write, fingerprint
+from beamchat.chat.batch.row import Row, RowOptions, RowReader
+from beamchat.chat.batch.settings import BatchSettings
+from beamchat.chat.batch.table import MAX_COLUMNS
+from beamchat.chat.batch.write import (
     Csv,
     JsonLines,
     Outcome,
@@ -26,15 +26,6 @@ from beamchat.chat.batch.layouts import (
     describe_failure,
     encode,
 )
-from beamchat.chat.batch.manifest import Manifest, fingerprint
-from beamchat.chat.batch.output import Done, OutputFile, Write
-from beamchat.chat.batch.records import to_json
-from beamchat.chat.batch.report import Notices, Tally
-from beamchat.chat.batch.row_options import RowOptions
-from beamchat.chat.batch.rows import Row, RowReader
-from beamchat.chat.batch.settings import BatchSettings
-from beamchat.chat.batch.source import Source, open_source
-from beamchat.chat.batch.tables import MAX_COLUMNS
 from beamchat.chat.display import messages
 from beamchat.chat.display.terminal import is_screen
 from beamchat.chat.engine.request import Request
@@ -42,6 +33,11 @@ from beamchat.chat.errors import BeamchatError, InputError, UsageError
 from beamchat.chat.options.declarations import MODEL_OPTIONS, SEARCH_OPTIONS, ModelOptions
 from beamchat.chat.prompt.messages import with_system
 from beamchat.models.checkpoint.find import find_checkpoint
+
+MAX_BAD_ROWS_AHEAD = 256
+
+# The engine, or a cluster of them: it reads ahead as it likes, and answers in order.
+Answerer = Callable[[Iterable[Request]], Generator[Outcome, None, None]]
 
 
 def run_batch(
@@ -118,10 +114,10 @@ class _Batch:
             messages.notice(f"Resuming after row {done.rows:,}.")
         name = find_checkpoint(self.model.model).name
         with ExitStack() as stack:
-            answerer = stack.enter_context(self._answerer())
-            tally = Tally(done, self.total)
-            stack.enter_context(tally.showing_bar(bar and is_screen(sys.stderr)))
-            answered = answer_rows(itertools.chain([first], rows), answerer)
+            answerer = self._answerer(stack)
+            tally = Tally(done, self.total, shown=bar and is_screen(sys.stderr))
+            stack.enter_context(tally.bar)
+            answered = _outcomes(itertools.chain([first], rows), answerer)
             write = None
             for row, outcome in stack.enter_context(closing(answered)):
                 if tally.rows == tally.failed:  # no answer has shown yet that the flags work
@@ -140,25 +136,48 @@ class _Batch:
             if request.options is self.options.shared and not has_own_system:
                 raise outcome
 
-    @contextmanager
-    def _answerer(self) -> Iterator[Answerer]:
-        if self.settings.ray is None:
-            from beamchat.chat.engine.loading import load_engine  # a dry run need not wait for this
+    def _answerer(self, stack: ExitStack) -> Answerer:
+        # Imported late, so that a dry run need not wait for them.
+        if self.settings.ray is not None:
+            from beamchat.chat.batch.cluster import Cluster
 
-            engine = load_engine(self.model, self.source.notify)
-            yield lambda requests: engine.results(requests, self.settings.batch_size)
-        else:
-            from beamchat.chat.batch.cluster import open_cluster
+            return Cluster(self.model, self.settings, self.source.notify, stack).results
+        from beamchat.chat.engine.loading import load_engine
 
-            with open_cluster(self.model, self.settings, self.source.notify) as cluster:
-                yield cluster.results
+        engine = load_engine(self.model, self.source.notify)
+        return lambda requests: engine.results(requests, self.settings.batch_size)
+
+
+def _outcomes(
+    rows: Iterator[Row], answerer: Answerer
+) -> Generator[tuple[Row, Outcome], None, None]:
+    """Each row with its outcome, in order, holding only a few rows at a time."""
+    waiting: deque[Row] = deque()
+
+    def requests(first: Row) -> Iterator[Request]:
+        bad = 0
+        for row in itertools.chain([first], rows):
+            waiting.append(row)
+            bad = 0 if isinstance(row.request, Request) else bad + 1
+            if isinstance(row.request, Request):
+                yield row.request
+            elif bad in (len(waiting), MAX_BAD_ROWS_AHEAD):
+                return  # or the answerer would read a million of them in search of a request
+
+    for first in rows:
+        with closing(answerer(requests(first))) as outcomes:
+            for outcome in itertools.chain(outcomes, [None]):
+                while waiting and isinstance(error := waiting[0].request, BeamchatError):
+                    yield waiting.popleft(), error
+                if outcome is not None:
+                    yield waiting.popleft(), outcome
 
 
 def _survey(
     source: Source, settings: BatchSettings, options: RowOptions, as_csv: bool
 ) -> tuple[int | None, OutputFormat]:
     """The number of rows, and the layout for them. A file that breaks off is refused here."""
-    if not source.rereadable:
+    if not source.stream.seekable():
         return None, JsonLines()
     total = 0
     columns: dict[str, None] = {}
@@ -190,11 +209,10 @@ def _dry_run(reader: RowReader, system: str | None) -> int:
 
 
 def _refuse_writing_to(source: Source, path: Path | None) -> None:
-    target = None
     with suppress(OSError):
         target = path.stat() if path else os.fstat(sys.stdout.fileno())
-    if target and source.is_same_file(target):
-        raise UsageError("The output is the input file itself. Give -o another name.")
+        if source.stream.seekable() and os.path.samestat(os.fstat(source.stream.fileno()), target):
+            raise UsageError("The output is the input file itself. Give -o another name.")
 
 
 def _print(entry: bytes) -> None:

@@ -1,6 +1,5 @@
 """The options of `beamchat batch`, beside those of the model and the search."""
 
-import codecs
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -16,16 +15,9 @@ from beamchat.chat.options.kinds import (
     options_of,
     text,
 )
+from beamchat.chat.textfiles import encoding_name
 
 FORMATS = ("text", "jsonl", "json", "csv", "tsv")
-
-
-def _encoding(value: Any) -> str:
-    try:
-        "".encode(value)  # unlike a look-up, this refuses codecs such as base64
-        return codecs.lookup(value).name
-    except (LookupError, TypeError, ValueError):
-        raise ValueError("an encoding, such as utf-8, cp1252 or shift_jis") from None
 
 
 def _delimiter(value: Any) -> str:
@@ -52,7 +44,7 @@ class BatchSettings:
         None, one_of(*FORMATS), "The input's format; else told from its name and content."
     )
     encoding: str | None = option(
-        None, Kind("NAME", _encoding), "The input's encoding; else Unicode or Windows-1252."
+        None, Kind("NAME", encoding_name), "The input's encoding; else Unicode or Windows-1252."
     )
     delimiter: str | None = option(
         None, Kind("CHAR", _delimiter), "What separates a table's columns; else told from it."

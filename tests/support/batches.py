@@ -4,11 +4,10 @@ import io
 import itertools
 import json
 
-from beamchat.chat.batch.row_options import RowOptions
-from beamchat.chat.batch.rows import RowReader
+from beamchat.chat.batch.read import Source
+from beamchat.chat.batch.row import RowOptions, RowReader
 from beamchat.chat.batch.run import run_batch
 from beamchat.chat.batch.settings import BATCH_OPTIONS, BatchSettings
-from beamchat.chat.batch.source import Source
 from beamchat.chat.errors import InputError
 from beamchat.chat.options.declarations import MODEL_OPTIONS, ModelOptions
 from beamchat.chat.options.kinds import parse_options

@@ -7,6 +7,7 @@ import subprocess
 import sys
 import time
 from contextlib import contextmanager, suppress
+from urllib.parse import urlsplit
 
 import pytest
 
@@ -18,11 +19,17 @@ OPTIONS = {"template": "Reply to: {text}", "max_new_tokens": 24, "beams": 2}
 COMMAND = [sys.executable, "-c", "from beamchat.cli import main; main()", "batch"]
 # Runs its arguments against a cluster of its own. They inherit what keeps Ray on loopback.
 WITH_CLUSTER = """
-import subprocess, sys
-from beamchat.chat.batch.ray_session import ray_session
-with ray_session("local", 1) as ray:
+import contextlib, subprocess, sys
+from beamchat.chat.batch.cluster import connect
+with contextlib.ExitStack() as stack:
+    ray = connect("local", 1, stack)
     sys.exit(subprocess.call([*sys.argv[1:], "--ray", ray.get_runtime_context().gcs_address]))
 """
+
+
+def get_environ_proxy(environment):
+    assert not environment["no_proxy"] + environment["NO_PROXY"]
+    return urlsplit(environment["http_proxy"])
 
 
 class Job:
@@ -87,15 +94,20 @@ def test_local_ray_keeps_to_loopback_and_outlives_a_worker(job, tmp_path):
             assert process.poll() is None
         victim.kill()
         driver.suspend()  # so that the run can't end while we look at it
-        commands, hosts = [], set()
+        proxies, hosts = [], set()
         family = [driver, *driver.children(recursive=True)]
         for member in family:
             with suppress(psutil.Error):
-                commands += member.cmdline()
+                if any(word.endswith("dashboard.py") for word in member.cmdline()):
+                    proxies.append(get_environ_proxy(member.environ()))
                 for link in member.net_connections():
                     hosts |= {
                         end.ip.removeprefix("::ffff:") for end in (link.laddr, link.raddr) if end
                     }
+        [proxy] = proxies  # of the process that asks the clouds' metadata services
+        assert proxy.hostname == "127.0.0.1"
+        with pytest.raises(ConnectionRefusedError):
+            socket.create_connection((proxy.hostname, proxy.port))
         driver.resume()
         said = process.communicate(timeout=240)[1]
 
@@ -103,7 +115,6 @@ def test_local_ray_keeps_to_loopback_and_outlives_a_worker(job, tmp_path):
     assert process.returncode == 1  # for the empty row
     assert hosts
     assert all(ipaddress.ip_address(host).is_loopback for host in hosts), hosts
-    assert not [word for word in commands if word.endswith("dashboard.py")]  # the API server
 
 
 def test_a_wrong_address_is_refused_at_once(batch, tmp_path):

@@ -4,7 +4,7 @@ import random
 
 import pytest
 
-from beamchat.chat.batch.source import MAX_ROW_CHARS
+from beamchat.chat.batch.records import MAX_ROW_CHARS
 from beamchat.chat.errors import InputError, UsageError
 from support.batches import prompts, read_rows
 

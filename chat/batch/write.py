@@ -1,18 +1,22 @@
-"""How a row and its outcome are written, as JSONL or CSV, and recognised again when resuming."""
+"""How a row and its outcome are written, as JSONL or CSV, and recognised again when resuming.
+
+An entry is a row's `start`, which depends on the input alone, and then its `end`.
+"""
 
 import csv
+import hashlib
 import io
 import json
 import re
 from collections.abc import Iterable, Iterator, Sequence
-from typing import Any, Protocol
+from typing import Any
 
-from beamchat.chat.batch import openai_lines
 from beamchat.chat.batch.records import as_text, fold, to_json
-from beamchat.chat.batch.rows import Row
-from beamchat.chat.batch.source import UNDECODED
+from beamchat.chat.batch.row import Row
 from beamchat.chat.errors import BeamchatError
+from beamchat.chat.openai.replies import chat_completion
 from beamchat.chat.results import Result
+from beamchat.chat.textfiles import UNDECODED
 
 Outcome = Result | BeamchatError
 
@@ -20,22 +24,6 @@ ANSWER_COLUMNS = ("answer", "score", "finish_reason", "error")
 
 _FORMULA = re.compile(r"[\t\r]|\s*[=+\-@＝＋－＠]")
 _NUMBER = re.compile(r"\s*[+-][0-9]+([.,][0-9]+)*([eE][+-]?[0-9]+)?%?\s*")
-
-
-class OutputFormat(Protocol):
-    """An entry is a row's `start`, which depends on the input alone, and then its `end`."""
-
-    header: bytes
-
-    def start(self, row: Row) -> bytes: ...
-
-    def end(self, row: Row, outcome: Outcome, model: str) -> bytes: ...
-
-    def entries(self, lines: Iterable[bytes]) -> Iterator[bytes]:
-        """The entries of a written file, without a torn last one."""
-
-    def failed(self, entry: bytes) -> bool:
-        """Whether an entry records an error. ValueError if it is none of ours."""
 
 
 def describe_failure(row: Row, error: BeamchatError) -> str:
@@ -63,28 +51,29 @@ class JsonLines:
 
     def _identity(self, row: Row) -> dict[str, Any]:
         given = row.record.excerpt if row.record.problem else row.record.fields
-        if row.openai:
-            return openai_lines.line_start(
-                given, row.id if "custom_id" in row.record.fields else None
-            )
-        return {"id": row.id, "input": given}
+        if not row.openai:
+            return {"id": row.id, "input": given}
+        # That API's lines leave the request out, so the id is its digest, which resuming checks.
+        digest = hashlib.sha256(to_json(given).encode(errors="replace")).hexdigest()[:32]
+        custom_id = row.id if "custom_id" in row.record.fields else None
+        return {"id": f"batch_req_{digest}", "custom_id": custom_id}
 
     def _outcome(self, row: Row, outcome: Outcome, model: str) -> dict[str, Any]:
         if isinstance(outcome, BeamchatError):
             error = describe_failure(row, outcome)
             if row.openai:
-                return openai_lines.failure(error)
+                return {"response": None, "error": {"code": "invalid_request", "message": error}}
             return {"answer": None, "answers": [], "usage": None, "error": error}
         if row.openai:
-            return openai_lines.success(self._identity(row)["id"], model, outcome)
+            digest = self._identity(row)["id"].removeprefix("batch_req_")
+            body = chat_completion(digest, model, outcome)
+            response = {"status_code": 200, "request_id": f"req_{digest}", "body": body}
+            return {"response": response, "error": None}
         return {
             "answer": outcome.answers[0].text,
             "answers": [answer.to_dict() for answer in outcome.answers],
             # Without reused_tokens, which depends on what ran before the row.
-            "usage": {
-                "prompt_tokens": outcome.usage.prompt_tokens,
-                "completion_tokens": outcome.usage.completion_tokens,
-            },
+            "usage": {n: getattr(outcome.usage, n) for n in ("prompt_tokens", "completion_tokens")},
             "error": None,
         }
 
@@ -125,6 +114,9 @@ class Csv:
 
     def failed(self, entry: bytes) -> bool:
         return not entry.endswith(b",\r\n")  # the last cell is the error
+
+
+OutputFormat = JsonLines | Csv
 
 
 def _cells(values: Iterable[str]) -> bytes:

@@ -1,27 +1,31 @@
 """Turns each record into a request for the engine, or into the reason why it can't be one."""
 
+import dataclasses
 import difflib
 import functools
 import itertools
+import math
+import re
 import unicodedata
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from beamchat.chat.batch import openai_lines
-from beamchat.chat.batch.reading import read_records
+from beamchat.chat.batch.read import Source, read_records
 from beamchat.chat.batch.records import Record, as_text, listed, matching, to_json
-from beamchat.chat.batch.row_options import RowOptions
 from beamchat.chat.batch.settings import BatchSettings
-from beamchat.chat.batch.source import UNDECODED, Source
-from beamchat.chat.batch.tables import UNNAMED
-from beamchat.chat.batch.template import CHOICES, RowTemplate, list_choices
+from beamchat.chat.batch.table import UNNAMED
 from beamchat.chat.engine.request import BLANK, Request
-from beamchat.chat.errors import BeamchatError, InputError
-from beamchat.chat.options.declarations import SEARCH_OPTIONS, SearchOptions
+from beamchat.chat.errors import BeamchatError, InputError, UsageError
+from beamchat.chat.openai.requests import read_body
+from beamchat.chat.options.declarations import SEARCH_OPTIONS, SearchOptions, merge
 from beamchat.chat.prompt.messages import Message, check_messages, with_system
+from beamchat.chat.textfiles import UNDECODED
 
 LOOK_AHEAD = 100  # rows searched for a readable one, which shows what kind of file this is
+CHOICES = "choices"  # the hole that lists the search's choices
+
+_BRACES = re.compile(r'\{\{|\}\}|\{([^{}"\n]+)\}|[{}]')
 
 
 @dataclass(frozen=True)
@@ -30,6 +34,57 @@ class Row:
     record: Record
     request: Request | BeamchatError
     openai: bool  # whether it gets a line of OpenAI's Batch API
+
+
+class RowTemplate:
+    """A prompt with holes for a row's values. What fills a hole is never read as a template."""
+
+    def __init__(self, text: str) -> None:
+        self._text = text
+        found = list(_BRACES.finditer(text))
+        if any(len(braces[0]) == 1 for braces in found):
+            raise UsageError(
+                "--template has a brace that names no column. For a brace itself, write {{ or }}."
+            )
+        self.names = tuple(dict.fromkeys(braces[1].strip() for braces in found if braces[1]))
+        if not self.names:
+            raise UsageError("--template uses no column. Name one in braces: 'Translate: {text}'.")
+
+    def fill(self, values: Mapping[str, str]) -> str:
+        return _BRACES.sub(lambda b: values[b[1].strip()] if b[1] else b[0][0], self._text)
+
+
+class RowOptions:
+    """`named` is what the user gave. `kept` has the defaults that a resumed batch began with."""
+
+    def __init__(self, named: Mapping[str, Any], kept: Mapping[str, Any] | None = None) -> None:
+        self._named = dict(named)
+        self._today = SearchOptions.of(named)
+        if self._named.pop("choices_file", None):
+            self._named["choice"] = self._today.choice  # so that a row's choices replace these too
+        self._kept = dict(kept or {})
+        self.shared = dataclasses.replace(self._today, **self._kept)
+
+    def with_own(self, own: Mapping[str, Any], *, widen: bool = False) -> SearchOptions:
+        """With `widen`, the search gets as many beams as the row wants answers."""
+        if not own:
+            return self.shared
+        # A file of prompts may come from anyone, so it can't have us open another.
+        if "choices_file" in own:
+            raise InputError('A row can\'t name a choices_file. List them under "choice".')
+        if not isinstance(own.get("json_schema", {}), Mapping):
+            raise InputError("A row's json_schema must be the schema itself, as an object.")
+        if widen and "top" in own and "beams" not in own:
+            narrow, top = self.with_own({**own, "top": 1}), SEARCH_OPTIONS["top"].parse(own["top"])
+            if top > narrow.beams:
+                own = {**own, "beams": narrow.groups * math.ceil(top / narrow.groups)}
+        options = SearchOptions.of(merge(self._named, own))
+        untouched = {
+            name: value
+            for name, value in self._kept.items()
+            if name not in own and getattr(options, name) == getattr(self._today, name)
+        }
+        return dataclasses.replace(options, **untouched)
 
 
 class RowReader:
@@ -59,14 +114,11 @@ class RowReader:
         for number, record in enumerate(self.records, 1):
             fields = record.fields
             ordinary = fields.keys() & {"prompt", "messages"}
-            openai = openai_lines.is_request(fields) or (
-                openai_lines.is_request(self._first) and not ordinary
-            )
+            openai = _is_openai(fields) or (_is_openai(self._first) and not ordinary)
             own_id = next(iter(matching("custom_id" if openai else "id", fields)), "")
             row_id = as_text(fields.get(own_id)) if own_id else ""
-            request: Request | BeamchatError
             try:
-                request = self._request(record, openai)
+                request: Request | BeamchatError = self._request(record, openai)
             except BeamchatError as error:
                 request = error.with_traceback(None)
             yield Row(row_id if row_id.strip() else str(number), record, request, openai)
@@ -82,7 +134,7 @@ class RowReader:
         spare = self._spare(fields)
         options, system = self._options.with_own(self._own_options(spare)), spare.get("system")
         if self._template:
-            return self._filled(self._template, fields, options, system)
+            return self._filled(fields, options, system)
         if self._is_json and not self._wanted and fields.get("messages") is not None:
             if fields.get("prompt") is not None:
                 raise InputError('The row has both "prompt" and "messages". Keep one of them.')
@@ -90,11 +142,15 @@ class RowReader:
         return Request(_turn(self._prompt(fields), system), options)
 
     def _openai_request(self, fields: Mapping[str, Any]) -> Request:
-        if not openai_lines.is_request(fields):
+        if not _is_openai(fields):
             raise InputError('A request needs a "custom_id" and a "body".')
         if self._template or self._wanted:
             raise InputError("--template and --prompt-column don't apply to OpenAI requests.")
-        messages, own = openai_lines.read_request(fields, self._notify)
+        if not str(url := fields.get("url", "/chat/completions")).endswith("/chat/completions"):
+            raise InputError(f"Only /v1/chat/completions is supported, not {url!r:.60}.")
+        if not isinstance(fields["body"], dict) or "messages" not in fields["body"]:
+            raise InputError('The "body" should be an object with "messages".')
+        messages, own = read_body(fields["body"], self._notify)
         return Request(_chat(messages), self._options.with_own(own, widen=True))
 
     def _spare(self, fields: Mapping[str, Any]) -> dict[str, Any]:
@@ -128,14 +184,11 @@ class RowReader:
             raise InputError(f"The row's {name!r:.40} is empty.")
         return prompt
 
-    def _filled(
-        self,
-        template: RowTemplate,
-        fields: Mapping[str, Any],
-        options: SearchOptions,
-        system: object,
-    ) -> Request:
-        given = {CHOICES: list_choices(options.choice)} if options.choice else {}
+    def _filled(self, fields: Mapping[str, Any], options: SearchOptions, system: object) -> Request:
+        template = self._template
+        assert template
+        between = "; " if any("," in choice for choice in options.choice) else ", "
+        given = {CHOICES: between.join(options.choice)} if options.choice else {}
         if CHOICES in template.names and not (given or matching(CHOICES, fields)):
             raise InputError("The template has {choices}: give --choice or --choices-file.")
         values = {name: self._text(name, fields) for name in template.names if name not in given}
@@ -155,8 +208,12 @@ class RowReader:
         return fields[keys[0]]
 
     def _text(self, name: str, fields: Mapping[str, Any]) -> str:
-        text = _composed(as_text(self._field(name, fields)))
+        text = unicodedata.normalize("NFC", as_text(self._field(name, fields)))
         return text if self._is_json else text.strip()  # only JSON shows that a space is meant
+
+
+def _is_openai(fields: Mapping[str, Any]) -> bool:
+    return "custom_id" in fields and "body" in fields
 
 
 def _turn(prompt: str, system: object) -> list[Message]:
@@ -164,13 +221,9 @@ def _turn(prompt: str, system: object) -> list[Message]:
 
 
 def _chat(messages: object, system: object = None) -> list[Message]:
+    """With accents joined to their letters, as in the text that models learn from."""
     chat = with_system(check_messages(messages), as_text(system) or None)
-    return [message | {"content": _composed(message["content"])} for message in chat]
-
-
-def _composed(text: str) -> str:
-    """Accents joined to their letters, as in the text that models learn from."""
-    return unicodedata.normalize("NFC", text)
+    return [each | {"content": unicodedata.normalize("NFC", each["content"])} for each in chat]
 
 
 @functools.lru_cache(maxsize=1024)
