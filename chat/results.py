@@ -68,3 +68,5 @@ class Progress:
     settled: str  # text that became final at this step
     draft: str  # the rest of the leading candidate, which may yet change
     beams: tuple[BeamView, ...] = ()  # best first; only if the request asked to watch
+    prompt_read: int = 0  # of `prompt_tokens`, between the chunks of a long prompt; else both are 0
+    prompt_tokens: int = 0
