@@ -3,10 +3,9 @@
 import dataclasses
 import json
 import sys
-from contextlib import closing
 
 from beamchat.chat.commands.settings import GenerateSettings, PromptSettings
-from beamchat.chat.display.answer import show_answer
+from beamchat.chat.display.answer import run_search, show_answer
 from beamchat.chat.display.messages import notice, printable, stats_line
 from beamchat.chat.engine.loading import load_engine, load_prompter
 from beamchat.chat.engine.request import BLANK, Request
@@ -34,15 +33,15 @@ def generate(
     )
     engine = load_engine(model, notice)
     if settings.json:
-        result = engine.answer(request)
+        result = run_search(engine.events(request), visible=False)
         print_json(result.to_dict())
         for line in result.notices:
             notice(line)
     else:
-        with closing(engine.events(request)) as events:
-            result = show_answer(
-                events, stream=not settings.no_stream, watch=settings.watch, ranked=search.top > 1
-            )
+        stream, ranked = not settings.no_stream, search.top > 1
+        result = show_answer(
+            engine.events(request), stream=stream, watch=settings.watch, ranked=ranked
+        )
     if settings.stats:
         notice(stats_line(result))
 

@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Callable, Generator, Iterator, Sequence
+from contextlib import ExitStack
 from typing import Protocol, TextIO
 
 from beamchat.chat.display.live import LiveArea
@@ -54,7 +55,7 @@ def show_answer(
         from beamchat.chat.display.screen import ScreenView  # a pipe is spared importing Rich
 
         with LiveArea(sys.stdout) as area:
-            result = _stream(events, ScreenView(area, settle=not ranked))
+            result = _stream(events, ScreenView(area, settle=not ranked), area)
     elif stream and not watch:
         result = _stream(events, _PlainView())
     else:  # text sent down a pipe may end on the screen that shows the beams, so it waits too
@@ -78,7 +79,7 @@ def run_search(events: Events, *, visible: bool) -> Result:
     from beamchat.chat.display.screen import ScreenView
 
     with LiveArea(screen) as area:
-        return _drain(events, ScreenView(area, settle=False).update)
+        return _drain(events, ScreenView(area, settle=False).update, area)
 
 
 def check_watchable() -> None:
@@ -101,20 +102,37 @@ def _any_screen() -> TextIO | None:
     return next(filter(is_screen, (sys.stdout, sys.stderr)), None)
 
 
-def _drain(events: Events, update: Callable[[Progress], None]) -> Result:
+def _drain(
+    events: Events, update: Callable[[Progress], None], area: LiveArea | None = None
+) -> Result:
+    """A long prompt's progress bar goes in `area`, or else in a live area of its own."""
     try:
-        while isinstance(event := next(events), Progress):
+        event = next(events)
+        with ExitStack() as reading:
+            while isinstance(event, Progress) and event.prompt_tokens:
+                if screen := _any_screen():
+                    with uninterrupted():
+                        area = area or reading.enter_context(LiveArea(screen))
+                        area.draw([], [_progress_bar(event, area.size.columns)])
+                event = next(events)
+        while isinstance(event, Progress):
             with uninterrupted():  # half a frame would lose rows
                 update(event)
+            event = next(events)
         return event
     finally:
         if isinstance(events, Generator):
             events.close()
 
 
-def _stream(events: Events, view: View) -> Result:
+def _progress_bar(progress: Progress, columns: int) -> str:
+    share, width = progress.prompt_read / progress.prompt_tokens, min(columns - 26, 30)
+    return f"Reading the prompt {share:4.0%} " + ("━" * int(share * width)).ljust(width, "·")
+
+
+def _stream(events: Events, view: View, area: LiveArea | None = None) -> Result:
     try:
-        result = _drain(events, view.update)
+        result = _drain(events, view.update, area)
     except KeyboardInterrupt:
         with uninterrupted():
             view.stop()

@@ -215,7 +215,7 @@ def test_being_terminated_leaves_the_cursor_and_echo_on():
     script = """if True:
         import signal
         from beamchat.chat.results import Progress
-        from beamchat.chat.terminal.answer import show_answer
+        from beamchat.chat.display.answer import show_answer
         def events():
             yield Progress("Hello\\n", "")
             signal.pause()
@@ -305,3 +305,30 @@ def test_the_stats_line():
     assert stats_line(result_of("a")) == (
         "reused 20 of 30 prompt tokens, 0.25 s; wrote 8 in 0.50 s, 16.0 tokens/s"
     )
+
+
+@pytest.mark.parametrize("piped", [False, True])
+@pytest.mark.parametrize("stream", [False, True])
+def test_a_long_prompt_has_a_progress_bar_that_leaves_no_trace(piped, stream):
+    def events():
+        for read, bar in ((100, " 25% ━━━···········"), (300, " 75% ━━━━━━━━━━····")):
+            yield Progress("", "", prompt_read=read, prompt_tokens=400)
+            assert terminal.screen.text == "Reading the prompt " + bar
+        yield from events_of("Paris")
+
+    pipe = io.StringIO()
+    with on_terminal() as terminal, redirect_stdout(pipe if piped else terminal):
+        show_answer(events(), stream=stream)
+    assert (terminal.screen.text, pipe.getvalue()) == (("", "Paris\n") if piped else ("Paris", ""))
+    assert not terminal.screen.cursor.hidden
+
+
+@pytest.mark.parametrize("stream", [False, True])
+def test_ctrl_c_takes_the_progress_bar_away(stream):
+    def events():
+        yield Progress("", "", prompt_read=100, prompt_tokens=400)
+        raise KeyboardInterrupt
+
+    with on_terminal() as terminal, pytest.raises(KeyboardInterrupt):
+        show_answer(events(), stream=stream)
+    assert (terminal.screen.text, terminal.screen.cursor.hidden) == ("", False)
