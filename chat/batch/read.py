@@ -38,7 +38,7 @@ _NOT_TEXT = {
 _NOT_WESTERN = re.compile("[\xa1-\xff]{4}")
 
 
-class Source:
+class InputFile:
     """A file or a pipe. Only a file can be read more than once."""
 
     def __init__(self, name: str, stream: BufferedReader, encoding: str | None, notify: Notify):
@@ -66,7 +66,7 @@ class Source:
 @contextmanager
 def open_source(
     name: str, encoding: str | None, notify: Notify, *, twice: bool = False
-) -> Iterator[Source]:
+) -> Iterator[InputFile]:
     """Open a path, or stdin for "-". With `twice`, a pipe is first copied to a scratch file."""
     if name == "-" and sys.stdin.isatty():
         raise UsageError("Nothing is piped in. Give a file, or pipe the prompts in.")
@@ -80,11 +80,11 @@ def open_source(
                 stream.seek(0)
         except OSError as error:
             raise InputError(f"Can't read {shown}: {error.strerror}.") from error
-        yield Source(shown, cast(BufferedReader, stream), encoding, notify)
+        yield InputFile(shown, cast(BufferedReader, stream), encoding, notify)
 
 
 def read_records(
-    source: Source, wanted: Sequence[str], settings: BatchSettings
+    source: InputFile, wanted: Sequence[str], settings: BatchSettings
 ) -> tuple[str, Iterator[Record]]:
     """The format and the rows. `wanted` names the columns that the user makes the prompt of."""
     pieces: Iterator[Line] = itertools.dropwhile(lambda p: not p.text.strip(), source.pieces())

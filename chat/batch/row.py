@@ -11,7 +11,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from beamchat.chat.batch.read import Source, read_records
+from beamchat.chat.batch.read import InputFile, read_records
 from beamchat.chat.batch.records import Record, as_text, listed, matching, to_json
 from beamchat.chat.batch.settings import BatchSettings
 from beamchat.chat.batch.table import UNNAMED
@@ -90,7 +90,7 @@ class RowOptions:
 class RowReader:
     """One pass over the input. Flags that don't fit it are refused here, before any row is used."""
 
-    def __init__(self, source: Source, settings: BatchSettings, options: RowOptions) -> None:
+    def __init__(self, source: InputFile, settings: BatchSettings, options: RowOptions) -> None:
         self._options = options
         self._notify = source.notify
         self._template = None if settings.template is None else RowTemplate(settings.template)

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from beamchat.chat.batch.read import Source, open_source
+from beamchat.chat.batch.read import InputFile, open_source
 from beamchat.chat.batch.records import to_json
 from beamchat.chat.batch.report import Notices, Tally
 from beamchat.chat.batch.resume import Done, Manifest, OutputFile, Write, fingerprint
@@ -63,7 +63,7 @@ def run_batch(
 
 @dataclass
 class _Batch:
-    source: Source
+    source: InputFile
     model: ModelOptions
     search: Mapping[str, Any]
     options: RowOptions
@@ -174,7 +174,7 @@ def _outcomes(
 
 
 def _survey(
-    source: Source, settings: BatchSettings, options: RowOptions, as_csv: bool
+    source: InputFile, settings: BatchSettings, options: RowOptions, as_csv: bool
 ) -> tuple[int | None, OutputFormat]:
     """The number of rows, and the layout for them. A file that breaks off is refused here."""
     if not source.stream.seekable():
@@ -208,7 +208,7 @@ def _dry_run(reader: RowReader, system: str | None) -> int:
     return int(failed > 0)
 
 
-def _refuse_writing_to(source: Source, path: Path | None) -> None:
+def _refuse_writing_to(source: InputFile, path: Path | None) -> None:
     with suppress(OSError):
         target = path.stat() if path else os.fstat(sys.stdout.fileno())
         if source.stream.seekable() and os.path.samestat(os.fstat(source.stream.fileno()), target):

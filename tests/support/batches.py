@@ -4,13 +4,14 @@ import io
 import itertools
 import json
 
-from beamchat.chat.batch.read import Source
+from beamchat.chat.batch.read import InputFile
 from beamchat.chat.batch.row import RowOptions, RowReader
 from beamchat.chat.batch.run import run_batch
 from beamchat.chat.batch.settings import BATCH_OPTIONS, BatchSettings
 from beamchat.chat.errors import InputError
 from beamchat.chat.options.declarations import MODEL_OPTIONS, ModelOptions
 from beamchat.chat.options.kinds import parse_options
+from beamchat.chat.options.sources import read_files
 from beamchat.chat.results import Answer, Result, Timing, Usage
 
 
@@ -65,7 +66,7 @@ def run(source, **options):
     return run_batch(
         str(source),
         ModelOptions.of(model),
-        options,
+        read_files(options),
         BatchSettings(**parse_options(BATCH_OPTIONS, settings)),
     )
 
@@ -75,8 +76,8 @@ def read_rows(name, content, *, search=None, notices=None, **settings):
     settings = BatchSettings(**parse_options(BATCH_OPTIONS, settings))
     content = content.encode() if isinstance(content, str) else content
     notify = (notices if notices is not None else []).append
-    source = Source(name, io.BufferedReader(io.BytesIO(content)), settings.encoding, notify)
-    return list(RowReader(source, settings, RowOptions(search or {})))
+    source = InputFile(name, io.BufferedReader(io.BytesIO(content)), settings.encoding, notify)
+    return list(RowReader(source, settings, RowOptions(read_files(search or {}))))
 
 
 def prompts(name, content, **settings):
