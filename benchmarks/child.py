@@ -13,7 +13,7 @@ from pathlib import Path
 def memory_mb(field: str = "VmHWM") -> float:
     """This process's resident memory: at its peak (VmHWM), or now (VmRSS)."""
     (kilobytes,) = re.findall(rf"{field}:\s*(\d+)", Path("/proc/self/status").read_text())
-    return int(kilobytes) / 1024
+    return int(kilobytes) * 1024 / 1e6
 
 
 def time_command(command: list[str]) -> dict[str, float]:
@@ -22,7 +22,7 @@ def time_command(command: list[str]) -> dict[str, float]:
         sys.exit(code)
     seconds = time.perf_counter() - start
     kilobytes = resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss
-    return {"seconds": seconds, "peak_mb": kilobytes / 1024}
+    return {"seconds": seconds, "peak_mb": kilobytes * 1024 / 1e6}
 
 
 if __name__ == "__main__":

@@ -1,9 +1,8 @@
-"""A long text under a cache budget: time, memory and perplexity. Also the perplexity of int8."""
+"""A long text under a cache budget: time, memory and perplexity."""
 
 import argparse
 import math
 import statistics
-from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
 from time import perf_counter
@@ -16,16 +15,15 @@ from beamchat.models.cache.window import FIRST_TOKENS, Window
 from benchmarks.child import memory_mb
 from benchmarks.processes import call
 from benchmarks.record import Record, Row, figure, parser_for, ratio, table
-from benchmarks.workspace import MODELS
 
-MODEL = "135m"  # for all but int8
+MODEL = "135m"
 CHUNK = 32  # tokens scored in one pass
 FRONT_MATTER = 2_000  # tokens skipped: the licence and the translator's note
 
 
 def parse() -> argparse.Namespace:
     parser = parser_for("long_context", __doc__)
-    add, parts = parser.add_argument, ["reading", "window", "int8"]
+    add, parts = parser.add_argument, ["reading", "window"]
     add("data", type=Path, help="the folder that holds botchan.txt")
     add("--parts", nargs="*", choices=parts, default=parts, help="none: only rebuild the tables")
     add("--kv-budget", type=int, default=1024, help="tokens that the cache holds")
@@ -33,7 +31,6 @@ def parse() -> argparse.Namespace:
     add("--context", type=int, default=4096, help="tokens in a passage, for the window")
     add("--scored", type=int, default=1024, help="tokens scored, at the end of each passage")
     add("--passages", type=int, default=2, help="passages for each perplexity")
-    add("--models", nargs="+", choices=MODELS, default=list(MODELS), help="models for int8")
     return parser.parse_args()
 
 
@@ -63,17 +60,6 @@ def perplexity(passages: list[list[int]], scored: int, options: dict[str, Any]) 
     return {"perplexity": math.exp(-statistics.fmean(logprobs)), "tokens": len(logprobs)}
 
 
-def comparisons(flags: argparse.Namespace) -> Iterator[tuple[str, str, int, Row, Row]]:
-    """For each change whose perplexity is measured: its part, its name, the length of a
-    passage, the model options without the change, and the change."""
-    sample = f"{flags.passages} × {flags.scored:,} tokens"
-    name = f"{MODEL}, a budget of {flags.kv_budget:,}: {sample}, ending at {flags.context:,}"
-    yield "window", name, flags.context, {"model": MODEL}, {"kv_budget": flags.kv_budget}
-    for model in flags.models:
-        name = f"{model}, int8: {sample}"
-        yield "int8", name, flags.scored + CHUNK, {"model": model}, {"quantize": "int8"}
-
-
 def measure(record: Record, flags: argparse.Namespace) -> None:
     text = (flags.data / "botchan.txt").read_text(encoding="utf-8-sig")
     ids = load_prompter(ModelOptions(model=MODEL)).tokenizer.encode(text)[FRONT_MATTER:]
@@ -85,12 +71,11 @@ def measure(record: Record, flags: argparse.Namespace) -> None:
     for length in flags.lengths if "reading" in flags.parts else []:
         options = {"model": MODEL, "kv_budget": flags.kv_budget}
         run(_reading_name(flags, length), "read", options, ids=ids[:length])
-    for part, name, length, plain, change in comparisons(flags):
-        if part in flags.parts:
-            starts = [len(ids) * index // flags.passages for index in range(flags.passages)]
-            sizes = {"passages": [ids[at : at + length] for at in starts], "scored": flags.scored}
-            run(f"{name}: without", "perplexity", plain, **sizes)
-            run(f"{name}: with", "perplexity", plain | change, **sizes)
+    starts = [len(ids) * index // flags.passages for index in range(flags.passages)]
+    sizes = {"passages": [ids[at : at + flags.context] for at in starts], "scored": flags.scored}
+    for kv_budget in (None, flags.kv_budget) if "window" in flags.parts else ():
+        options = {"model": MODEL, "kv_budget": kv_budget}
+        run(_window_name(flags, kv_budget), "perplexity", options, **sizes)
 
 
 def sections(record: Record, flags: argparse.Namespace) -> list[str]:
@@ -101,12 +86,11 @@ def sections(record: Record, flags: argparse.Namespace) -> list[str]:
         lengths = f"{many:,} tokens ÷ {few:,}"
         ratios += ratio(f"Time a token: {lengths}", long["seconds"] / many, short["seconds"] / few)
         ratios += ratio(f"Peak memory: {lengths}", long["peak_mb"], short["peak_mb"])
-    for _, name, *_ in comparisons(flags):
-        plain, changed = record.figures(f"{name}: without"), record.figures(f"{name}: with")
-        if plain and changed:
-            before, after = plain["perplexity"], changed["perplexity"]
-            change = f"{after / before - 1:+.2%}"
-            perplexities.append([name, f"{before:.2f}", f"{after:.2f}", change])
+    plain, changed = (record.figures(_window_name(flags, n)) for n in (None, flags.kv_budget))
+    if plain and changed:
+        before, after = plain["perplexity"], changed["perplexity"]
+        name, change = _window_name(flags, flags.kv_budget), f"{after / before - 1:+.2%}"
+        perplexities.append([name, f"{before:.2f}", f"{after:.2f}", change])
     return [
         table([f"{MODEL}, a budget of {flags.kv_budget:,} tokens", "Ratio"], ratios),
         table(
@@ -119,6 +103,11 @@ def sections(record: Record, flags: argparse.Namespace) -> list[str]:
 
 def _reading_name(flags: argparse.Namespace, length: int) -> str:
     return f"{MODEL} reads {length} tokens, kv_budget={flags.kv_budget}"
+
+
+def _window_name(flags: argparse.Namespace, kv_budget: int | None) -> str:
+    sample = f"{flags.passages} × {flags.scored:,} tokens, ending at {flags.context:,}"
+    return f"{MODEL}, {sample}, kv_budget={kv_budget}"
 
 
 def main() -> None:

@@ -7,44 +7,48 @@ import sys
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from benchmarks.record import Row
+from benchmarks.record import Failure, Row
+from benchmarks.workspace import NO_TELEMETRY
 
 ROOT = Path(__file__).parent.parent
 BEAMCHAT = Path(sys.executable).with_name("beamchat")
+
+Variables = Mapping[str, str]
+
+
+def run(
+    command: Sequence[object], variables: Variables | None = None, stdin: str = ""
+) -> subprocess.CompletedProcess[str]:
+    try:
+        done = subprocess.run(
+            [*map(str, command)],
+            input=stdin,
+            cwd=ROOT,
+            env={**os.environ, **NO_TELEMETRY, **(variables or {})},
+            capture_output=True,
+            text=True,
+            errors="replace",
+        )
+    except FileNotFoundError:
+        raise Failure(f"{command[0]} is missing: run python -m benchmarks.setup") from None
+    if done.returncode:
+        raise Failure(done.stderr.strip() or f"exit code {done.returncode}")
+    return done
 
 
 def call(
     function: str,
     arguments: Row,
     python: Path | str = sys.executable,
-    variables: Mapping[str, str] | None = None,
-    timeout_s: float | None = None,
+    variables: Variables | None = None,
 ) -> Row:
     """What `function`, given as "module:name", returns in a process of its own."""
-    try:
-        child = subprocess.run(
-            [python, "-m", "benchmarks.child", function],
-            input=json.dumps(arguments),
-            cwd=ROOT,
-            env={**os.environ, **(variables or {})},
-            timeout=timeout_s,
-            capture_output=True,
-            text=True,
-        )
-    except subprocess.TimeoutExpired:
-        return {"skipped": f"stopped after {timeout_s:.0f} s"}
-    except FileNotFoundError:
-        return {"failed": f"{python} is missing: run python -m benchmarks.setup"}
-    if child.returncode:
-        lines = child.stderr.strip().splitlines() or [f"exit code {child.returncode}"]
-        return {"failed": lines[-1], "stderr": lines[-30:]}
-    row: Row = json.loads(child.stdout.splitlines()[-1])
-    return row
+    done = run([python, "-m", "benchmarks.child", function], variables, json.dumps(arguments))
+    return json.loads(done.stdout.splitlines()[-1])
 
 
-def run_command(command: Sequence[object], variables: Mapping[str, str] | None = None) -> Row:
+def time_command(command: Sequence[object], variables: Variables | None = None) -> Row:
     """The wall time and peak memory of a command, from its start to its exit."""
     # A process inherits its parent's peak memory, so a small process has to be the parent.
-    return call(
-        "benchmarks.child:time_command", {"command": [*map(str, command)]}, variables=variables
-    )
+    arguments = {"command": [*map(str, command)]}
+    return call("benchmarks.child:time_command", arguments, variables=variables)

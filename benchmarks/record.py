@@ -13,7 +13,15 @@ from beamchat.models.files import replacing
 VERSION = 1
 RESULTS = Path(__file__).parent / "results"
 
-Row = dict[str, Any]  # figures by name; or "skipped" or "failed", with the reason
+Row = dict[str, Any]  # figures by name; or "failed", with the reason
+
+
+class Failure(Exception):
+    """A measurement could not be made. It is recorded, and the others go on."""
+
+    def row(self) -> Row:
+        lines = str(self).splitlines()
+        return {"failed": lines[-1], "stderr": lines[-30:]}
 
 
 def parser_for(name: str, description: str | None) -> argparse.ArgumentParser:
@@ -38,19 +46,24 @@ class Record:
         self.rows: dict[str, Row] = json.loads(path.read_bytes())["rows"] if path.exists() else {}
 
     def figures(self, name: str) -> Row:
-        """The row of that name; empty if it was skipped, failed or never tried."""
+        """The row of that name; empty if it failed or was never tried."""
         row = self.rows.get(name, {})
-        return {} if "skipped" in row or "failed" in row else row
+        return {} if "failed" in row else row
 
-    def measure(self, name: str, take: Callable[[], Row], again: bool = False) -> Row:
-        if again or self.again or not self.figures(name):
-            self.rows[name] = take() | {"at": datetime.now(UTC).isoformat(timespec="seconds")}
-            self.path.parent.mkdir(parents=True, exist_ok=True)
-            with replacing(self.path) as scratch:
-                scratch.write_text(json.dumps({"version": VERSION, "rows": self.rows}, indent=1))
-        figures = map(" ".join, shown(self.rows[name]).items())
-        print(f"{name:<52}", *figures, sep="  ", flush=True)
+    def measure(self, name: str, take: Callable[[], Row]) -> Row:
+        if self.again or not self.figures(name):
+            try:
+                self.store(name, take())
+            except Failure as failure:
+                self.store(name, failure.row())
         return self.figures(name)
+
+    def store(self, name: str, row: Row) -> None:
+        self.rows[name] = row | {"at": datetime.now(UTC).isoformat(timespec="seconds")}
+        self.path.parent.mkdir(parents=True, exist_ok=True)
+        with replacing(self.path) as scratch:
+            scratch.write_text(json.dumps({"version": VERSION, "rows": self.rows}, indent=1))
+        print(f"{name:<60}", *map(" ".join, shown(row).items()), sep="  ", flush=True)
 
     def publish(self, *sections: str) -> None:
         """Print the Markdown `sections`, and save them beside the raw results."""

@@ -1,8 +1,6 @@
-"""The models that are measured, and where the peers' environments and copies of them live."""
+"""The models that are measured, and where the peers and their copies of the models live."""
 
-import json
 from dataclasses import dataclass
-from functools import cache
 from pathlib import Path
 
 from huggingface_hub import snapshot_download
@@ -11,7 +9,14 @@ from huggingface_hub.errors import LocalEntryNotFoundError
 MODELS = {
     "135m": "HuggingFaceTB/SmolLM2-135M-Instruct",
     "360m": "HuggingFaceTB/SmolLM2-360M-Instruct",
+    "1.7b": "HuggingFaceTB/SmolLM2-1.7B-Instruct",
 }
+USUAL_MODELS = ("360m", "1.7b")
+FOUR_BIT = ("Q4_K_M", "Q4_0")
+GGUF_TYPES = (*FOUR_BIT, "F16")
+SAFETENSORS = "safetensors"
+# ONNX Runtime reports usage unless told not to. OpenVINO's reporter is uninstalled by the set-up.
+NO_TELEMETRY = {"ORT_DISABLE_TELEMETRY": "1", "HF_HUB_DISABLE_TELEMETRY": "1"}
 _CHECKPOINT_FILES = ["config.json", "generation_config.json", "*token*.json", "model.safetensors"]
 
 
@@ -25,38 +30,31 @@ class Workspace:
     def program(self, environment: str, name: str = "python") -> Path:
         return self.environment(environment) / "bin" / name
 
-    def converted(self, model: str, form: str) -> Path:
-        return self.root / "models" / model / form
+    def llama_cpp(self, build: str) -> Path:
+        """Its "source", its "native" build, or the "avx2" build of its CPU library."""
+        return self.root / "llama.cpp" / build
 
+    def llama_tool(self, name: str) -> Path:
+        return self.llama_cpp("native") / "bin" / f"llama-{name}"
 
-@dataclass(frozen=True)
-class Shape:
-    """The sizes of a Llama that decide how much it reads and computes."""
+    def converted(self, model: str, library: str) -> Path:
+        return self.root / "models" / model / library
 
-    layers: int
-    hidden: int
-    layer_weights: int
-    head_weights: int
+    def gguf(self, model: str, weights: str) -> Path:
+        return self.converted(model, "llama.cpp") / f"{weights}.gguf"
 
-    @property
-    def weights(self) -> int:
-        """How many a decode step reads."""
-        return self.layers * self.layer_weights + self.head_weights
+    def model_options(self, model: str, weights: str) -> dict[str, str]:
+        """What makes beamchat run these weights: a GGUF type, SAFETENSORS, int8 or int4."""
+        if weights in GGUF_TYPES:
+            return {"model": str(self.gguf(model, weights))}
+        quantize = {} if weights == SAFETENSORS else {"quantize": weights}
+        return {"model": str(checkpoint(model)), **quantize}
 
-    def prefill_operations(self, tokens: int) -> int:
-        """Multiplications and additions, without attention's masked half or unneeded logits."""
-        products = 2 * self.layer_weights * tokens
-        attention = 2 * self.hidden * tokens**2
-        return self.layers * (products + attention) + 2 * self.head_weights
-
-
-@cache
-def shape(model: str) -> Shape:
-    config = json.loads((checkpoint(model) / "config.json").read_bytes())
-    hidden = config["hidden_size"]
-    keys = hidden * config["num_key_value_heads"] // config["num_attention_heads"]
-    layer_weights = hidden * (2 * hidden + 2 * keys + 3 * config["intermediate_size"])
-    return Shape(config["num_hidden_layers"], hidden, layer_weights, hidden * config["vocab_size"])
+    def baseline(self) -> dict[str, str]:
+        """The variables under which `beamchat` is the checkout at baseline/beamchat."""
+        if not (checkout := self.root / "baseline" / "beamchat").is_dir():
+            raise SystemExit(f"To compare with another version, build it in {checkout}.")
+        return {"PYTHONPATH": str(checkout.parent)}
 
 
 def checkpoint(model: str) -> Path:

@@ -19,9 +19,9 @@ import pytest
 from click.testing import CliRunner
 
 import beamchat
-from beamchat import cli
 from beamchat.chat.options.declarations import MODEL_OPTIONS, PRESETS, SEARCH_OPTIONS
 from beamchat.chat.options.kinds import options_of
+from beamchat.cli import commands
 from docs.scripts import reference
 from support.checkpoints import save_tiny_chat_model
 
@@ -65,7 +65,9 @@ def option_facts():
     """The default of each option, a command's own included, and what it makes of a value."""
     yield from (f"{name} is a keyword" for name in MODEL_OPTIONS | SEARCH_OPTIONS)
     yield from (f"preset {name} sets {sorted(sets.items())}" for name, sets in PRESETS.items())
-    for group in filter(dataclasses.is_dataclass, vars(cli).values()):
+    for group in filter(
+        dataclasses.is_dataclass, vars(inspect.getmodule(commands.callback)).values()
+    ):
         for name, option in options_of(group).items():
             yield f"{name} defaults to {option.default!r}"
             words = [each for w in option.kind.words for each in (w, *SPELLINGS.get(w, ()))]
@@ -76,7 +78,7 @@ def option_facts():
 
 
 def flag_facts():
-    for name, command in cli.commands.commands.items():
+    for name, command in commands.commands.items():
         for param in command.params:
             shape = "takes no value" if getattr(param, "is_flag", False) else "takes a value"
             shape += ", repeatedly" * param.multiple
@@ -102,7 +104,7 @@ def output_facts(model):
 
     def run(*words):
         environment = {"BEAMCHAT_HOME": str(Path("home").resolve())}
-        done = CliRunner().invoke(cli.commands, words, env=environment, catch_exceptions=False)
+        done = CliRunner().invoke(commands, words, env=environment, catch_exceptions=False)
         return done.stdout
 
     def batch(rows, output):

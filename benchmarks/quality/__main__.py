@@ -35,11 +35,12 @@ def parse() -> argparse.Namespace:
         help="beside the baseline, instead of the task's own: their names, or ad-hoc options "
         "such as beams=8,length_penalty=1.5",
     )
+    add("--alone", action="store_true", help="run --settings without the baseline")
     add("--system", help="another system prompt; empty for the model's own")
     add("--template", help="another template for the user's message")
     add("--show", action="store_true", help="print each answer")
     add("--model", default="360m", help="an alias, a hub id or a folder")
-    add("--quantize", choices=["int8"], help="quantise the model")
+    add("--quantize", choices=["int8", "int4"], help="quantise the model")
     add("--tag", default="", help="part of each stored answer's key: change it with the code")
     return parser.parse_args()
 
@@ -58,7 +59,7 @@ def ad_hoc(setting: str) -> Options:
 def adjusted(task: Task, flags: argparse.Namespace) -> Task:
     changes = {name: getattr(flags, name) for name in ("rows", "system", "template")}
     if flags.settings:
-        names = [next(iter(task.settings)), *flags.settings]
+        names = flags.settings if flags.alone else [next(iter(task.settings)), *flags.settings]
         changes["settings"] = {
             name: ad_hoc(name) if "=" in name else task.settings[name]
             for name in names

@@ -1,77 +1,51 @@
 """What is measured inside a contestant's process, the same way for all."""
 
 import random
-from collections.abc import Callable, Iterator
 from importlib import import_module
 from time import perf_counter
-from typing import Any, Protocol, TypeVar
+from typing import Any, Protocol
 
-from benchmarks.child import memory_mb
-
-MAX_REPEATS = 5
 ORDINARY_IDS = range(1_000, 30_000)  # clear of the markers
-
-T = TypeVar("T")
 
 
 class Runner(Protocol):
     version: str
 
-    def time(self, ids: list[int], beams: int, new_tokens: int) -> tuple[float, float]:
-        """Seconds until the first of exactly `new_tokens` tokens, and from then to the last."""
+    def time(self, ids: list[int], beams: int, steps: int) -> tuple[float, float]:
+        """Seconds until the first token, and for each of the `steps` that follow it."""
 
 
 def token_ids(length: int, seed: int) -> list[int]:
-    """Each seed gives another prompt, so that no library's prefix cache can help it."""
     return random.Random(seed).choices(ORDINARY_IDS, k=length)
 
 
-def load(runner: dict[str, Any]) -> dict[str, Any]:
-    """Fills the caches on disk, which would otherwise count in the first cell's peak memory."""
-    _warmed_up(1, **runner)
-    return {}
-
-
-def one_prompt(
-    runner: dict[str, Any], beams: int, prompt_tokens: int, new_tokens: int, budget_s: float
+def time_cells(
+    runner: dict[str, Any], cells: list[tuple[int, int | None]], steps: int, repeats: int
 ) -> dict[str, Any]:
-    model = _warmed_up(beams, **runner)
+    """Milliseconds for each (prompt length, beams): of a step, or of the prefill if no beams.
 
-    def once(seed: int) -> tuple[float, float, float]:
-        return *model.time(token_ids(prompt_tokens, seed), beams, new_tokens), memory_mb()
-
-    prefills, decodes, peaks = zip(*_repeats(once, budget_s), strict=True)
-    steps = new_tokens - 1  # the first token comes from the prefill
-    return {
-        "step_ms": 1000 * min(decodes) / steps,
-        "prefill_s": min(prefills),
-        "peak_mb": peaks[0],  # later, prefix caches would hold the other repeats' prompts
-        "new_tokens": new_tokens,
-        "repeats": len(decodes),
-        "version": model.version,
-        "all_prefill_s": prefills,
-        "all_decode_s": decodes,
-    }
+    Runs of one length have the same prompt, so a library that can reuse it reads it only once.
+    Its prefill is the first run's.
+    """
+    model = _warmed_up(**runner)
+    seconds: dict[tuple[int, int | None], float] = {}
+    for length in sorted({length for length, _ in cells}):
+        widths = [beams for each, beams in cells if each == length and beams] or [1]
+        for beams in widths * repeats:
+            prefill, step = model.time(token_ids(length, seed=length), beams, steps)
+            seconds.setdefault((length, None), prefill)
+            seconds[length, beams] = min(step, seconds.get((length, beams), step))
+    return {"ms": [1000 * seconds[tuple(cell)] for cell in cells], "version": model.version}
 
 
-def many_prompts(
-    runner: dict[str, Any],
-    beams: int,
-    lengths: list[int],
-    new_tokens: int,
-    batch_size: int | None,
-    budget_s: float,
+def time_batch(
+    runner: dict[str, Any], rows: int, tokens: int, beams: int, batch_size: int | None
 ) -> dict[str, Any]:
-    model = _warmed_up(beams, **runner)
-
-    def once(seed: int) -> float:
-        prompts = [token_ids(size, seed * len(lengths) + row) for row, size in enumerate(lengths)]
-        start = perf_counter()
-        model.batch(prompts, beams, new_tokens, batch_size)
-        return perf_counter() - start
-
-    seconds = list(_repeats(once, budget_s))
-    return {"rows_per_s": len(lengths) / min(seconds), "peak_mb": memory_mb(), "all_s": seconds}
+    """Each of the rows has a prompt of `tokens` tokens, and an answer as long."""
+    model = _warmed_up(**runner)
+    start = perf_counter()
+    model.batch([token_ids(tokens, seed=row + 1) for row in range(rows)], beams, tokens, batch_size)
+    return {"rows_per_s": rows / (perf_counter() - start)}
 
 
 def expect(new_tokens: int, generated: int) -> None:
@@ -79,17 +53,7 @@ def expect(new_tokens: int, generated: int) -> None:
         raise RuntimeError(f"asked for {new_tokens} tokens and got {generated}")
 
 
-def _warmed_up(beams: int, library: str, **settings: Any) -> Any:
-    module = import_module(f"benchmarks.runners.on_{library.replace('.', '_')}")
-    runner: Runner = module.Runner(**settings)
-    runner.time(token_ids(8, seed=0), beams, 3)
+def _warmed_up(library: str, **settings: Any) -> Any:
+    runner: Runner = import_module(f"benchmarks.runners.on_{library}").Runner(**settings)
+    runner.time(token_ids(8, seed=0), beams=5, steps=2)
     return runner
-
-
-def _repeats(once: Callable[[int], T], budget_s: float) -> Iterator[T]:
-    """One run, and more while they are likely to end within the budget."""
-    start = perf_counter()
-    for count in range(1, MAX_REPEATS + 1):
-        yield once(count)
-        if (perf_counter() - start) * (count + 1) / count > budget_s:
-            return

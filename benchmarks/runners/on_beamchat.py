@@ -1,26 +1,24 @@
 """beamchat through its public API, with its default search options."""
 
-from importlib.metadata import version
 from time import perf_counter
 from typing import Any
 
-from beamchat import Chatbot
+import beamchat
 from benchmarks.runners.jobs import expect
 
 
 class Runner:
-    def __init__(self, folder: str, threads: int, **options: Any) -> None:
-        self.bot = Chatbot.load(folder, threads=threads, device="cpu", **options)
-        self.version = version("beamchat")
+    def __init__(self, **options: Any) -> None:
+        self.bot = beamchat.Chatbot.load(device="cpu", **options)
 
-    def time(self, ids: list[int], beams: int, new_tokens: int) -> tuple[float, float]:
+    def time(self, ids: list[int], beams: int, steps: int) -> tuple[float, float]:
         start = perf_counter()
-        result = self.bot.generate(tuple(ids), **_options(beams, new_tokens))
+        result = self.bot.generate(tuple(ids), **_options(beams, steps + 1))
         seconds = perf_counter() - start
-        expect(new_tokens, result.usage.completion_tokens)
-        self.version = f"{version('beamchat')} {result.backend}"
+        expect(steps + 1, result.usage.completion_tokens)
+        self.version = f"{beamchat.__version__} {result.backend}"
         # Whatever is not decoding counts as prefill, as it does for the peers.
-        return seconds - result.timing.decode_s, result.timing.decode_s
+        return seconds - result.timing.decode_s, result.timing.decode_s / steps
 
     def batch(
         self, prompts: list[list[int]], beams: int, new_tokens: int, batch_size: int | None

@@ -21,13 +21,12 @@ class Clock(transformers.StoppingCriteria):
 class Runner:
     version = transformers.__version__
 
-    def __init__(self, folder: str, threads: int, dtype: str = "float32", **options: Any) -> None:
+    def __init__(self, model: str, threads: int) -> None:
         torch.set_num_threads(threads)
-        self.model = transformers.AutoModelForCausalLM.from_pretrained(folder, dtype=dtype)
-        self.options = options
+        self.model = transformers.AutoModelForCausalLM.from_pretrained(model, dtype="float32")
 
     @torch.inference_mode()
-    def time(self, ids: list[int], beams: int, new_tokens: int) -> tuple[float, float]:
+    def time(self, ids: list[int], beams: int, steps: int) -> tuple[float, float]:
         clock = Clock()
         start = perf_counter()
         output = self.model.generate(
@@ -35,11 +34,10 @@ class Runner:
             attention_mask=torch.ones(1, len(ids), dtype=torch.long),
             num_beams=beams,
             do_sample=False,
-            min_new_tokens=new_tokens,
-            max_new_tokens=new_tokens,
+            min_new_tokens=steps + 1,
+            max_new_tokens=steps + 1,
             stopping_criteria=transformers.StoppingCriteriaList([clock]),
-            **self.options,
         )
-        expect(new_tokens, output.shape[1] - len(ids))
-        expect(new_tokens, len(clock.ticks))
-        return clock.ticks[0] - start, clock.ticks[-1] - clock.ticks[0]
+        expect(steps + 1, output.shape[1] - len(ids))
+        expect(steps + 1, len(clock.ticks))
+        return clock.ticks[0] - start, (clock.ticks[-1] - clock.ticks[0]) / steps

@@ -1,1 +1,1 @@
-"""Decode step, prefill, memory and start-up, beside the peers and beside the machine's limits."""
+"""Decode step, prefill, memory and start-up, beside the peers."""

@@ -1,98 +1,106 @@
-"""Time beamchat and its peers in turn, on the same token ids, threads and answer lengths."""
+"""Time beamchat and its peers in turn, with the same threads, prompt lengths and steps."""
 
 import argparse
-from collections.abc import Callable
+import platform
+import re
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 from itertools import product
 from pathlib import Path
 
-from benchmarks.contestants import CONTESTANTS
-from benchmarks.record import Record, Row, parser_for
+from benchmarks.record import Failure, Record, Row, parser_for
 from benchmarks.speed import chart, report, startup
-from benchmarks.speed.cells import BEAMS, PROMPTS, Cell, grid, predict_s
-from benchmarks.speed.machine import measure_machine
-from benchmarks.workspace import MODELS, Workspace
-
-PARTS = ("machine", "headline", "commands", "rest")
+from benchmarks.speed.cells import BEAMS, GROUPS, ISAS, LLAMA_CPP, PROMPTS, WEIGHTS, Cell
+from benchmarks.speed.contestants import CONTESTANTS, Timer, llama_features, process_of
+from benchmarks.workspace import MODELS, USUAL_MODELS, Workspace
 
 
 def parse() -> argparse.Namespace:
     parser = parser_for("speed", __doc__)
-    add = parser.add_argument
+    add, parts, usual = parser.add_argument, [*GROUPS, "commands"], ["headline", "commands"]
     add("work", type=Path, help="the folder that benchmarks.setup filled")
-    add("--parts", nargs="*", choices=PARTS, default=PARTS, help="none: only rebuild the tables")
-    add("--contestants", nargs="+", choices=CONTESTANTS, default=list(CONTESTANTS), help="who")
-    add("--models", nargs="+", choices=MODELS, default=list(MODELS), help="models")
-    add("--beams", nargs="+", type=int, choices=BEAMS, default=BEAMS, help="widths")
+    add("--parts", nargs="*", choices=parts, default=usual, help="none: only rebuild the tables")
+    add("--isas", nargs="+", choices=ISAS, default=["avx512", "avx2"], help="instruction sets")
+    add("--models", nargs="+", choices=MODELS, default=USUAL_MODELS, help="models")
+    add("--contestants", nargs="+", choices=CONTESTANTS, default=CONTESTANTS, help="who")
+    add("--weights", nargs="+", choices=WEIGHTS, default=WEIGHTS, help="the peers' own are int4")
     add("--prompts", nargs="+", type=int, choices=PROMPTS, default=PROMPTS, help="lengths")
-    add("--budget", type=float, default=6, help="seconds within which a cell is repeated")
-    add("--rounds", type=int, default=2, help="visits to each cell; its best times are kept")
-    add("--cap", type=float, default=60, help="skip the rest's cells that need more seconds")
+    add("--beams", nargs="+", type=int, choices=BEAMS, default=BEAMS, help="widths")
+    add("--steps", type=int, default=16, help="steps in a run")
+    add("--repeats", type=int, default=2, help="runs in a visit, after one prefill")
+    add("--rounds", type=int, default=1, help="visits to each cell; its best time is kept")
     return parser.parse_args()
 
 
-def time_cell(cell: Cell, record: Record, work: Workspace, flags: argparse.Namespace) -> Row:
-    if not cell.headline and predict_s(cell, record) > flags.cap:
-        return {"skipped": f"would take over {flags.cap:.0f} s"}
-    return cell.who.measure(
-        "one_prompt",
-        work,
-        cell.model,
-        flags.threads,
-        timeout_s=None if cell.headline else 2 * flags.cap + flags.budget,
-        beams=cell.beams,
-        prompt_tokens=cell.prompt,
-        new_tokens=cell.new_tokens,
-        budget_s=flags.budget,
-    )
+def selected(flags: argparse.Namespace) -> list[Cell]:
+    groups = [GROUPS[part] for part in flags.parts if part in GROUPS]
+    return [
+        cell
+        for isa, model, group in product(flags.isas, flags.models, groups)
+        for cell in group(isa, model)
+        if cell.who in flags.contestants and cell.weights in flags.weights
+        if cell.prompt in flags.prompts and cell.beams in (None, *flags.beams)
+    ]
 
 
-def visit(cell: Cell, round_: int, record: Record, take: Callable[[], Row]) -> None:
-    """A shared machine is slow for minutes at a time, which repeats in a row can't outlast."""
-    earlier = record.figures(cell.name) if round_ > 1 else {}
+def visit(
+    cells: Iterable[Cell], round_: int, record: Record, time: Callable[[Sequence[Cell]], list[Row]]
+) -> None:
+    """Time those that have had fewer visits, and keep the best time of each.
 
-    def best() -> Row:
-        row = take()
-        if earlier and "step_ms" not in row:
-            return earlier
-        times = {key: min(row[key], earlier[key]) for key in ("step_ms", "prefill_s") if earlier}
-        return row | times | {"rounds": round_}
+    A shared machine is slow for minutes at a time, which repeats in a row can't outlast.
+    """
+    processes = defaultdict(list)
+    for cell in dict.fromkeys(cells):
+        if record.figures(cell.name).get("rounds", 0) < round_:
+            processes[process_of(cell)].append(cell)
+    for together in processes.values():
+        try:
+            rows = time(together)
+        except Failure as failure:
+            rows = [failure.row()] * len(together)
+        for cell, row in zip(together, rows, strict=True):
+            earlier = record.figures(cell.name)
+            if "ms" in row:
+                times = [*earlier.get("all_ms", []), row["ms"]]
+                record.store(
+                    cell.name, row | {"ms": min(times), "rounds": len(times), "all_ms": times}
+                )
+            elif not earlier:
+                record.store(cell.name, row)
 
-    if round_ == 1 or (earlier and earlier["rounds"] < round_):
-        record.measure(cell.name, best, again=round_ > 1)
+
+def machine(threads: int) -> Row:
+    names = re.findall(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
+    return {"cpu": names[0] if names else platform.machine(), "threads": threads}
 
 
 def measure(record: Record, flags: argparse.Namespace) -> None:
-    work = Workspace(flags.work.resolve())
-    contestants = [CONTESTANTS[name] for name in flags.contestants]
-    for who, model in product(contestants, flags.models if flags.parts else []):
-        if who.ours and who.int8:
-            who.measure("load", work, model, flags.threads)
-    for part in flags.parts:
-        if part == "machine":
-            record.measure("machine", partial(measure_machine, flags.threads))
-        elif part == "commands":
-            for (who, name), command in startup.commands(work, flags.threads).items():
-                if who in flags.contestants:
-                    run = partial(
-                        startup.best_run, command, CONTESTANTS[who].variables, flags.budget
-                    )
-                    record.measure(report.COMMAND + name, run)
-        else:
-            cells = grid(contestants, flags.models, flags.beams, flags.prompts)
-            for round_, cell in product(range(1, flags.rounds + 1), cells):
-                if cell.headline == (part == "headline"):
-                    visit(cell, round_, record, partial(time_cell, cell, record, work, flags))
+    work, cells = Workspace(flags.work.resolve()), selected(flags)
+    record.measure("machine", partial(machine, flags.threads))
+    for isa in {cell.isa for cell in cells if cell.who in LLAMA_CPP}:
+        if not record.measure(f"{isa} build", partial(llama_features, work, isa, flags.models[0])):
+            raise SystemExit(
+                "Mend llama.cpp's build, or leave it out with --contestants or --isas."
+            )
+    for cell in cells if flags.again else []:
+        record.rows.pop(cell.name, None)
+    for round_ in range(1, flags.rounds + 1):
+        visit(cells, round_, record, Timer(work, flags.threads, flags.steps, flags.repeats))
+    if "commands" in flags.parts:
+        startup.measure(record, work, flags.models[-1], flags.threads)
 
 
 def main() -> None:
     flags = parse()
     record = Record(flags.out / "speed.json", flags.again)
     try:
-        measure(record, flags)
+        if flags.parts:
+            measure(record, flags)
     finally:  # Ctrl-C still leaves tables of what was measured
         record.publish(*report.sections(record))
-        record.path.with_suffix(".svg").write_text(chart.draw(record), encoding="utf-8")
+        record.path.with_suffix(".svg").write_text(chart.draw(record, flags.isas[0]), "utf-8")
 
 
 if __name__ == "__main__":

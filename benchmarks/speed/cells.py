@@ -1,73 +1,92 @@
-"""Which combinations of contestant, model, beams and prompt length are timed, in which order."""
+"""What is timed, and the ratios that are made of it."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import product
 
-from benchmarks.contestants import Contestant
-from benchmarks.record import Record
-from benchmarks.workspace import shape
+from benchmarks.workspace import FOUR_BIT, GGUF_TYPES, SAFETENSORS
 
+ISAS = {"avx512": "AVX-512 with VNNI", "avx2": "AVX2 alone", "dotprod": "Arm's dot product"}
+WEIGHTS = (*GGUF_TYPES, SAFETENSORS, "int8", "int4")
 BEAMS = (1, 5, 16)
-PROMPTS = (64, 1024, 4096)
+SHORT, LONG, LONGEST = PROMPTS = (64, 1024, 4096)
+LLAMA_CPP = ("llama.cpp", "llama.cpp-flash")
+OPENVINO = ("openvino", "openvino-f32")
+# These use all that the CPU has, in every column. ONNX Runtime has no setting to limit it, and
+# OpenVINO's beam search crashes under ONEDNN_MAX_CPU_ISA=AVX2 on a CPU with AVX-512.
+BEAM_SEARCHES, ANY_ISA = (*OPENVINO, "onnxruntime"), "any"
 
 
 @dataclass(frozen=True)
 class Cell:
-    who: Contestant
+    isa: str
     model: str
-    beams: int
+    who: str
+    weights: str
     prompt: int  # tokens
+    beams: int | None  # None for the prefill; else it is a step at this width
 
     @property
     def name(self) -> str:
-        return f"{self.model} {self.who.name} beams={self.beams} prompt={self.prompt}"
-
-    @property
-    def new_tokens(self) -> int:
-        """Fewer after a long prompt, where the peers' steps are slow enough to time well."""
-        return 64 if self.prompt <= 64 else 32
-
-    @property
-    def headline(self) -> bool:
-        """Whether a ratio of the report needs it."""
-        lossless = not self.who.int8 and self.who.name != "beamchat-torch"
-        match self.beams, self.prompt:
-            case (5, 64) | (5, 1024):
-                return True
-            case 1, 64:
-                return lossless
-            case 1, 1024:
-                return not self.who.has_beams or (self.who.ours and lossless)
-            case 16, 1024:
-                return lossless and self.model == "135m"
-        return False
+        work = f"beams={self.beams}" if self.beams else "prefill"
+        return f"{self.isa} {self.model} {self.who} {self.weights} prompt={self.prompt} {work}"
 
 
-def grid(
-    contestants: Iterable[Contestant],
-    models: Iterable[str],
-    beams: Iterable[int] = BEAMS,
-    prompts: Iterable[int] = PROMPTS,
-) -> Iterator[Cell]:
-    """Contestants vary fastest, so that the cells of one ratio are measured close in time."""
-    for model, prompt, width, who in product(models, prompts, beams, contestants):
-        if width == 1 or who.has_beams:
-            yield Cell(who, model, width, prompt)
+@dataclass(frozen=True)
+class Ratio:
+    wording: str
+    above: list[Cell]  # the fastest counts
+    below: Cell
 
 
-def predict_s(cell: Cell, record: Record) -> float:
-    """A rough time for one run, scaled up from the contestant's smaller cells. Never reported."""
-    guesses = [0.0]
-    for known in grid([cell.who], {"135m", cell.model}):
-        row = record.figures(known.name)
-        if row and known.beams <= cell.beams and known.prompt <= cell.prompt:
-            size = shape(cell.model).weights / shape(known.model).weights
-            prefill_s = row["prefill_s"] * cell.prompt / known.prompt
-            steps_s = cell.new_tokens * row["step_ms"] / 1000
-            if cell.who.library == "transformers":  # it reads the prompt once for each beam
-                prefill_s *= cell.beams / known.beams
-            if cell.who.library == "ctranslate2" and known.prompt > 64:  # it copies every cache
-                steps_s *= cell.beams * cell.prompt / (known.beams * known.prompt)
-            guesses.append(size * (prefill_s + steps_s))
-    return max(guesses)
+def ratios(isa: str, model: str) -> Iterator[Ratio]:
+    """The headline: each peer's time over ours, on the same file where the peer can read it."""
+
+    def ours(weights: str, prompt: int, beams: int | None) -> Cell:
+        return Cell(isa, model, "beamchat", weights, prompt, beams)
+
+    def llama(weights: str, prompt: int, beams: int | None = 1) -> list[Cell]:
+        return [Cell(isa, model, who, weights, prompt, beams) for who in LLAMA_CPP]
+
+    def beam_searches(prompt: int) -> list[Cell]:
+        return [Cell(ANY_ISA, model, who, "int4", prompt, 5) for who in BEAM_SEARCHES]
+
+    usual = list(product(FOUR_BIT, (SHORT, LONG)))
+    longest = list(product(FOUR_BIT, [LONGEST])) if model != "1.7b" else []
+    for w, p in usual + longest:
+        yield Ratio("llama.cpp's greedy step ÷ our 5 beams", llama(w, p), ours(w, p, 5))
+    for w, p in usual:
+        yield Ratio("llama.cpp's greedy step ÷ our greedy step", llama(w, p), ours(w, p, 1))
+    for w in FOUR_BIT:
+        yield Ratio("llama.cpp's prefill ÷ ours", llama(w, LONG, None), ours(w, LONG, None))
+    for w, p in usual:
+        yield Ratio("fastest 4-bit beam search ÷ ours, 5 beams", beam_searches(p), ours(w, p, 5))
+    for p in (SHORT, LONG):
+        wording = "llama.cpp's F16 greedy step ÷ our 5 beams, unquantised"
+        yield Ratio(wording, llama("F16", p), ours("F16", p, 5))
+    for w, p in usual:
+        yield Ratio("our 16 beams ÷ our 5", [ours(w, p, 16)], ours(w, p, 5))
+
+
+def headline(isa: str, model: str) -> list[Cell]:
+    return [cell for ratio in ratios(isa, model) for cell in (*ratio.above, ratio.below)]
+
+
+def checkpoints(isa: str, model: str) -> list[Cell]:
+    """From the original files: ours as they are and quantised, and one cell of transformers."""
+    grid = product((SAFETENSORS, "int8", "int4"), _usual_work())
+    ours = [Cell(isa, model, "beamchat", weights, *work) for weights, work in grid]
+    return [*ours, Cell(isa, model, "transformers", SAFETENSORS, SHORT, 5)]
+
+
+def baseline(isa: str, model: str) -> list[Cell]:
+    """Another version of beamchat, and this one."""
+    grid = product(("baseline", "beamchat"), _usual_work())
+    return [Cell(isa, model, who, SAFETENSORS, *work) for who, work in grid]
+
+
+def _usual_work() -> list[tuple[int, int | None]]:
+    return [*product((SHORT, LONG), BEAMS), (LONG, None)]
+
+
+GROUPS = {"headline": headline, "checkpoints": checkpoints, "baseline": baseline}

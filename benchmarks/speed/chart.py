@@ -1,28 +1,28 @@
-"""The decode step at five beams as a bar chart, in SVG."""
+"""The decode step on 4-bit weights as a bar chart, in SVG."""
 
 from html import escape
 
-from benchmarks.contestants import CONTESTANTS
 from benchmarks.record import Record, figure
-from benchmarks.speed.cells import grid
+from benchmarks.speed.cells import ANY_ISA, ISAS, LLAMA_CPP, LONG, OPENVINO, SHORT, Cell
+from benchmarks.speed.report import fastest
 from benchmarks.workspace import MODELS
 
-BEAMS = 5
-PROMPTS = (64, 1024)
+PROMPTS = (SHORT, LONG)
 MARGIN, LINE = 16, 20
-LABEL_WIDTH, BAR_WIDTH, VALUE_WIDTH = 150, 220, 50
+LABEL_WIDTH, BAR_WIDTH, VALUE_WIDTH = 170, 200, 50
 PANEL_WIDTH = LABEL_WIDTH + BAR_WIDTH + VALUE_WIDTH
 OURS, THEIRS = "#d9480f", "#868e96"
 
-Bar = tuple[float, str, bool]  # milliseconds, the contestant, and whether it is ours
+Bar = tuple[float, str, bool]  # milliseconds, the label, and whether it is ours
 
 
-def draw(record: Record) -> str:
+def draw(record: Record, isa: str) -> str:
     """A panel for each model and prompt length, each to its own scale."""
-    parts = [_text(MARGIN, MARGIN + 10, f"Milliseconds per step at {BEAMS} beams", bold=True)]
+    heading = f"Milliseconds per step, on Q4_K_M or the peer's own int4; {ISAS[isa]}"
+    parts = [_text(MARGIN, MARGIN + 10, heading, bold=True)]
     top = MARGIN + 2 * LINE
     for model in MODELS:
-        panels = {prompt: _bars(record, model, prompt) for prompt in PROMPTS}
+        panels = {prompt: _bars(record, isa, model, prompt) for prompt in PROMPTS}
         for column, (prompt, bars) in enumerate(panels.items()):
             if bars:
                 title = f"SmolLM2-{model.upper()}, {prompt:,}-token prompt"
@@ -41,11 +41,18 @@ def draw(record: Record) -> str:
     )
 
 
-def _bars(record: Record, model: str, prompt: int) -> list[Bar]:
+def _bars(record: Record, isa: str, model: str, prompt: int) -> list[Bar]:
+    bars = {  # of several contestants, the fastest counts
+        "beamchat, 1 beam": (isa, ["beamchat"], "Q4_K_M", 1),
+        "beamchat, 5 beams": (isa, ["beamchat"], "Q4_K_M", 5),
+        "llama.cpp, 1 beam": (isa, LLAMA_CPP, "Q4_K_M", 1),
+        "OpenVINO, 5 beams": (ANY_ISA, OPENVINO, "int4", 5),
+        "ONNX Runtime, 5 beams": (ANY_ISA, ["onnxruntime"], "int4", 5),
+    }
     return sorted(
-        (row["step_ms"], cell.who.name, cell.who.ours)
-        for cell in grid(CONTESTANTS.values(), [model], [BEAMS], [prompt])
-        if (row := record.figures(cell.name))
+        (ms, label, "beamchat" in names)
+        for label, (on, names, weights, beams) in bars.items()
+        if (ms := fastest(record, (Cell(on, model, who, weights, prompt, beams) for who in names)))
     )
 
 

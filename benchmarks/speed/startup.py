@@ -1,49 +1,57 @@
-"""Whole commands, timed from their start to their exit."""
+"""Whole commands on a 4-bit file, from their start to their exit: time and peak memory."""
 
-import sys
-import time
-from collections.abc import Mapping
+from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 
-from benchmarks.processes import BEAMCHAT, run_command
-from benchmarks.record import Row
-from benchmarks.workspace import Workspace, checkpoint
+from benchmarks.processes import BEAMCHAT, time_command
+from benchmarks.record import Record, Row, figure, table
+from benchmarks.workspace import Workspace
 
-MODEL = "135m"
+WEIGHTS = "Q4_K_M"
 PROMPT = "Explain how a rainbow forms."
-BEAMS = 5
-NEW_TOKENS = 64
-MIN_RUNS, MAX_RUNS = 2, 20  # the first fills the caches on disk
+ANSWER_TOKENS = 32
+OURS = "beamchat generate"
+# Without repacking it starts sooner and holds the weights once, but its steps are slower.
+PEERS = {"llama-completion": [], "llama-completion --no-repack": ["--no-repack"]}
+RUNS = 3  # the first fills the caches on disk
 
 
-def commands(work: Workspace, threads: int) -> dict[tuple[str, str], list[object]]:
-    """Each command, by its contestant's name and its own."""
+def commands(work: Workspace, model: str, threads: int) -> Iterator[tuple[str, list[object]]]:
+    common = ["-m", work.gguf(model, WEIGHTS), "--threads", threads]
+    yield OURS, [BEAMCHAT, "generate", PROMPT, *common, "--device", "cpu"]
+    peer = [work.llama_tool("completion"), "-p", PROMPT, *common, "--jinja", "--single-turn"]
+    for name, more in PEERS.items():
+        yield name, [*peer, "-c", 512, "--temp", 0, "--no-warmup", "-fit", "off", *more]
 
-    def minimal(library: str, folder: Path) -> list[object]:
-        script = Path(__file__).parent / "minimal" / f"with_{library}.py"
-        return [work.program(library), script, folder, PROMPT, BEAMS, NEW_TOKENS, threads]
 
-    generate = [BEAMCHAT, "generate", PROMPT, "-m", MODEL, "--threads", threads, "-b", BEAMS]
-    generate += ["--device", "cpu", "--min-new-tokens", NEW_TOKENS, "--max-new-tokens", NEW_TOKENS]
+def measure(record: Record, work: Workspace, model: str, threads: int) -> None:
+    for name, command in commands(work, model, threads):
+        record.measure(f"{model} {name}", partial(_figures, command, work.gguf(model, WEIGHTS)))
+
+
+def _figures(command: list[object], file: Path) -> Row:
+    times = [time_command([*command, "-n", 1])["seconds"] for _ in range(RUNS)]
     return {
-        ("beamchat", "beamchat --help"): [BEAMCHAT, "--help"],
-        ("beamchat", "python -c 'import click'"): [sys.executable, "-c", "import click"],
-        ("beamchat", "beamchat generate"): generate,
-        ("transformers-fp32", "transformers-fp32 script"): minimal(
-            "transformers", checkpoint(MODEL)
-        ),
-        **{
-            (form, f"{form} script"): minimal("ctranslate2", work.converted(MODEL, form))
-            for form in ("ctranslate2-fp32", "ctranslate2-int8")
-        },
+        "seconds": min(times),
+        "peak_mb": time_command([*command, "-n", ANSWER_TOKENS])["peak_mb"],
+        "file_mb": file.stat().st_size / 1e6,
+        "all_s": times,
     }
 
 
-def best_run(command: list[object], variables: Mapping[str, str], budget_s: float) -> Row:
-    runs: list[Row] = []
-    deadline = time.perf_counter() + budget_s
-    while len(runs) < MIN_RUNS or (len(runs) < MAX_RUNS and time.perf_counter() < deadline):
-        runs.append(run_command(command, variables))
-        if "failed" in runs[-1]:
-            return runs[-1]
-    return min(runs, key=lambda run: run["seconds"]) | {"all_s": [run["seconds"] for run in runs]}
+def section(record: Record, model: str) -> str:
+    rows = {name: row for name in (OURS, *PEERS) if (row := record.figures(f"{model} {name}"))}
+    ours = rows.get(OURS, {}).get("seconds")
+    lines = [
+        [
+            f"`{name}`",
+            figure(row["seconds"]),
+            f"{ours / row['seconds']:.2f}" if ours else "",
+            figure(row["peak_mb"]),
+            f"{row['peak_mb'] - row['file_mb']:+,.0f}",
+        ]
+        for name, row in rows.items()
+    ]
+    header = ["First token (s)", "Ours ÷ this", "Peak memory (MB)", "Over the file's size (MB)"]
+    return table([f"{model} {WEIGHTS}", *header], lines)
