@@ -12,6 +12,15 @@ from beamchat.models.tokenizer.vocabulary import AddedToken, Vocabulary
 
 VERSION = 1  # raise it whenever the same files would give another entry
 
+_FILES = (
+    "tokenizer.model",
+    "tokenizer.json",
+    "tokenizer_config.json",
+    "special_tokens_map.json",
+    "added_tokens.json",
+)
+_MORE_FILES = ("config.json", "vocab.json", "merges.txt")
+
 
 def cached(folder: Path, sources: Iterable[bytes], build: Callable[[], Vocabulary]) -> Vocabulary:
     """What `build` makes of what `sources` identify, from `folder` if it was made before."""
@@ -46,11 +55,24 @@ def unpack(entry: bytes) -> Vocabulary:
     return Vocabulary(model=model, added=added, **fields)
 
 
-def digests(files: Iterable[Path]) -> Iterator[bytes]:
+def digests(path: Path) -> Iterator[bytes]:
+    """Of the files that a folder's vocabulary depends on, or of a SentencePiece file."""
+    files = [path / n for n in _FILES if (path / n).exists()] if path.is_dir() else [path]
+    if path.is_dir() and _depends_on_the_family(path):
+        yield b"family"  # entries from when it did not are passed over
+        files += [path / name for name in _MORE_FILES if (path / name).exists()]
     for file in files:
         with file.open("rb") as content:
             yield hashlib.file_digest(content, "sha256").digest()
         yield file.name.encode(errors="replace")
+
+
+def _depends_on_the_family(folder: Path) -> bool:
+    """Whether reading.py has to choose between files, or between a file and the tokenizer class."""
+    has_model, has_json, has_config = ((folder / name).exists() for name in _FILES[:3])
+    if has_model == has_json:
+        return True
+    return has_json and has_config and b"LlamaTokenizer" in (folder / _FILES[2]).read_bytes()
 
 
 def _fingerprint(sources: Iterable[bytes]) -> str:

@@ -4,13 +4,12 @@ import dataclasses
 from collections.abc import Mapping
 from enum import IntEnum
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 from beamchat.models.errors import ModelError
 from beamchat.models.tokenizer.declared import Declared
-from beamchat.models.tokenizer.importing import import_vocabulary
-from beamchat.models.tokenizer.pieces import ModelProto, Piece, hide
-from beamchat.models.tokenizer.pipeline import GPT2_WORDS
+from beamchat.models.tokenizer.importing import ModelProto, Piece, hide, import_vocabulary
+from beamchat.models.tokenizer.pretokenizers import PRE_TOKENIZERS, PreTokenizer
 from beamchat.models.tokenizer.reading import MALFORMED, adapt_model
 from beamchat.models.tokenizer.vocabulary import BYTE_PIECES, SPACE, Vocabulary
 
@@ -24,48 +23,6 @@ class TokenType(IntEnum):
     BYTE = 6
 
 
-class PreTokenizer(NamedTuple):
-    """What a name in tokenizer.ggml.pre stands for."""
-
-    patterns: tuple[str, ...]  # each splits the words of the one before
-    ignore_merges: bool = False
-    adds_bos: bool = False  # this and `nfc` hold where the file is too old to say
-    nfc: bool = False
-
-
-_CONTRACTION = r"(?i:'s|'t|'re|'ve|'m|'ll|'d)"
-_LEAD = r"[^\r\n\p{L}\p{N}]?"
-_SPACES = r"\s*[\r\n]+|\s+(?!\S)|\s+"
-_UPPER, _LOWER = r"[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]", r"[\p{Ll}\p{Lm}\p{Lo}\p{M}]"
-_DIGIT, _THREE_DIGITS = r"\p{N}", r"\p{N}{1,3}"
-
-
-def _cl100k(digits: str, letter: str = r"\p{L}") -> tuple[str]:
-    return (
-        rf"{_CONTRACTION}|{_LEAD}[{letter}]+|{digits}| ?[^\s{letter}\p{{N}}]+[\r\n]*|{_SPACES}",
-    )
-
-
-def _o200k(digits: str, suffix: str = "") -> tuple[str]:
-    words = f"{_LEAD}{_UPPER}*{_LOWER}+{suffix}|{_LEAD}{_UPPER}+{_LOWER}*{suffix}"
-    return (rf"{words}|{digits}| ?[^\s\p{{L}}\p{{N}}]+[\r\n/]*|{_SPACES}",)
-
-
-_PRE_TOKENIZERS = {
-    name: pre_tokenizer
-    for names, pre_tokenizer in {
-        "gpt-2 phi-2": PreTokenizer((GPT2_WORDS,)),
-        "smollm starcoder refact": PreTokenizer((_DIGIT, GPT2_WORDS)),
-        "dbrx": PreTokenizer(_cl100k(_THREE_DIGITS)),
-        "smaug-bpe": PreTokenizer(_cl100k(_THREE_DIGITS), ignore_merges=True),
-        "llama-bpe llama3 llama-v3 lfm2": PreTokenizer(_cl100k(_THREE_DIGITS), True, True),
-        "qwen2 deepseek-r1-qwen": PreTokenizer(_cl100k(_DIGIT), nfc=True),
-        "qwen35": PreTokenizer(_cl100k(_DIGIT, r"\p{L}\p{M}"), nfc=True),
-        "gpt-4o": PreTokenizer(_o200k(_THREE_DIGITS, f"{_CONTRACTION}?")),
-        "tekken": PreTokenizer(_o200k(_DIGIT), ignore_merges=True, adds_bos=True),
-    }.items()
-    for name in names.split()
-}
 _ROLES = {"bos": "bos_token", "eos": "eos_token", "unknown": "unk_token", "padding": "pad_token"}
 _MARKERS = (TokenType.CONTROL, TokenType.UNKNOWN)
 
@@ -79,14 +36,14 @@ def import_gguf_vocabulary(file: Path, metadata: Mapping[str, Any]) -> Vocabular
             f"{file} has a vocabulary of the kind {kind[:80]!r}, which is not supported. "
             "Only gpt2 (byte-level BPE) and llama (SentencePiece) are."
         )
-    if kind == "gpt2" and pre not in _PRE_TOKENIZERS:
+    if kind == "gpt2" and pre not in PRE_TOKENIZERS:
         raise ModelError(
             f"{file} names the splitting pattern {pre[:80]!r} in tokenizer.ggml.pre, which is not "
-            f"supported.\nThese are: {', '.join(_PRE_TOKENIZERS)}."
+            f"supported.\nThese are: {', '.join(PRE_TOKENIZERS)}."
         )
     try:
         if kind == "gpt2":
-            return _byte_level(stated, _PRE_TOKENIZERS[pre])
+            return _byte_level(stated, PRE_TOKENIZERS[pre])
         return _sentencepiece(stated, str(metadata.get("general.architecture")))
     except MALFORMED as error:
         cause = f"it lacks {error}" if isinstance(error, KeyError) else error
@@ -97,26 +54,9 @@ def import_gguf_vocabulary(file: Path, metadata: Mapping[str, Any]) -> Vocabular
 
 def _byte_level(stated: dict[str, Any], pre: PreTokenizer) -> Vocabulary:
     tokens = _tokens(stated)
-    splits = [
-        {"type": "Split", "pattern": {"Regex": pattern}, "behavior": "Isolated"}
-        for pattern in pre.patterns
-    ]
-    spec = {
-        "added_tokens": _added(tokens),
-        "normalizer": {"type": "NFC"} if stated.get("normalizer.nfc", pre.nfc) else None,
-        "pre_tokenizer": {
-            "type": "Sequence",
-            "pretokenizers": [*splits, {"type": "ByteLevel", "use_regex": False}],
-        },
-        "model": {
-            "type": "BPE",
-            "vocab": {
-                text: id for id, (text, kind) in enumerate(tokens) if kind == TokenType.NORMAL
-            },
-            "merges": stated["merges"],
-            "ignore_merges": pre.ignore_merges,
-        },
-    }
+    ids = {text: id for id, (text, kind) in enumerate(tokens) if kind == TokenType.NORMAL}
+    pre = pre._replace(nfc=stated.get("normalizer.nfc", pre.nfc))
+    spec = pre.spec(ids, stated["merges"]) | {"added_tokens": _added(tokens)}
     return import_vocabulary(Declared(_config({"add_bos_token": pre.adds_bos} | stated), spec))
 
 

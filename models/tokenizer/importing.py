@@ -7,12 +7,15 @@ minus the rank of the merge that makes it.
 from typing import Any
 
 import regex
+from sentencepiece import sentencepiece_model_pb2
 
 from beamchat.models.tokenizer.declared import Declared, checked_id
-from beamchat.models.tokenizer.pieces import ModelProto, Piece, hide
 from beamchat.models.tokenizer.pipeline import Pipeline, unsupported
 from beamchat.models.tokenizer.steps import BYTE_OF_LETTER
 from beamchat.models.tokenizer.vocabulary import BYTE_PIECES, AddedToken, TextStep, Vocabulary
+
+ModelProto: Any = vars(sentencepiece_model_pb2)["ModelProto"]  # made as the module is imported
+Piece: Any = ModelProto.SentencePiece
 
 
 def import_vocabulary(declared: Declared) -> Vocabulary:
@@ -52,6 +55,17 @@ def import_vocabulary(declared: Declared) -> Vocabulary:
         byte_level=pipeline.byte_level,
         ignore_merges=bool(bpe.get("ignore_merges")),
     )
+
+
+def hide(piece: Any, id: int) -> None:
+    """Make a piece one that no text yields.
+
+    SentencePiece finds user-defined pieces in any text, and control pieces too if they are one
+    character long. The new name has a plain space, which no word has once it is escaped.
+    """
+    piece.piece = f"<unused {id}>"
+    if piece.type != Piece.UNKNOWN:
+        piece.type = Piece.CONTROL
 
 
 def _require_plain_bpe(model: dict[str, Any]) -> None:

@@ -1,31 +1,48 @@
-"""Picks the file that a vocabulary comes from, and reads tokenizer.model."""
+"""Picks the file that a vocabulary comes from, and reads those that are not tokenizer.json."""
 
+from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from google.protobuf.message import DecodeError
 
 from beamchat.models.errors import ModelError
+from beamchat.models.files import read_model_json
 from beamchat.models.tokenizer.declared import Declared, bracketed
-from beamchat.models.tokenizer.importing import import_vocabulary
-from beamchat.models.tokenizer.pieces import ModelProto, Piece, hide
-from beamchat.models.tokenizer.vocabulary import AddedToken, DummySpace, Vocabulary
+from beamchat.models.tokenizer.importing import ModelProto, Piece, hide, import_vocabulary
+from beamchat.models.tokenizer.pipeline import Pipeline
+from beamchat.models.tokenizer.pretokenizers import PRE_TOKENIZERS
+from beamchat.models.tokenizer.vocabulary import SPACE, AddedToken, DummySpace, Vocabulary
 
 MAX_MODEL_BYTES = 256 << 20
 MALFORMED = (AttributeError, LookupError, TypeError, ValueError, RecursionError)
 
+# For these families, transformers passes over the tokenizer class that a checkpoint names.
+_SPACED_BY_THE_FILE = ("mistral", "phi3", "granite", "granitemoehybrid")
+_SPLITTING_OF_FAMILY = {"qwen2": "qwen2", "qwen3": "qwen2", "qwen3_5": "qwen35"}
+_SPLITTING_OF_CLASS = {"GPT2Tokenizer": "gpt-2", "Qwen2Tokenizer": "qwen2"}
+
 
 def read_vocabulary(path: Path) -> Vocabulary:
-    """From a SentencePiece file; or from a folder's tokenizer.model, else its tokenizer.json."""
+    """From a SentencePiece file, or from those of a folder's files that transformers would use."""
     if not path.exists():
         raise ModelError(f"There is no tokenizer at {path}.")
     declared = Declared.read(path) if path.is_dir() else Declared()
     file = path / "tokenizer.model" if path.is_dir() else path
     try:
         if file.exists() and (model := _parse(file)):
-            return adapt_model(model, declared)
+            adapted = adapt_model(model, declared)
+            if "model" in declared.spec:
+                with suppress(ModelError):  # a kind that only SentencePiece's own file gives us
+                    return _import_json(
+                        path, replace(declared, config=adapted.named | declared.config)
+                    )
+            return adapted
         if declared.spec:  # some of Llama 3's copies have a tiktoken file called tokenizer.model
-            return import_vocabulary(declared)
+            return _import_json(path, declared)
+        if (path / "vocab.json").exists() and (path / "merges.txt").exists():
+            return _import_merges(path, declared)
     except MALFORMED as error:
         raise ModelError(
             f"The tokenizer files in {path} are malformed ({type(error).__name__}: {error}). "
@@ -33,7 +50,60 @@ def read_vocabulary(path: Path) -> Vocabulary:
         ) from error
     if file.exists():
         raise ModelError(f"{file} is not a SentencePiece model. Download or copy it again.")
-    raise ModelError(f"{path} has no tokenizer: expected tokenizer.model or tokenizer.json.")
+    raise ModelError(
+        f"{path} has no tokenizer: expected tokenizer.model or tokenizer.json, "
+        "or vocab.json with merges.txt."
+    )
+
+
+def _import_json(folder: Path, declared: Declared) -> Vocabulary:
+    """transformers' LlamaTokenizer takes the merges from the file, and spaces by its config."""
+    spec, config = declared.spec, declared.config
+    if (
+        _is_llama_class(config)
+        and _model_type(folder) not in _SPACED_BY_THE_FILE
+        and not Pipeline(spec).byte_level
+    ):
+        scheme = "always" if config.get("legacy") else "first"
+        scheme = "never" if config.get("add_prefix_space") is False else scheme
+        stage = {
+            "type": "Metaspace",
+            "replacement": SPACE,
+            "prepend_scheme": scheme,
+            "split": False,
+        }
+        declared = replace(declared, spec=spec | {"normalizer": None, "pre_tokenizer": stage})
+    return import_vocabulary(declared)
+
+
+def _import_merges(folder: Path, declared: Declared) -> Vocabulary:
+    """These files don't say how a text is split. In transformers, the family or the class does."""
+    name = (declared.config.get("tokenizer_class") or "GPT2Tokenizer").removesuffix("Fast")
+    splitting = _SPLITTING_OF_FAMILY.get(_model_type(folder), _SPLITTING_OF_CLASS.get(name))
+    if not splitting:
+        raise ModelError(
+            f"{folder} has only vocab.json and merges.txt, for a {name}, which is not supported. "
+            "Save the tokenizer with transformers, to get a tokenizer.json."
+        )
+    try:
+        lines = (folder / "merges.txt").read_text("utf-8-sig").split("\n")
+    except OSError as error:
+        raise ModelError(f"Can't read {error.filename}: {error.strerror}.") from error
+    spec = PRE_TOKENIZERS[splitting].spec(
+        read_model_json(folder / "vocab.json"),
+        [line for line in lines if line and not line.startswith("#version")],
+        spaced=bool(declared.config.get("add_prefix_space")),
+    )
+    config = dict.fromkeys(("unk_token", "eos_token"), "<|endoftext|>") | declared.config
+    return import_vocabulary(replace(declared, config=config, spec=spec))
+
+
+def _is_llama_class(config: dict[str, Any]) -> bool:
+    return str(config.get("tokenizer_class")).startswith("Llama")
+
+
+def _model_type(folder: Path) -> str:
+    return str(read_model_json(folder / "config.json").get("model_type"))
 
 
 def _parse(file: Path) -> Any:
@@ -99,5 +169,4 @@ def _dummy_space(model: Any, config: dict[str, Any]) -> DummySpace:
     if not model.normalizer_spec.add_dummy_prefix or config.get("add_prefix_space") is False:
         return "none"
     # With nothing said, each segment is a text of its own; but LlamaTokenizer has another default.
-    by_default = not str(config.get("tokenizer_class")).startswith("Llama")
-    return "every" if config.get("legacy", by_default) else "first"
+    return "every" if config.get("legacy", not _is_llama_class(config)) else "first"

@@ -14,13 +14,6 @@ from beamchat.models.tokenizer.cache import cached, digests
 from beamchat.models.tokenizer.finder import Finder, Part, tidy
 from beamchat.models.tokenizer.vocabulary import BYTE_PIECES, SPACE, AddedToken, Vocabulary
 
-_FILES = (
-    "tokenizer.model",
-    "tokenizer.json",
-    "tokenizer_config.json",
-    "special_tokens_map.json",
-    "added_tokens.json",
-)
 _REMEMBERED_WORDS = 1 << 16
 _LONGEST_REMEMBERED_WORD = 64
 _SURROGATE = re.compile("[\ud800-\udfff]")
@@ -68,8 +61,7 @@ class Tokenizer:
 
             return read_vocabulary(path)
 
-        files = [path / n for n in _FILES if (path / n).exists()] if path.is_dir() else [path]
-        return cls._open(path, digests(files), read, cache)
+        return cls._open(path, digests(path), read, cache)
 
     @classmethod
     def from_gguf(

@@ -5,6 +5,7 @@ import json
 from contextlib import contextmanager
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from threading import Thread
+from urllib.parse import unquote
 
 COMMIT = "a" * 40
 
@@ -18,6 +19,7 @@ class Hub(ThreadingHTTPServer):
         self.url = f"http://127.0.0.1:{self.server_port}"
         self.requests = []
         self.token = None  # if set, the model is gated
+        self.busy = set()  # verbs, or "list", whose next request gets a 429
         self.cut_off = None  # a file whose download breaks halfway
 
     @property
@@ -33,8 +35,12 @@ class Handler(BaseHTTPRequestHandler):
     def do_GET(self):
         hub, path = self.server, self.path.split("?")[0]
         hub.requests.append((self.command, path))
-        name = path.split("/")[-1]
-        if "/owner/tiny/" not in path + "/":
+        name = unquote(path).split("/", 5)[-1]  # /owner/tiny/resolve/REVISION/name
+        kind = "list" if path.startswith("/api/") else self.command
+        if kind in hub.busy:
+            hub.busy.remove(kind)
+            self.reply(429, {"Retry-After": 0})
+        elif "/owner/tiny/" not in path + "/":
             self.reply(404, {"X-Error-Code": "RepoNotFound"})
         elif path.startswith("/api/"):
             listing = {"id": "owner/tiny", "siblings": [{"rfilename": n} for n in hub.files]}

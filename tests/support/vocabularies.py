@@ -6,6 +6,7 @@ import random
 from functools import cache
 from pathlib import Path
 
+import gguf
 import sentencepiece
 import tokenizers
 from hypothesis import strategies as st
@@ -18,6 +19,7 @@ PROSE = (
 )
 CODE = 'def add(a, b):\n    """Sum."""\n    if a<=b:\n\t\treturn {"x": [a+b, 0x1F]}  # ok\n\n\n'
 MARKERS = ["<s>", "</s>", "<|im_start|>", "<|im_end|>"]
+GGUF_VOCABULARY = 640
 ADDED = ["<think>", "</think>"]
 
 # Each library has its own edition of Unicode's tables, so keep to what all of them have.
@@ -63,6 +65,43 @@ def save(folder, model=None, **json_files):
     for name, content in json_files.items():
         (folder / f"{name}.json").write_text(json.dumps(content))
     return folder
+
+
+def gguf_keys(kind="qwen", pre="qwen2"):
+    """A byte-level vocabulary as llama.cpp's converter writes it, padded."""
+    spec = tokenizer_json(kind)
+    texts = {id: (text, gguf.TokenType.NORMAL) for text, id in spec["model"]["vocab"].items()}
+    for token in spec["added_tokens"]:
+        kind = gguf.TokenType.CONTROL if token["special"] else gguf.TokenType.USER_DEFINED
+        texts[token["id"]] = (token["content"], kind)
+    padded = [texts.get(id, (f"[PAD{id}]", gguf.TokenType.UNUSED)) for id in range(GGUF_VOCABULARY)]
+    tokens = [text for text, _ in padded]
+    return {
+        "tokenizer.ggml.model": "gpt2",
+        "tokenizer.ggml.pre": pre,
+        "tokenizer.ggml.tokens": tokens,
+        "tokenizer.ggml.token_type": [int(kind) for _, kind in padded],
+        "tokenizer.ggml.merges": [" ".join(merge) for merge in spec["model"]["merges"]],
+        "tokenizer.ggml.bos_token_id": tokens.index("<s>"),
+        "tokenizer.ggml.eos_token_id": tokens.index("<|im_end|>"),
+    }
+
+
+def write_gguf(path, keys, tensors=(), architecture="llama", **settings):
+    """Keys of None are left out. `tensors` are (name, values, type or None)."""
+    writer = gguf.GGUFWriter(path, architecture, **settings)
+    for key, value in keys.items():
+        if key == "general.alignment":
+            writer.add_custom_alignment(value)
+        elif value is not None:
+            writer.add_key_value(key, value, gguf.GGUFValueType.get_type(value))
+    for name, values, kind in tensors:
+        writer.add_tensor(name, values, raw_dtype=kind)
+    writer.write_header_to_file()
+    writer.write_kv_data_to_file()
+    writer.write_tensors_to_file()
+    writer.close()
+    return path
 
 
 def hub_tokenizer(repo):
