@@ -21,8 +21,9 @@ class TemplateSource(NamedTuple):
     jinja: str
 
 
-class Quantization(NamedTuple):
-    name: str  # such as Q4_K_M, which is a mixture of types
+class WeightTypes(NamedTuple):
+    name: str  # such as float16, or Q4_K_M, which is a mixture
+    quantized: bool
     bytes_by_type: Mapping[str, int]  # most first
 
 
@@ -37,14 +38,19 @@ class Checkpoint(ABC):
         # The `--model` that opens it from any working folder, as on a cluster's workers.
         self.locator = locator or str(path.absolute())
 
-    def quantization(self) -> Quantization | None:
-        """None if its weights are floats."""
+    def weight_types(self) -> WeightTypes | None:
+        """None if the weights are all of the type that its config states."""
         return None
 
     @property
-    @abstractmethod
     def has_weights(self) -> bool:
         """Whether nothing is left to download."""
+        files = self.weight_files()
+        return bool(files) and all(file.exists() for file in files)
+
+    @abstractmethod
+    def weight_files(self) -> list[Path]:
+        """As far as they are known without a download. Some may be missing."""
 
     @abstractmethod
     def config(self) -> "ModelConfig": ...

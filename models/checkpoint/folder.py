@@ -30,10 +30,8 @@ WEIGHT_FILES = (
 
 
 class FolderCheckpoint(Checkpoint):
-    @property
-    def has_weights(self) -> bool:
-        files = listed_weights(self.path)
-        return bool(files) and all(file.exists() for file in files)
+    def weight_files(self) -> list[Path]:
+        return listed_weights(self.path)
 
     def config(self) -> "ModelConfig":
         from beamchat.models.config import ModelConfig
@@ -43,7 +41,7 @@ class FolderCheckpoint(Checkpoint):
     def tensors(self) -> "Tensors":
         from beamchat.models.checkpoint.tensors import Tensors
 
-        return Tensors(self._weight_files())
+        return Tensors(self._required_weights())
 
     def tokenizer(self, cache: Path | None = None) -> "Tokenizer":
         from beamchat.models.tokenizer import Tokenizer
@@ -76,11 +74,13 @@ class FolderCheckpoint(Checkpoint):
     def identity(self) -> Iterator[bytes]:
         described = ("config.json", "generation_config.json", "tokenizer*", "chat_template.jinja")
         files = [file for name in described for file in sorted(self.path.glob(name))]
-        for file in filter(Path.is_file, files + self._weight_files()):
+        if not any(file.name in ("tokenizer.model", "tokenizer.json") for file in files):
+            files += [self.path / "vocab.json", self.path / "merges.txt"]
+        for file in filter(Path.is_file, files + self._required_weights()):
             yield from samples(file)
 
-    def _weight_files(self) -> list[Path]:
-        files = listed_weights(self.path)
+    def _required_weights(self) -> list[Path]:
+        files = self.weight_files()
         if not files:
             raise ModelError(f"{self.name} has no weights: expected model.safetensors.")
         for file in files:
@@ -101,8 +101,6 @@ def listed_weights(folder: Path) -> list[Path]:
 
 
 def require_config(name: str, files: list[str]) -> None:
-    if any(file.endswith(".gguf") for file in files) and not set(files) & set(WEIGHT_FILES):
-        raise ModelError(f"{name} holds GGUF files, which are not supported. Use safetensors.")
     if "config.json" not in files:
         raise ModelError(f"{name} has no config.json, so it is not a checkpoint that we can read.")
 

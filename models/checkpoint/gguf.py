@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING
 from beamchat.models.checkpoint.base import (
     DEFAULT_TEMPLATE,
     Checkpoint,
-    Quantization,
     TemplateSource,
+    WeightTypes,
     samples,
     token_ids,
 )
@@ -25,6 +25,7 @@ if TYPE_CHECKING:
 _PART = re.compile(r"-(\d{5})-of-(\d{5})(?=\.gguf$)", re.IGNORECASE)
 _TEMPLATE_KEY = "tokenizer.chat_template"
 _END_KEYS = ("eos_token_id", "eot_token_id", "eom_token_id", "eos_token_ids")
+_FLOAT_NAMES = {"F32": "float32", "F16": "float16", "BF16": "bfloat16"}
 # What llama-quantize calls each mixture of types, by general.file_type.
 # fmt: off
 _MIXTURES = {
@@ -42,30 +43,29 @@ class GgufCheckpoint(Checkpoint):
     end_markers = ("<|endoftext|>", "<|end_of_text|>", "<|eom_id|>", "</s>", "<eos>")
 
     @property
-    def has_weights(self) -> bool:
-        return True
-
-    @property
     def metadata(self) -> Metadata:
         return self._header.metadata
+
+    def weight_files(self) -> list[Path]:
+        return [self.path.with_name(part) for part in parts(self.path.name)]
 
     def config(self) -> "ModelConfig":
         from beamchat.models.config import ModelConfig
 
         if self.metadata.get("general.type") == "adapter":
             raise ModelError(f"{self.name} is a LoRA adapter. Merge it into its model first.")
-        return ModelConfig.from_gguf(self.metadata, self.tensors())
+        keys = [key for key in self.metadata if not key.startswith("tokenizer.")]
+        return ModelConfig.from_gguf({key: self.metadata[key] for key in keys}, self.tensors())
 
     def tensors(self) -> "GgufTensors":
         return self._tensors
 
-    def quantization(self) -> Quantization | None:
-        tensors = self.tensors()
-        if not any(tensor.format for tensor in tensors.stored.values()):
-            return None
-        sizes = dict(sorted(tensors.bytes_by_type.items(), key=lambda item: -item[1]))
-        mixture = _MIXTURES.get(self._number("general.file_type"))
-        return Quantization(mixture or next(iter(sizes)), sizes)
+    def weight_types(self) -> WeightTypes:
+        sizes = dict(self.tensors().bytes_by_type.most_common())
+        commonest = next(iter(sizes), "F32")
+        if sizes.keys() <= _FLOAT_NAMES.keys():
+            return WeightTypes(_FLOAT_NAMES[commonest], False, sizes)
+        return WeightTypes(_MIXTURES.get(self._number("general.file_type"), commonest), True, sizes)
 
     def tokenizer(self, cache: Path | None = None) -> "Tokenizer":
         from beamchat.models.tokenizer import Tokenizer
@@ -98,7 +98,7 @@ class GgufCheckpoint(Checkpoint):
     def _header(self) -> GgufHeader:
         header = read_header(self.path)
         if header.metadata.get("split.no"):
-            first = next(iter(parts(self.path.name)))
+            first = parts(self.path.name)[0]
             raise ModelError(
                 f"{self.name} is a later part of a split model. Give the first"
                 + (f", {first}." if first != self.path.name else ".")
@@ -118,13 +118,13 @@ class GgufCheckpoint(Checkpoint):
         return GgufTensors(headers)
 
     def _later_parts(self, count: int) -> Iterator[tuple[Path, GgufHeader]]:
-        names = parts(self.path.name)
-        if len(names) != count:
+        files = self.weight_files()
+        if len(files) != count:
             raise ModelError(
                 f"{self.name} is the first of {count} parts. To find the others, their names must "
                 f"end as llama-gguf-split wrote them: -00001-of-{count:05}.gguf and so on."
             )
-        for index, file in enumerate(map(self.path.with_name, names[1:]), 1):
+        for index, file in enumerate(files[1:], 1):
             if not file.exists():
                 raise ModelError(f"{file} is missing. Download or copy all {count} parts.")
             header = read_header(file)
@@ -164,3 +164,8 @@ def gguf_models(files: Iterable[str]) -> list[str]:
         and "mmproj" not in file.lower()
         and file == parts(file)[0]
     )
+
+
+def gguf_files(folder: Path) -> list[str]:
+    """The GGUF models at any depth under a folder, which need not exist, relative to it."""
+    return gguf_models(file.relative_to(folder).as_posix() for file in folder.rglob("*"))

@@ -1,6 +1,7 @@
 """The tensors of a GGUF model, from all of its files, each checked to lie within its own."""
 
 import math
+from collections import Counter
 from collections.abc import Iterator, Mapping
 from functools import partial
 from pathlib import Path
@@ -30,16 +31,18 @@ _NOT_TEXT = ("v.", "a.", "mm.")  # Ollama keeps vision and audio encoders in the
 
 
 class GgufTensors(Tensors):
+    _described_by = "the GGUF file's metadata"
+
     def __init__(self, headers: Mapping[Path, GgufHeader]) -> None:
         stored: dict[str, StoredTensor] = {}
-        self.bytes_by_type: dict[str, int] = {}
+        self.bytes_by_type: Counter[str] = Counter()
         for file, header in headers.items():
             for name, tensor, type_name, size in _checked_tensors(file, header):
                 if name in stored:
                     raise damaged(file, f"it has the tensor {name!r} twice")
                 stored[name] = tensor
-                self.bytes_by_type[type_name] = self.bytes_by_type.get(type_name, 0) + size
-        super().__init__(list(headers), stored, "gguf")
+                self.bytes_by_type[type_name] += size
+        super().__init__(list(headers), stored)
 
 
 def _checked_tensors(

@@ -5,7 +5,7 @@ import json
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from pathlib import Path
-from typing import Any, Literal, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
@@ -22,8 +22,6 @@ _STORED_TYPES: dict[str, DTypeLike] = {
     "I8": np.int8,
 }
 
-Naming = Literal["transformers", "gguf"]
-
 
 class StoredTensor(NamedTuple):
     shape: tuple[int, ...]  # outermost first, in weights
@@ -32,17 +30,15 @@ class StoredTensor(NamedTuple):
 
 
 class Tensors:
-    """Takes names as they are in the files, and `naming` says whose those are."""
+    """Takes names as they are in the files."""
+
+    _described_by = "config.json"
 
     def __init__(
-        self,
-        files: Sequence[Path],
-        stored: Mapping[str, StoredTensor] | None = None,
-        naming: Naming = "transformers",
+        self, files: Sequence[Path], stored: Mapping[str, StoredTensor] | None = None
     ) -> None:
         """Without `stored`, the files are safetensors or torch's."""
         self.files = files
-        self.naming = naming
         self.stored = _index(files) if stored is None else stored
 
     def __contains__(self, name: str) -> bool:
@@ -74,7 +70,7 @@ class Tensors:
 
     def _find(self, name: str) -> StoredTensor:
         if name not in self:
-            place = self.files[0] if self.naming == "gguf" else self.files[0].parent
+            place = self.files[0] if len(self.files) == 1 else self.files[0].parent
             raise ModelError(f"The weights in {place} lack {name}.")
         return self.stored[name]
 
@@ -84,8 +80,9 @@ class Tensors:
         if not stored.format and values.dtype not in (np.float32, np.float16, BFLOAT16):
             raise ModelError(f"{name} is stored as {values.dtype}, which is not supported.")
         if stored.shape != shape:
-            config = "the file's header" if self.naming == "gguf" else "config.json"
-            raise ModelError(f"{name} has shape {stored.shape}, but {config} implies {shape}.")
+            raise ModelError(
+                f"{name} has shape {stored.shape}, but {self._described_by} implies {shape}."
+            )
         return values, stored.format
 
 

@@ -1,13 +1,16 @@
 import json
+import time
 
 import pytest
+from huggingface_hub import constants, hf_hub_download
 
 from beamchat import ModelError
 from beamchat.models.checkpoint.find import find_checkpoint
 from beamchat.models.checkpoint.folder import listed_weights
+from beamchat.models.checkpoint.hub import cached_checkpoints
 from support.checkpoints import random_model, save_tokenizer
 from support.command import beamchat
-from support.hub import serving
+from support.hub import COMMIT, serving
 
 
 @pytest.fixture
@@ -18,6 +21,23 @@ def hub(tiny_model, tmp_path, monkeypatch):
         monkeypatch.setenv("HF_ENDPOINT", hub.url)
         monkeypatch.setenv("HF_HOME", str(tmp_path / "hub"))
         yield hub
+
+
+@pytest.fixture
+def hub_here(hub, tmp_path, monkeypatch):
+    """For this process, in which the hub's client has already read its variables."""
+    monkeypatch.setattr(constants, "ENDPOINT", hub.url)
+    template = hub.url + "/{repo_id}/resolve/{revision}/{filename}"
+    monkeypatch.setattr(constants, "HUGGINGFACE_CO_URL_TEMPLATE", template)
+    monkeypatch.setattr(constants, "HF_HUB_CACHE", str(tmp_path / "hub"))
+    monkeypatch.setattr(constants, "HF_HUB_OFFLINE", False)
+    monkeypatch.setattr(constants, "HF_HUB_DISABLE_IMPLICIT_TOKEN", True)
+    return hub
+
+
+def fetch_as_another_program(*files, **revision):
+    for file in files:
+        hf_hub_download("owner/tiny", file, **revision)
 
 
 def generate(model="owner/tiny", **env):
@@ -77,7 +97,7 @@ def test_a_gated_model_is_explained_and_opens_with_the_users_token(hub):
             {"config.json": b'{"model_type": "llama", "quantization_config": {"bits": 4}}'},
             "Quantised",
         ),
-        ({"model.safetensors": None, "model.q4.gguf": b"x"}, "GGUF"),
+        ({"model.safetensors": None, "model.q4.gguf": b"x"}, "no file of the tag Q4_K_M"),
     ],
 )
 def test_what_is_unsupported_is_refused_before_its_weights_come(hub, files, named):
@@ -99,7 +119,7 @@ def test_an_unknown_model_and_no_network(hub):
 
 @pytest.mark.parametrize(
     ("name", "said"),
-    [("7b", "135m, 360m"), ("./nowhere", "folder that exists")],
+    [("7b", "135m, 360m"), ("./nowhere", "folder that exists"), ("a.gguf", "GGUF")],
 )
 def test_a_name_that_can_be_no_model(name, said):
     with pytest.raises(ModelError, match=said):
@@ -111,3 +131,95 @@ def test_an_index_cannot_point_outside_its_folder(tmp_path):
     (tmp_path / "model.safetensors.index.json").write_text(json.dumps(index))
     with pytest.raises(ModelError, match="beside it"):
         listed_weights(tmp_path)
+
+
+@pytest.mark.parametrize(
+    "left_out", ["chat_template.jinja", "tokenizer_config.json", "generation_config.json"]
+)
+def test_a_cache_that_another_program_filled_is_completed_once(hub_here, left_out):
+    hub_here.files["chat_template.jinja"] = b"{{ messages }}"
+    fetch_as_another_program(*hub_here.files.keys() - {left_out})
+    assert (find_checkpoint("owner/tiny").path / left_out).read_bytes() == hub_here.files[left_out]
+    hub_here.requests.clear()
+    find_checkpoint("owner/tiny").tensors()
+    assert hub_here.requests == []
+
+
+def test_a_download_pinned_to_a_commit_is_found_offline(hub_here, monkeypatch):
+    fetch_as_another_program(*hub_here.files, revision=COMMIT)
+    monkeypatch.setattr(constants, "HF_HUB_OFFLINE", True)
+    assert "lm_head.weight" in find_checkpoint("owner/tiny").tensors()
+    assert [checkpoint.name for checkpoint in cached_checkpoints()] == ["owner/tiny"]
+
+
+def test_a_busy_hub_is_asked_again(hub_here, monkeypatch):
+    monkeypatch.setattr(time, "sleep", lambda seconds: None)
+    hub_here.busy = {"list", "HEAD", "GET"}
+    assert "lm_head.weight" in find_checkpoint("owner/tiny").tensors()
+    assert not hub_here.busy
+
+
+def test_vocab_and_merges_are_fetched_only_where_there_is_nothing_newer(hub_here, tmp_path):
+    hub_here.files |= {"vocab.json": b'{"a": 0, "b": 1, "ab": 2}', "merges.txt": b"a b\n"}
+    find_checkpoint("owner/tiny")
+    assert "vocab.json" not in hub_here.downloaded
+    del hub_here.files["tokenizer.model"]
+    next(tmp_path.glob("hub/**/tokenizer.model")).unlink()
+    assert find_checkpoint("owner/tiny").tokenizer().encode("abb") == [2, 1]
+
+
+GGUF_FILES = [
+    "README.md",
+    "mmproj-F16.gguf",
+    "Tiny-Q4_0.gguf",
+    "Tiny-Q4_0_4_4.gguf",
+    "tiny.q4_k_m.gguf",
+    "Tiny-UD-Q4_K_M.gguf",
+    "Tiny-BF16.gguf",
+    "Tiny-f16.gguf",
+    "Q8_0/Tiny-Q8_0-00001-of-00002.gguf",
+    "Q8_0/Tiny-Q8_0-00002-of-00002.gguf",
+    "a-Q6_K.gguf",
+    "b-Q6_K.gguf",
+]
+
+
+@pytest.mark.parametrize(
+    ("name", "files"),
+    [
+        ("owner/tiny", ["tiny.q4_k_m.gguf"]),
+        ("hf.co/owner/tiny:Q4_K_M", ["tiny.q4_k_m.gguf"]),
+        ("https://huggingface.co/owner/tiny:q4_0", ["Tiny-Q4_0.gguf"]),
+        ("owner/tiny:UD-Q4_K_M", ["Tiny-UD-Q4_K_M.gguf"]),
+        ("owner/tiny:F16", ["Tiny-f16.gguf"]),
+        ("owner/tiny:b-Q6_K.gguf", ["b-Q6_K.gguf"]),
+        ("owner/tiny:Q8_0", [file for file in GGUF_FILES if "Q8_0" in file]),
+    ],
+)
+def test_a_tag_fetches_its_own_files_once(hub_here, name, files):
+    hub_here.files = {file: file.encode() for file in GGUF_FILES}
+    checkpoint = find_checkpoint(name)
+    assert [file.read_text() for file in checkpoint.weight_files()] == files
+    assert len(hub_here.downloaded) == len(files)
+    hub_here.requests.clear()
+    [listed] = cached_checkpoints()
+    for again in (name, checkpoint.locator, listed.name):
+        assert find_checkpoint(again).path == checkpoint.path
+    assert hub_here.requests == []
+
+
+def test_a_tag_that_picks_no_one_file_gets_the_choices(hub_here):
+    with pytest.raises(ModelError, match="has no GGUF files"):
+        find_checkpoint("owner/tiny:Q4_0")
+    hub_here.files = dict.fromkeys(GGUF_FILES, b"x")
+    with pytest.raises(ModelError, match=r"no file of the tag Q2_K.*Q8_0, BF16, Q4_0, "):
+        find_checkpoint("owner/tiny:Q2_K")
+    with pytest.raises(ModelError, match=r"one of a-Q6_K.gguf, b-Q6_K.gguf"):
+        find_checkpoint("owner/tiny:Q6_K")
+    assert not hub_here.downloaded
+
+
+def test_with_no_tag_safetensors_come_before_a_downloaded_gguf_file(hub_here):
+    hub_here.files["tiny-Q4_K_M.gguf"] = b"x"
+    find_checkpoint("owner/tiny:Q4_K_M")
+    assert "lm_head.weight" in find_checkpoint("owner/tiny").tensors()
