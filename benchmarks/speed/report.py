@@ -55,29 +55,22 @@ def _ratios(record: Record, isa: str) -> str:
 
 
 def _times(record: Record, isa: str) -> str:
-    def column(cell: Cell) -> str:
-        work = f"{cell.beams} beam{'s' * (cell.beams > 1)}" if cell.beams else "prefill"
-        return f"{cell.prompt:,}: {work}"
-
     cells = sorted(_measured(record, isa), key=lambda c: (not c.beams, c.prompt, c.beams))
     found = {
-        ((cell.model, cell.who, cell.weights), column(cell)): figure(fastest(record, [cell]))
+        ((cell.model, cell.who, cell.weights), _column(cell)): figure(fastest(record, [cell]))
         for cell in cells
     }
     return _pivot(["Model", "", "Weights"], found)
 
 
 def _baseline(record: Record) -> str:
-    found = {
-        (
-            (isa, model, f"{cell.prompt:,}"),
-            f"{cell.beams} beams" if cell.beams else "Prefill",
-        ): value(record, Ratio("", [replace(cell, who="beamchat")], cell))
-        for isa, model in product(ISAS, MODELS)
-        for cell in baseline(isa, model)
-        if cell.who == "baseline"
-    }
-    return _pivot(["", "Model", "Prompt tokens"], found)
+    found = {}
+    for isa, model in product(ISAS, MODELS):
+        for cell in baseline(isa, model):
+            if cell.who == "baseline":
+                ratio = Ratio("", [replace(cell, who="beamchat")], cell)
+                found[(isa, model), _column(cell)] = value(record, ratio)
+    return _pivot(["", "Model"], found)
 
 
 def _versions(record: Record) -> str:
@@ -94,6 +87,11 @@ def _measured(record: Record, isa: str) -> list[Cell]:
     ordered = sorted(cells, key=lambda c: ([*MODELS].index(c.model), CONTESTANTS.index(c.who)))
     found = [cell for cell in ordered if record.figures(cell.name)]
     return found if any(cell.isa == isa for cell in found) else []
+
+
+def _column(cell: Cell) -> str:
+    work = f"{cell.beams} beam{'s' * (cell.beams > 1)}" if cell.beams else "prefill"
+    return f"{cell.prompt:,} tokens, {work}"
 
 
 def _pivot(header: list[str], texts: dict[tuple[tuple[str, ...], str], str]) -> str:
