@@ -1,7 +1,7 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(abspath $(VENV))/bin
-NATIVE := setup.py $(wildcard models/kernels/csrc/*)
+NATIVE := setup.py $(wildcard models/kernels/csrc/*.* models/kernels/csrc/*/*.*)
 # The package takes a range of torch versions; development and CI use this one.
 TORCH := torch==2.13.0
 
@@ -24,7 +24,7 @@ types: $(VENV)/.installed-dev
 		beamchat/__init__.py beamchat/cli.py beamchat/chat beamchat/models
 
 docs: $(VENV)/.installed
-	$(BIN)/python docs/reference.py
+	$(BIN)/python docs/scripts/reference.py
 
 $(BIN)/pip:
 	$(PYTHON) -m venv $(VENV)

@@ -10,8 +10,8 @@ setup(
     ext_modules=[
         Extension(
             "beamchat.models.kernels._native",
-            sources=sorted(map(str, SOURCES.glob("*.c"))),
-            depends=sorted(map(str, SOURCES.glob("*.h"))),
+            sources=sorted(map(str, SOURCES.rglob("*.c"))),
+            depends=sorted(map(str, SOURCES.rglob("*.h"))),
             # The compiler may not fuse multiplies and adds on its own: a row's result must not
             # depend on which variant of a loop it went through.
             extra_compile_args=["-O3", "-std=gnu11", "-ffp-contract=off", "-pthread", "-Wno-psabi"],

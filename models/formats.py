@@ -8,7 +8,7 @@ A record says where a block keeps these. `Weight.floats` and the native packer b
 """
 
 import dataclasses
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Self
 
@@ -104,19 +104,6 @@ class Weight:
         exact: Floats = self.values.reshape(*self.scales.shape, -1) * self.scales[..., None]
         return exact.reshape(len(self.values), -1)
 
-    @staticmethod
-    def stack(parts: Sequence["Weight"]) -> "Weight":
-        """One layer that gives the outputs of all `parts`, side by side."""
-        alike = len({part.values.dtype for part in parts}) == 1
-        values = [p.values if alike and not p.format else p.floats() for p in parts]
-        biases = [np.zeros(len(p.values), np.float32) if p.bias is None else p.bias for p in parts]
-        scales = [part.scales for part in parts if part.scales is not None]
-        return Weight(
-            np.concatenate(values) if len(parts) > 1 else values[0],
-            np.concatenate(biases) if any(part.bias is not None for part in parts) else None,
-            np.concatenate(scales) if scales else None,
-        )
-
 
 def widen(values: NDArray[Any]) -> Floats:
     if values.dtype == BFLOAT16:
@@ -184,7 +171,8 @@ def _iq4_xs_scales(blocks: Blocks) -> BlockScales:
     return BlockScales(_half(blocks, 0), None, multipliers - np.int8(32))
 
 
-_IQ4 = (-127, -104, -83, -65, -49, -35, -22, -10, 1, 13, 25, 38, 53, 69, 89, 113)  # as in blocks.h
+# As in integers.h.
+_IQ4 = (-127, -104, -83, -65, -49, -35, -22, -10, 1, 13, 25, 38, 53, 69, 89, 113)
 _P = BitPlane
 
 # fmt: off

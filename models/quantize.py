@@ -16,7 +16,6 @@ from beamchat.models.checkpoint.tensors import Tensors
 from beamchat.models.errors import ModelError
 from beamchat.models.files import replacing
 from beamchat.models.formats import Weight, widen
-from beamchat.models.logits import Floats
 
 GROUP = 64  # as in kernels.h
 _FORMAT_VERSION = 1
@@ -36,11 +35,6 @@ def quantize(weight: Weight) -> Weight:
         scales[rows] = np.maximum(np.abs(exact).max(axis=2), 1e-30) / 127
         values[rows] = np.rint(exact / scales[rows, :, None])
     return Weight(values.reshape(outputs, -1), weight.bias, scales)
-
-
-def dequantize(values: NDArray[Any], scales: Floats) -> Floats:
-    exact: Floats = values.reshape(*scales.shape, GROUP) * scales[..., None]
-    return exact.reshape(len(values), -1)
 
 
 class QuantizedTensors(Tensors):

@@ -14,6 +14,7 @@ from beamchat.models.errors import ModelError
 from beamchat.models.kernels.protocol import Kernels
 
 _HOW_TO_BUILD = "Install a C compiler and Python's headers, then reinstall beamchat"
+_SAME_RESULTS = {"native-avx512": "native-avx2", "native-dotprod": "native-neon"}
 _MAX_THREADS = 256  # as in pool.h
 
 
@@ -27,15 +28,26 @@ class Backend:
     def name(self) -> str:
         return f"native-{self.instruction_set}" if self.instruction_set else f"torch-{self.device}"
 
-    def precision(self, saved_as: str) -> str:
-        """The type of activations, keys and values, given that of the weights."""
+    @property
+    def arithmetic(self) -> str:
+        """A name that backends share if their results agree to the bit."""
+        return _SAME_RESULTS.get(self.name, self.name)
+
+    def precision(self, saved_as: str, *, blocks: bool = False) -> str:
+        """The type of keys and values, given that of the weights and whether they are in blocks.
+
+        On torch it is that of the activations too.
+        """
+        if self.instruction_set and blocks:  # the weights are far coarser than 16 bits already
+            return "float16"
         return "float32" if self.device == "cpu" else saved_as
 
-    def kernels(self, saved_as: str) -> Kernels:
+    def kernels(self, saved_as: str, *, blocks: bool = False) -> Kernels:
         if self.instruction_set:
             from beamchat.models.kernels.native import NativeKernels
 
-            return NativeKernels(self.instruction_set, self.threads)
+            precision = self.precision(saved_as, blocks=blocks)
+            return NativeKernels(self.instruction_set, self.threads, precision)
         import torch
 
         from beamchat.models.kernels.reference import TorchKernels

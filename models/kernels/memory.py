@@ -12,10 +12,10 @@ _ARENA_BYTES = 256 << 20
 _CACHE_LINE = 64
 
 
-def sparse_array(shape: tuple[int, ...]) -> NDArray[np.float32]:
+def sparse_array(shape: tuple[int, ...], dtype: np.dtype[Any]) -> NDArray[Any]:
     """An array that takes memory only where it is written: a cache is seldom filled."""
-    pages = _pages(math.prod(shape) * 4, "MADV_NOHUGEPAGE")
-    return pages.view(np.float32).reshape(shape)
+    pages = _pages(math.prod(shape) * dtype.itemsize, "MADV_NOHUGEPAGE")
+    return pages.view(dtype).reshape(shape)
 
 
 class Arena:

@@ -1,4 +1,4 @@
-"""The kernels in C (see csrc/), over numpy arrays. Weights keep their 16 bits; sums are fp32."""
+"""The kernels in C (see csrc/), over numpy arrays. Weights keep their format; sums are fp32."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -8,37 +8,49 @@ import numpy as np
 from numpy.typing import NDArray
 
 from beamchat.models.errors import OutOfMemoryError
-from beamchat.models.formats import BFLOAT16, Weight, widen
+from beamchat.models.formats import BFLOAT16, BitPlane, BlockFormat, BlockScales, Weight
 from beamchat.models.kernels import _native
 from beamchat.models.kernels.memory import Arena, sparse_array
 from beamchat.models.kernels.protocol import Attend, Attention, Layout, Norm, Role
 from beamchat.models.logits import Floats, Logits
-from beamchat.models.quantize import dequantize
 
-# As in kernels.h.
-_PANEL, _HALF = 16, 8
-_FORMATS = (np.dtype(np.float32), np.dtype(np.float16), BFLOAT16, np.dtype(np.int8))
+# As in kernels.h. The last is the bytes of any block format.
+_STORAGES = (np.float32, np.float16, BFLOAT16, np.int8, np.uint8)
 _STORE, _ACCUMULATE = 0, 1
 _GATES = {"silu": 2, "gelu": 3}
 
 _NO_NORM = Norm(None, 0.0)
+_NO_PLANE = BitPlane(0, 0, 0)
+
+
+class Coding(NamedTuple):
+    """A block format, as far as a product needs to know it."""
+
+    bits: int = 0
+    zero: int = 0
+    block: int = 0
+    offsets: bool = False
+    multipliers: bool = False
+    codebook: bool = False
 
 
 class Packed(NamedTuple):
-    format: int
-    panels: NDArray[Any]  # [panels, inputs, 16] of raw bits; for int8, two inputs to an item
-    scales: Floats | None  # [panels, groups, 16]
-    bias: Floats | None  # [panels, 1, 16]
+    storage: int
+    coding: Coding
+    outputs: int
+    panels: NDArray[np.uint8]  # [panels, bytes], laid out as kernels.h says
+    bias: Floats | None
 
 
 class PackedMatrix(NamedTuple):
-    packed: Packed
+    parts: tuple[Packed, ...]
     outputs: int
 
 
 class NativeKernels:
-    def __init__(self, instruction_set: str, threads: int) -> None:
+    def __init__(self, instruction_set: str, threads: int, kv_dtype: str = "float32") -> None:
         self._cpu = _native.instruction_sets().index(instruction_set), threads
+        self._kv_dtype = np.dtype(kv_dtype)
         self._arena = Arena()
 
     @contextmanager
@@ -51,40 +63,36 @@ class NativeKernels:
     def array(self, host: NDArray[Any]) -> NDArray[Any]:
         return host
 
-    def host(self, array: Floats) -> Floats:
-        return array
+    def host(self, array: NDArray[Any]) -> Floats:
+        return array.astype(np.float32, copy=False)
 
-    def empty(self, shape: tuple[int, ...]) -> Floats:
-        return sparse_array(shape)
+    def empty(self, shape: tuple[int, ...]) -> NDArray[Any]:
+        return sparse_array(shape, self._kv_dtype)
 
     def matrix(self, parts: Sequence[Weight], role: Role = "plain") -> PackedMatrix:
-        weight = Weight.stack(parts)
-        scales, bias, gated = weight.scales, weight.bias, role == "gated"
-        packed = Packed(
-            _FORMATS.index(weight.values.dtype),
-            self._pack(weight.values, gated),
-            None if scales is None else self._pack(scales, gated).view(np.float32),
-            None if bias is None else self._pack(bias[:, None], gated).view(np.float32),
-        )
-        return PackedMatrix(packed, len(weight.values) // (2 if gated else 1))
+        outputs = sum(len(part.values) for part in (parts[:1] if role == "gated" else parts))
+        return PackedMatrix(tuple(map(self._pack, parts)), outputs)
 
-    def _pack(self, rows: NDArray[Any], gated: bool) -> NDArray[Any]:
-        bits = np.ascontiguousarray(rows).view(np.uint32 if rows.itemsize == 4 else np.uint16)
-        first, second = np.split(bits, 2) if gated else (bits, None)
-        count = -(-len(first) // (_HALF if gated else _PANEL))
-        panels = self._arena.array((count, bits.shape[1], _PANEL), bits.dtype)
-        _native.pack(self._cpu, panels, first, second, _FORMATS.index(rows.dtype))
-        return panels
+    def _pack(self, weight: Weight) -> Packed:
+        values, outputs = np.ascontiguousarray(weight.values), len(weight.values)
+        coding = Coding()
+        planes: tuple[BitPlane, ...] = _NO_PLANE, _NO_PLANE
+        scales: Sequence[Any] = weight.scales, None, None, None
+        if format := weight.format:
+            scales = format.scales(values.reshape(-1, format.block_bytes))
+            coding, planes = _coding(format, scales), (*format.planes, _NO_PLANE)[:2]
+        scales = [s if s is None else np.ascontiguousarray(s).reshape(outputs, -1) for s in scales]
+        storage = _STORAGES.index(values.dtype)
+        shape = _native.panel_shape(self._cpu, storage, coding, outputs, weight.inputs)
+        bias = None if weight.bias is None else weight.bias.copy()
+        packed = Packed(storage, coding, outputs, self._arena.array(shape, np.uint8), bias)
+        _native.pack(self._cpu, packed, weight.inputs, values.view(np.uint8), tuple(scales), planes)
+        return packed
 
     def embed(self, table: PackedMatrix, tokens: Sequence[int], width: int) -> Floats:
-        """Rows are picked out of the panels, so that a tied head needs no second copy."""
-        packed, dtype = table.packed, _FORMATS[table.packed.format]
-        panel, column = np.divmod(tokens, _PANEL)
-        lane = column % _HALF * 2 + column // _HALF if dtype == BFLOAT16 else column
-        rows = np.ascontiguousarray(packed.panels[panel, :, lane]).view(dtype)
-        if packed.scales is not None:
-            rows = dequantize(rows, packed.scales[panel, :, lane])
-        return widen(rows[:, :width])
+        out = np.empty((len(tokens), width), np.float32)
+        _native.embed(self._cpu, out, table.parts[0], np.array(tokens, np.int32))
+        return out
 
     def norm(self, x: Floats, norm: Norm) -> Floats:
         out = np.empty_like(x)
@@ -93,16 +101,16 @@ class NativeKernels:
 
     def linear(self, x: Floats, matrix: PackedMatrix, norm: Norm | None = None) -> Floats:
         out = np.empty((len(x), matrix.outputs), np.float32)
-        _native.linear(self._cpu, out, x, *(norm or _NO_NORM), matrix.packed, _STORE)
+        _native.linear(self._cpu, out, x, *(norm or _NO_NORM), matrix.parts, _STORE)
         return out
 
     def gated_linear(self, x: Floats, matrix: PackedMatrix, norm: Norm, activation: str) -> Floats:
         out = np.empty((len(x), matrix.outputs), np.float32)
-        _native.linear(self._cpu, out, x, *norm, matrix.packed, _GATES[activation])
+        _native.linear(self._cpu, out, x, *norm, matrix.parts, _GATES[activation])
         return out
 
     def add_linear(self, residual: Floats, x: Floats, matrix: PackedMatrix) -> None:
-        _native.linear(self._cpu, residual, x, *_NO_NORM, matrix.packed, _ACCUMULATE)
+        _native.linear(self._cpu, residual, x, *_NO_NORM, matrix.parts, _ACCUMULATE)
 
     def attention(self, layouts: Sequence[Layout]) -> Attend:
         frozen, head_dim = tuple(layouts), layouts[0].kv.shape[-1]
@@ -122,3 +130,10 @@ class NativeKernels:
         normalizers = np.empty(len(scores), np.float32)
         _native.log_sum_exp(self._cpu, normalizers, scores)
         return Logits(scores, normalizers)
+
+
+def _coding(format: BlockFormat, scales: BlockScales) -> Coding:
+    offsets, multipliers = scales.offset is not None, scales.scale_multipliers is not None
+    return Coding(
+        format.bits, format.zero, format.block_size, offsets, multipliers, bool(format.codebook)
+    )

@@ -26,21 +26,32 @@ class Norm(NamedTuple):
     eps: float
 
 
+class Segment(NamedTuple):
+    """The first slots of another cache's buffer."""
+
+    kv: Array
+    length: int
+
+
+MAX_SEGMENTS = 7  # with a cache's own buffer, as many as kernels.h allows
+
+
 class Layout(NamedTuple):
     """Where one cache's new tokens go, and what each of them attends to.
 
-    A token sees the first `trunks[i]` slots, then the first `depths[i]` that `tails[i]` lists.
-    The last slot that it sees is its own, and the number before that is its position.
+    A token sees the `prefix`, the first `trunks[i]` slots, then the first `depths[i]` that
+    `tails[i]` lists. The last slot that it sees is its own, and the number before is its position.
     """
 
     kv: Array  # [layers, 2, kv_heads, slots, head_dim]
     trunks: NDArray[np.int32]  # [tokens]
     depths: NDArray[np.int32]  # [tokens]
     tails: NDArray[np.int32]  # [tokens, deepest], padded with zeros
+    prefix: tuple[Segment, ...] = ()
 
     @property
     def positions(self) -> NDArray[np.int32]:
-        return self.trunks + self.depths - 1
+        return self.trunks + self.depths + (sum(length for _, length in self.prefix) - 1)
 
 
 @dataclass(frozen=True)
@@ -55,6 +66,7 @@ class Attention:
 
 
 # (qkv [rows, (heads + 2 * kv_heads) * head_dim], attention, cos, sin) -> [rows, heads * head_dim]
+# cos and sin are [rows, pairs]: they rotate a head's first 2 * pairs dimensions.
 Attend = Callable[[Array, Attention, Array, Array], Array]
 
 

@@ -60,9 +60,12 @@ class TorchKernels:
         return torch.empty(shape, dtype=self._dtype, device=self._device)
 
     def matrix(self, parts: Sequence[Weight], role: Role = "plain") -> TorchMatrix:
-        weight = Weight.stack(parts)
-        bias = None if weight.bias is None else self.array(weight.bias)
-        stored = weight.values.copy()  # or it might stay mapped to a file that gets overwritten
+        biases = [np.zeros(len(p.values), np.float32) if p.bias is None else p.bias for p in parts]
+        biased = any(part.bias is not None for part in parts)
+        bias = self.array(np.concatenate(biases)) if biased else None
+        as_stored = len({part.values.dtype for part in parts}) == 1 and not parts[0].format
+        # A copy even of one part, or it might stay mapped to a file that gets overwritten.
+        stored = np.concatenate([part.values if as_stored else part.floats() for part in parts])
         values = self.array(stored)
         if (
             self._device.type == "cpu"
@@ -106,29 +109,33 @@ class TorchKernels:
             return [self.array(np.where(s, np.float32(0), np.float32(-np.inf))) for s in seen]
 
         @cache
-        def turns(cos: Tensor, sin: Tensor) -> tuple[Tensor, Tensor]:
+        def rotations(cos: Tensor, sin: Tensor) -> tuple[Tensor, Tensor]:
             """What a head, and the head with its halves swapped, are multiplied by."""
             return torch.cat([cos, cos], dim=1), torch.cat([-sin, sin], dim=1)
 
         def attend(qkv: Tensor, at: Attention, cos: Tensor, sin: Tensor) -> Tensor:
             heads = qkv.contiguous().view(len(qkv), -1, head_dim).transpose(0, 1)
-            turned = heads[:-kv_heads]  # queries and keys: [heads + kv_heads, rows, head_dim]
+            rotated = heads[:-kv_heads]  # queries and keys: [heads + kv_heads, rows, head_dim]
             if at.head_norms:
-                turned[: at.heads] = self.norm(turned[: at.heads], at.head_norms[0])
-                turned[at.heads :] = self.norm(turned[at.heads :], at.head_norms[1])
-            straight, across = turns(cos, sin)
-            swapped = turned.roll(head_dim // 2, dims=2)
-            turned.mul_(straight).addcmul_(swapped, across)
+                rotated[: at.heads] = self.norm(rotated[: at.heads], at.head_norms[0])
+                rotated[at.heads :] = self.norm(rotated[at.heads :], at.head_norms[1])
+            straight, across = rotations(cos, sin)
+            rotated = rotated[..., : straight.shape[1]]
+            swapped = rotated.roll(cos.shape[1], dims=2)
+            rotated.mul_(straight).addcmul_(swapped, across)
 
             mixed, end = [], 0
             for layout, count, slots, mask in zip(
                 layouts, counts, own_slots, masks(at.window, at.heads // kv_heads), strict=True
             ):
                 own, end = heads[None, :, end : end + count], end + count
-                kv = layout.kv[at.layer].view(1, 2 * kv_heads, -1, head_dim)
-                kv.index_copy_(2, slots, own[:, at.heads :])
-                keys, values = kv[:, :, : mask.shape[1]].chunk(2, dim=1)
-                mixed.append(_attend(own[:, : at.heads], keys, values, mask, at.scale))
+                # Not index_copy_, which MPS lacks before torch 2.8.
+                buffer = layout.kv[at.layer].view(1, 2 * kv_heads, -1, head_dim)
+                buffer[:, :, slots] = own[:, at.heads :]
+                seen = [kv[at.layer, :, :, :length] for kv, length in layout.prefix]
+                in_use = mask.shape[1] - sum(length for _, length in layout.prefix)
+                seen.append(layout.kv[at.layer, :, :, :in_use])
+                mixed.append(_attend(own[:, : at.heads], seen, mask, at.scale))
             return torch.cat(mixed) if len(mixed) > 1 else mixed[0]
 
         return attend
@@ -160,11 +167,17 @@ def _pack(weight: Tensor, bias: Tensor | None) -> Any:
     return None
 
 
-def _attend(queries: Tensor, keys: Tensor, values: Tensor, mask: Tensor, scale: float) -> Tensor:
+def _attend(queries: Tensor, segments: list[Tensor], mask: Tensor, scale: float) -> Tensor:
     """Grouped heads become more rows of their key head, so that keys are never repeated."""
     _, heads, rows, head_dim = queries.shape
-    grouped = queries.reshape(1, keys.shape[1], -1, head_dim)
-    out = functional.scaled_dot_product_attention(grouped, keys, values, mask, scale=scale)
+    grouped = queries.reshape(1, segments[0].shape[1], -1, head_dim)
+    if len(segments) == 1:  # each is [2, kv_heads, slots, head_dim]
+        keys, values = segments[0].chunk(2)
+        out = functional.scaled_dot_product_attention(grouped, keys, values, mask, scale=scale)
+    else:  # joining them would copy the shared keys for every row at every step
+        scores = torch.cat([grouped * scale @ kv[0].mT for kv in segments], dim=-1) + mask
+        weights = torch.split(scores.softmax(-1), [kv.shape[2] for kv in segments], dim=-1)
+        out = torch.stack([w @ kv[1] for w, kv in zip(weights, segments, strict=True)]).sum(0)
     return out.reshape(heads, rows, head_dim).transpose(0, 1).reshape(rows, -1)
 
 
@@ -174,12 +187,13 @@ def _own_slots(layout: Layout) -> NDArray[np.int64]:
 
 
 def _seen(layout: Layout, window: int | None) -> NDArray[np.bool_]:
-    """[tokens, slots in use]: whether the token attends to the slot."""
+    """[tokens, shared slots and own ones in use]: whether the token attends to the slot."""
+    shared = sum(length for _, length in layout.prefix)
     trunks, depths = layout.trunks[:, None], layout.depths[:, None]
-    oldest = trunks + depths - window if window else 0
-    slots = np.arange(max(trunks.max(), layout.tails.max(initial=0) + 1))
+    oldest = trunks + depths - window if window else -shared
+    slots = np.arange(-shared, max(trunks.max(), layout.tails.max(initial=0) + 1))
     seen: NDArray[np.bool_] = (oldest <= slots) & (slots < trunks)
     levels = np.arange(layout.tails.shape[1])
     token, level = np.nonzero((oldest <= trunks + levels) & (levels < depths))
-    seen[token, layout.tails[token, level]] = True
+    seen[token, shared + layout.tails[token, level]] = True
     return seen

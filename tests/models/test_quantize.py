@@ -16,7 +16,7 @@ def test_each_weight_is_within_half_a_step_of_its_groups_scale():
     values[:, :64] *= 1000  # must not coarsen the other group
     values[0] = 0
     weight = quantize.quantize(Weight(values))
-    error = np.abs(quantize.dequantize(weight.values, weight.scales)[:, :100] - values)
+    error = np.abs(weight.floats()[:, :100] - values)
     for group in (slice(0, 64), slice(64, 100)):
         assert (error[:, group].max(1) <= np.abs(values[:, group]).max(1) / 253.9).all()
 

@@ -2,6 +2,8 @@
 #define PY_SSIZE_T_CLEAN
 #include <Python.h>
 
+#include <string.h>
+
 #include "kernels.h"
 
 typedef struct Loan {
@@ -24,10 +26,10 @@ static bool require(bool holds, const char *complaint) {
     return !PyErr_Occurred();
 }
 
-/* The data of a contiguous array whose items have the struct code `type`. Each size in `shape`
- * is checked, or filled in if it is UNKNOWN. */
-static void *borrow(Arrays *arrays, PyObject *array, const char *name, char type, int flags,
-                    int rank, idx *shape[]) {
+/* The data of a contiguous array whose items have one of the struct codes `types`. Each size in
+ * `shape` is checked, or filled in if it is UNKNOWN. */
+static void *borrow(Arrays *arrays, PyObject *array, const char *name, const char *types,
+                    int flags, int rank, idx *shape[]) {
     if (PyErr_Occurred()) return NULL;
     Loan *loan = PyMem_Malloc(sizeof *loan);
     if (!loan) return PyErr_NoMemory();
@@ -38,7 +40,7 @@ static void *borrow(Arrays *arrays, PyObject *array, const char *name, char type
     loan->next = arrays->loans;
     arrays->loans = loan;
     const Py_buffer *view = &loan->view;
-    bool fits = view->ndim == rank && view->format[0] == type && !view->format[1];
+    bool fits = view->ndim == rank && strchr(types, view->format[0]) && !view->format[1];
     for (int axis = 0; fits && axis < rank; axis++) {
         if (*shape[axis] == UNKNOWN) *shape[axis] = view->shape[axis];
         fits = *shape[axis] == view->shape[axis];

@@ -1,10 +1,14 @@
-/* RoPE, the cache write and attention. Compiled once for each instruction set; see simd.h.
+/* RoPE, the cache write and attention. Compiled for each instruction set.
  *
- * The vector lanes hold queries: up to 16 that share a cache and a key head, from different
- * beams and grouped heads. Each key and value is then read once for all of them, straight from
- * its row in the cache, and the softmax runs down the lanes with no sums across them. */
+ * A bundle is some queries of one key head that begin with the same keys: those of different beams,
+ * of grouped heads, and of searches that share a prefix. Each key and value is read once for all of
+ * them, a run at a time, into a panel that floats.h multiplies. The lanes hold keys for the scores
+ * and dimensions for the values, so they are as full for one query as for many. */
 
-#define KEYS_PER_RUN 48 /* the values of a run stay in the L1 cache */
+#define BUNDLE 32       /* queries at most: their scores stay in the L2 cache */
+#define RUN 32          /* keys or values at a time */
+#define MAX_OVERHANG 32 /* keys of a shared segment that only some of a bundle's caches see */
+_Static_assert(RUN % PANEL == 0, "a run of keys is whole panels");
 
 typedef struct {
     idx head;         /* of the keys */
@@ -16,17 +20,68 @@ typedef struct {
     Bundle *bundles;
     idx bundle_count;
     _Atomic idx *next_bundle;
-    idx most_keys, most_tail_keys; /* of any bundle */
+    idx columns, tail_keys; /* the most scores for a query, and tail slots in a bundle */
     float *scratch;
     idx scratch_per_thread;
 } Attending;
 
-static void rotate(float *head, const float *cos, const float *sin, idx half) {
-    for (idx k = 0; k < half; k++) {
-        float a = head[k], b = head[k + half];
+/* Keys and values in one buffer, and the queries that have a score for each. */
+typedef struct {
+    const char *keys, *values; /* [slots, head_dim] */
+    const int32_t *slots;      /* [count]; NULL for the first `count` */
+    idx count;
+    idx column;     /* of its first score */
+    idx first, end; /* queries */
+} Span;
+
+/* A bundle under way. */
+typedef struct {
+    const Attention *op;
+    idx head, row_bytes, width, columns; /* `width` is head_dim, in whole panels */
+    const Token *tokens[BUNDLE];
+    float *queries, *sums; /* [BUNDLE, width] */
+    float *scores;         /* [BUNDLE, columns] */
+    float *panels;         /* RUN * width */
+    float totals[BUNDLE];
+    int32_t *tail_slots;
+    uint32_t *viewers; /* for each of those, a bit for each query that sees it */
+    Span spans[BUNDLE * MAX_SEGMENTS + 1];
+    idx span_count;
+} Work;
+
+INLINE idx kv_row_bytes(const Attention *op) {
+    return op->head_dim * (op->storage == FLOAT16 ? 2 : 4);
+}
+
+static void rotate(float *head, const float *cos, const float *sin, idx pairs) {
+    for (idx k = 0; k < pairs; k++) {
+        float a = head[k], b = head[k + pairs];
         head[k] = a * cos[k] - b * sin[k];
-        head[k + half] = b * cos[k] + a * sin[k];
+        head[k + pairs] = b * cos[k] + a * sin[k];
     }
+}
+
+static void store_kv(char *to, const float *from, idx count, Storage storage) {
+    if (storage == FLOAT32) memcpy(to, from, count * 4);
+    else
+        for (idx k = 0; k < count; k += LANES) {
+            uint16_t halves[LANES];
+            narrow_float16(halves, load_some(from + k, count - k, 0));
+            if (count - k >= LANES) memcpy(to + k * 2, halves, sizeof halves);
+            else memcpy(to + k * 2, halves, (count - k) * 2);
+        }
+}
+
+static __attribute__((noinline, cold)) vec widen_first(const char *from, idx count) {
+    uint16_t halves[LANES] = {0};
+    if (count > 0) memcpy(halves, from, count * 2);
+    return widen_float16(halves);
+}
+
+/* Dimensions k and on of a key or a value, padded with zeros. */
+INLINE vec load_kv(const char *row, idx k, idx dim, Storage storage) {
+    if (storage == FLOAT32) return load_some((const float *)row + k, dim - k, 0);
+    return dim - k >= LANES ? widen_float16(row + k * 2) : widen_first(row + k * 2, dim - k);
 }
 
 static void rotate_and_store(const void *context, idx task, int thread) {
@@ -39,178 +94,227 @@ static void rotate_and_store(const void *context, idx task, int thread) {
             float *head = queries + h * dim;
             Norm by = h < op->heads ? op->query_norm : op->key_norm;
             if (by.weight) norm_row(head, head, dim, by);
-            rotate(head, op->cos + row * dim / 2, op->sin + row * dim / 2, dim / 2);
+            rotate(head, op->cos + row * op->pairs, op->sin + row * op->pairs, op->pairs);
         }
         const Token *token = op->tokens + row;
         const idx slot = token->depth ? token->tail[token->depth - 1] : token->trunk - 1;
         const float *keys = queries + op->heads * dim, *values = keys + op->kv_heads * dim;
         for (idx h = 0; h < op->kv_heads; h++) {
-            memcpy(token->keys + (h * token->slots + slot) * dim, keys + h * dim, dim * 4);
-            memcpy(token->values + (h * token->slots + slot) * dim, values + h * dim, dim * 4);
+            const idx offset = (h * token->own->slots + slot) * kv_row_bytes(op);
+            store_kv(token->own->keys + offset, keys + h * dim, dim, op->storage);
+            store_kv(token->own->values + offset, values + h * dim, dim, op->storage);
         }
     }
 }
 
-/* out[r] += the sum over k of a[r][k] * b[k], where a's entries are scalars and b's are lanes. */
-typedef struct {
-    float *out; /* [rows, PANEL] */
-    const float *a;
-    idx row_stride, k_stride;
-    const float *b; /* [depth, PANEL] */
-    idx depth;
-    bool from_zero;
-    Prefetch ahead;
-} Mix;
+/* The row of key or value `index` of a span. Past its end any will do: the result is dropped. */
+INLINE const char *kv_row(const Work *w, const Span *span, const char *rows, idx index) {
+    index = least(index, span->count - 1);
+    return rows + (span->slots ? span->slots[index] : index) * w->row_bytes;
+}
 
-INLINE void mix_tile(Mix *m, idx row, idx rows, int vectors) {
-    float *out = m->out + row * PANEL;
-    const float *a = m->a + row * m->row_stride, *b = m->b;
-    Prefetch ahead = m->ahead;
-    vec sums[TILE_ROWS][VECTORS];
-    UNROLL for (int r = 0; r < rows; r++)
-        UNROLL for (int v = 0; v < vectors; v++)
-            sums[r][v] = m->from_zero ? (vec){0} : load(out + r * PANEL + v * LANES);
-    for (idx k = 0; k < m->depth; k++, a += m->k_stride, b += PANEL) {
-        prefetch(&ahead);
-        UNROLL for (int r = 0; r < rows; r++) {
-            vec scalar = splat(a[r * m->row_stride]);
-            UNROLL for (int v = 0; v < vectors; v++)
-                sums[r][v] = multiply_add(scalar, load(b + v * LANES), sums[r][v]);
+/* Keys `start` and on, as the panels [RUN / PANEL, width, PANEL]. */
+INLINE void gather_keys(const Work *w, const Span *span, idx start, idx dim, Storage storage) {
+    for (idx key = 0; key < least(RUN, round_up(span->count - start, PANEL)); key += LANES) {
+        const char *rows[LANES];
+        EACH(lane, LANES) rows[lane] = kv_row(w, span, span->keys, start + key + lane);
+        float *panel = w->panels + key / PANEL * w->width * PANEL + key % PANEL;
+        for (idx k = 0; k < dim; k += LANES) {
+            vec square[LANES];
+            EACH(lane, LANES) square[lane] = load_kv(rows[lane], k, dim, storage);
+            transpose(square);
+            EACH(lane, LANES) store(panel + (k + lane) * PANEL, square[lane]);
         }
     }
-    UNROLL for (int r = 0; r < rows; r++)
-        UNROLL for (int v = 0; v < vectors; v++) store(out + r * PANEL + v * LANES, sums[r][v]);
-    m->ahead = ahead;
 }
 
-static void mix(Mix m, idx count, int vectors) {
-    for (idx row = 0, rows; row < count; row += rows) {
-        rows = next_tile(count - row);
-#define TILE(n) vectors == VECTORS ? mix_tile(&m, row, n, VECTORS) : mix_tile(&m, row, n, VECTORS / 2)
-        WITH_CONSTANT_ROWS(rows, TILE)
-#undef TILE
+/* Values `start` and on, as the panels [width / PANEL, RUN, PANEL]. */
+INLINE void gather_values(const Work *w, const Span *span, idx start, idx dim, Storage storage) {
+    for (idx key = 0; key < least(RUN, span->count - start); key++) {
+        const char *row = kv_row(w, span, span->values, start + key);
+        for (idx k = 0; k < dim; k += PANEL)
+            EACH(v, VECTORS) store(w->panels + k * RUN + key * PANEL + v * LANES,
+                                   load_kv(row, k + v * LANES, dim, storage));
     }
 }
 
-/* Keys and values that lie one after another, and each lane's score for them. */
-typedef struct {
-    const float *keys, *values; /* [count, head_dim] */
-    float *scores;              /* [count, PANEL] */
-    idx count;
-} Span;
-
-static void score(Span span, const float *queries, idx dim, int vectors) {
-    Prefetch ahead = {(uintptr_t)span.keys + 2 * PREFETCH_BYTES, TILE_ROWS * 4};
-    mix((Mix){span.scores, span.keys, dim, 1, queries, dim, true, ahead}, span.count, vectors);
+/* Multiply one panel by all the queries of a span. Meanwhile, fetch a panel's worth of `ahead`. */
+static void multiply_span(const Span *span, FloatTile tile, const char *ahead, idx bytes) {
+    const idx count = span->end - span->first, tiles = ceil_div(count, TILE_ROWS);
+    tile.ahead = (Prefetch){(uintptr_t)ahead, bytes / (tiles * tile.depth)};
+    tile.out += span->first * tile.out_stride;
+    tile.x += span->first * tile.x_stride;
+    for (idx index = 0; index < tiles; index++) {
+        const idx rows = tile_start(index + 1, count) - tile_start(index, count);
+        float_tile(&tile, rows, FLOAT32);
+        tile.out += rows * tile.out_stride;
+        tile.x += rows * tile.x_stride;
+        tile.ahead.at += bytes / tiles;
+    }
 }
 
-/* Add the span's values to `sums` [head_dim, PANEL], and their weights to `totals`. */
-static void weigh(Span span, float *sums, vec totals[], const vec peaks[], idx dim, int vectors) {
-    for (idx start = 0; start < span.count; start += KEYS_PER_RUN) {
-        const idx count = least(KEYS_PER_RUN, span.count - start);
-        float *weights = span.scores + start * PANEL;
-        for (int v = 0; v < vectors; v++) {
-            vec total = totals[v];
-            for (float *at = weights + v * LANES; at < weights + count * PANEL; at += PANEL) {
-                store(at, exponential(load(at) - peaks[v]));
-                total += load(at);
-            }
-            totals[v] = total;
+/* Add a span to the bundle, and score its keys. Returns the column after its last. */
+static idx score(Work *w, Span span) {
+    const idx dim = w->op->head_dim;
+    if (span.count) w->spans[w->span_count++] = span;
+    for (idx start = 0; start < span.count; start += RUN) {
+        if (w->op->storage == FLOAT16) gather_keys(w, &span, start, dim, FLOAT16);
+        else gather_keys(w, &span, start, dim, FLOAT32);
+        for (idx key = start; key < least(start + RUN, span.count); key += PANEL) {
+            const FloatTile tile = {w->scores + span.column + key, w->queries,
+                                    w->panels + (key - start) * w->width,
+                                    w->columns, w->width, dim, false, {0}};
+            const idx next = key + 2 * RUN; /* after the keys come the values */
+            const char *ahead = next < span.count ? kv_row(w, &span, span.keys, next)
+                                                  : kv_row(w, &span, span.values, next - span.count);
+            multiply_span(&span, tile, ahead, PANEL * w->row_bytes);
         }
-        const float *values = span.values + start * dim;
-        Prefetch ahead = {(uintptr_t)(values + count * dim), TILE_ROWS * 4};
-        mix((Mix){sums, values, 1, dim, weights, count, false, ahead}, dim, vectors);
+    }
+    return span.column + span.count;
+}
+
+/* Add a span's values to its queries' sums, and their weights to the totals. */
+static void weigh(Work *w, const Span *span) {
+    const idx dim = w->op->head_dim, bytes = RUN * w->row_bytes / (w->width / PANEL);
+    for (idx start = 0; start < span->count; start += RUN) {
+        if (w->op->storage == FLOAT16) gather_values(w, span, start, dim, FLOAT16);
+        else gather_values(w, span, start, dim, FLOAT32);
+        const char *ahead = kv_row(w, span, span->values, start + 2 * RUN);
+        for (idx k = 0; k < dim; k += PANEL) {
+            const FloatTile tile = {w->sums + k, w->scores + span->column + start,
+                                    w->panels + k * RUN, w->width, w->columns,
+                                    least(RUN, span->count - start), true, {0}};
+            multiply_span(span, tile, (const char *)((uintptr_t)ahead + k / PANEL * bytes), bytes);
+        }
+    }
+    /* In the keys' order, so one sum can't use lanes. Several side by side hide its latency. */
+    for (idx query = span->first; query < span->end; query += 8) {
+        const float *weights[8];
+        float totals[8];
+        EACH(i, 8) {
+            weights[i] = w->scores + least(query + i, span->end - 1) * w->columns + span->column;
+            totals[i] = w->totals[least(query + i, span->end - 1)];
+        }
+        for (idx key = 0; key < span->count; key++) EACH(i, 8) totals[i] += weights[i][key];
+        EACH(i, 8) w->totals[least(query + i, span->end - 1)] = totals[i];
     }
 }
 
+/* The first position that a token sees. */
 INLINE idx first_seen(const Attention *op, const Token *token) {
-    return op->window ? most(0, token->trunk + token->depth - op->window) : 0;
+    const idx length = token->own->start + token->trunk + token->depth;
+    return op->window ? most(0, length - op->window) : 0;
 }
 
-/* Copy out the tail tokens that any lane sees, each once and in the order of their positions,
- * noting in `viewers` a bit for each lane that sees it. Returns how many there are. */
-static idx gather_tails(const Attention *op, const Token *const lanes[], idx count, idx head,
-                        float *keys, float *values, uint32_t *viewers) {
-    const idx dim = op->head_dim;
-    idx gathered = 0, deepest = 0;
-    for (idx lane = 0; lane < count; lane++) deepest = most(deepest, lanes[lane]->depth);
-    for (idx depth = 0; depth < deepest; depth++) {
-        int32_t slots[PANEL];
-        idx distinct = 0;
-        for (idx lane = 0; lane < count; lane++) {
-            const Token *token = lanes[lane];
-            if (depth >= token->depth || token->trunk + depth < first_seen(op, token)) continue;
-            idx at = 0;
-            while (at < distinct && slots[at] != token->tail[depth]) at++;
-            if (at == distinct) {
-                const idx from = (head * token->slots + token->tail[depth]) * dim;
-                memcpy(keys + (gathered + at) * dim, token->keys + from, dim * 4);
-                memcpy(values + (gathered + at) * dim, token->values + from, dim * 4);
-                slots[distinct++] = token->tail[depth];
-                viewers[gathered + at] = 0;
-            }
-            viewers[gathered + at] |= 1u << lane;
-        }
-        gathered += distinct;
+/* Where what a token sees of its segment `index` ends, its tail aside. */
+INLINE idx end_seen(const Token *token, idx index) {
+    return token->shared + index == token->own ? token->trunk : token->shared[index].count;
+}
+
+/* Score segment `index` of some queries, for which that is one buffer. */
+static idx score_segment(Work *w, idx index, idx first, idx end, idx column) {
+    const Segment *segment = w->tokens[first]->shared + index;
+    idx starts[BUNDLE], ends[BUNDLE], low = PTRDIFF_MAX, high = 0;
+    for (idx q = first; q < end; q++) {
+        ends[q] = end_seen(w->tokens[q], index);
+        starts[q] = least(most(first_seen(w->op, w->tokens[q]) - segment->start, 0), ends[q]);
+        low = least(low, starts[q]);
+        high = most(high, ends[q]);
     }
-    return gathered;
+    const idx offset = (w->head * segment->slots + low) * w->row_bytes;
+    const idx next = score(w, (Span){segment->keys + offset, segment->values + offset, NULL,
+                                     high - low, column, first, end});
+    for (idx q = first; q < end; q++) {
+        float *scores = w->scores + q * w->columns + column;
+        for (idx slot = low; slot < starts[q]; slot++) scores[slot - low] = -INFINITY;
+        for (idx slot = ends[q]; slot < high; slot++) scores[slot - low] = -INFINITY;
+    }
+    return next;
+}
+
+/* Score the tail slots that any of one cache's queries sees, each once, by position. */
+static idx score_tails(Work *w, idx first, idx end, idx column) {
+    int32_t *slots = w->tail_slots;
+    idx count = 0, deepest = 0, skipped[BUNDLE];
+    for (idx q = first; q < end; q++) {
+        const Token *token = w->tokens[q];
+        deepest = most(deepest, token->depth);
+        skipped[q] = first_seen(w->op, token) - token->own->start - token->trunk;
+    }
+    for (idx depth = 0, level = 0; depth < deepest; depth++, level = count)
+        for (idx q = first; q < end; q++) {
+            if (depth >= w->tokens[q]->depth || depth < skipped[q]) continue;
+            const int32_t slot = w->tokens[q]->tail[depth];
+            idx at = count - 1; /* the query before most often has the same */
+            while (at >= level && slots[at] != slot) at--;
+            if (at < level) {
+                slots[at = count++] = slot;
+                w->viewers[at] = 0;
+            }
+            w->viewers[at] |= 1u << q;
+        }
+    w->tail_slots += count;
+    const Segment *own = w->tokens[first]->own;
+    const idx offset = w->head * own->slots * w->row_bytes;
+    score(w, (Span){own->keys + offset, own->values + offset, slots, count, column, first, end});
+    for (idx q = first; q < end; q++) {
+        float *restrict scores = w->scores + q * w->columns + column;
+        const uint32_t *restrict viewers = w->viewers;
+        for (idx key = 0; key < count; key++) {
+            const float score = scores[key];
+            scores[key] = viewers[key] >> q & 1 ? score : -INFINITY;
+        }
+    }
+    return column + count;
+}
+
+/* The softmax's numerators, in place. */
+static void exponentiate(float *scores, idx count) {
+    store(scores + count, splat(-INFINITY));
+    vec peaks = splat(-INFINITY);
+    for (idx key = 0; key < count; key += LANES) peaks = larger(peaks, load(scores + key));
+    const float peak = max_of(peaks);
+    _Pragma("GCC unroll 4") for (idx key = 0; key < count; key += LANES)
+        store(scores + key, exponential(load(scores + key) - peak));
 }
 
 static void attend_bundle(const Attending *job, Bundle bundle, int thread) {
     const Attention *op = job->op;
-    const idx head = bundle.head, dim = op->head_dim, group = op->heads / op->kv_heads;
-    const int vectors = bundle.count > HALF ? VECTORS : VECTORS / 2;
+    const idx dim = op->head_dim, width = round_up(dim, PANEL), group = op->heads / op->kv_heads;
+    Work w;
+    w.op = op, w.head = bundle.head, w.row_bytes = kv_row_bytes(op), w.span_count = 0;
+    w.width = width, w.columns = job->columns;
+    w.queries = job->scratch + thread * job->scratch_per_thread;
+    w.sums = w.queries + BUNDLE * width;
+    w.panels = w.sums + BUNDLE * width;
+    w.scores = w.panels + RUN * width;
+    w.viewers = (uint32_t *)(w.scores + BUNDLE * w.columns);
+    w.tail_slots = (int32_t *)w.viewers + job->tail_keys;
 
-    float *queries = job->scratch + thread * job->scratch_per_thread; /* [dim, PANEL] */
-    float *sums = queries + dim * PANEL;                              /* [dim, PANEL] */
-    float *scores = sums + dim * PANEL;
-    float *tail_keys = scores + job->most_keys * PANEL;
-    float *tail_values = tail_keys + job->most_tail_keys * dim;
-    uint32_t *viewers = (uint32_t *)(tail_values + job->most_tail_keys * dim);
-    memset(queries, 0, 2 * dim * PANEL * sizeof *queries);
-
-    const Token *lanes[PANEL];
-    float *outs[PANEL];
-    idx start = PTRDIFF_MAX, end = 0; /* the part of the trunk that any lane sees */
-    for (idx lane = 0; lane < bundle.count; lane++) {
-        const idx row = (bundle.first + lane) / group;
-        const idx h = head * group + (bundle.first + lane) % group;
+    float *outs[BUNDLE];
+    memset(w.sums, 0, bundle.count * width * sizeof *w.sums);
+    for (idx q = 0; q < bundle.count; q++) {
+        const idx row = (bundle.first + q) / group, h = w.head * group + (bundle.first + q) % group;
         const float *query = op->qkv + (row * (op->heads + 2 * op->kv_heads) + h) * dim;
-        for (idx k = 0; k < dim; k++) queries[k * PANEL + lane] = query[k] * op->scale;
-        outs[lane] = op->out + (row * op->heads + h) * dim;
-        lanes[lane] = op->tokens + row;
-        start = least(start, least(first_seen(op, lanes[lane]), lanes[lane]->trunk));
-        end = most(end, lanes[lane]->trunk);
+        for (idx k = 0; k < dim; k++) w.queries[q * width + k] = query[k] * op->scale;
+        outs[q] = op->out + (row * op->heads + h) * dim;
+        w.tokens[q] = op->tokens + row;
+        w.totals[q] = 0;
     }
-    const Token *any = op->tokens + bundle.first / group;
-    const idx offset = (head * any->slots + start) * dim;
-    Span trunk = {any->keys + offset, any->values + offset, scores, end - start};
-    Span tails = {tail_keys, tail_values, scores + trunk.count * PANEL,
-                  gather_tails(op, lanes, bundle.count, head, tail_keys, tail_values, viewers)};
-    score(trunk, queries, dim, vectors);
-    score(tails, queries, dim, vectors);
-
-    for (idx lane = 0; lane < bundle.count; lane++) {
-        for (idx slot = start; slot < least(first_seen(op, lanes[lane]), end); slot++)
-            scores[(slot - start) * PANEL + lane] = -INFINITY;
-        for (idx slot = lanes[lane]->trunk; slot < end; slot++)
-            scores[(slot - start) * PANEL + lane] = -INFINITY;
-        for (idx key = 0; key < tails.count; key++)
-            if (!(viewers[key] >> lane & 1)) tails.scores[key * PANEL + lane] = -INFINITY;
+    const idx in_common = score_segment(&w, 0, 0, bundle.count, 0);
+    for (idx first = 0, end; first < bundle.count; first = end) { /* each cache's queries */
+        const Token *token = w.tokens[first];
+        for (end = first; end < bundle.count && w.tokens[end]->own == token->own;) end++;
+        idx column = in_common;
+        for (idx index = 1; index <= token->own - token->shared; index++)
+            column = score_segment(&w, index, first, end, column);
+        column = score_tails(&w, first, end, column);
+        for (idx q = first; q < end; q++) exponentiate(w.scores + q * w.columns, column);
     }
-
-    vec peaks[VECTORS], totals[VECTORS] = {0};
-    for (int v = 0; v < vectors; v++) {
-        vec peak = splat(-INFINITY);
-        for (idx key = 0; key < trunk.count + tails.count; key++)
-            peak = larger(peak, load(scores + key * PANEL + v * LANES));
-        peaks[v] = peak;
-    }
-    weigh(trunk, sums, totals, peaks, dim, vectors);
-    weigh(tails, sums, totals, peaks, dim, vectors);
-    for (idx lane = 0; lane < bundle.count; lane++) {
-        const float share = 1 / totals[lane / LANES][lane % LANES];
-        for (idx k = 0; k < dim; k++) outs[lane][k] = sums[k * PANEL + lane] * share;
+    for (idx span = 0; span < w.span_count; span++) weigh(&w, w.spans + span);
+    for (idx q = 0; q < bundle.count; q++) {
+        const float share = 1 / w.totals[q];
+        for (idx k = 0; k < dim; k++) outs[q][k] = w.sums[q * width + k] * share;
     }
 }
 
@@ -222,24 +326,34 @@ static void attend_bundles(const void *context, idx task, int thread) {
         attend_bundle(job, job->bundles[next], thread);
 }
 
+static bool begin_alike(const Token *a, const Token *b) {
+    return a->own == b->own || (a->shared->keys == b->shared->keys &&
+                                labs(end_seen(a, 0) - end_seen(b, 0)) <= MAX_OVERHANG);
+}
+
 /* Deal the queries into bundles, and find how much room the largest needs. */
 static void bundle_queries(Attending *job) {
     const Attention *op = job->op;
     const idx group = op->heads / op->kv_heads;
-    for (idx query = 0; query < op->rows * group;) {
-        const float *cache = op->tokens[query / group].keys;
-        idx count = 0, trunk = 0, tail_keys = 0;
-        for (; count < PANEL && query < op->rows * group; count++, query++) {
-            const Token *token = op->tokens + query / group;
-            if (token->keys != cache) break;
-            trunk = most(trunk, token->trunk);
-            if (count == 0 || query % group == 0) tail_keys += token->depth;
+    idx deepest = 0, longest = 0, overhang = 0;
+    for (idx first = 0, end; first < op->rows; first = end) {
+        for (end = first; end < op->rows && begin_alike(op->tokens + first, op->tokens + end); end++) {
+            const Token *token = op->tokens + end;
+            deepest = most(deepest, token->depth);
+            longest = most(longest, token->own->start + token->trunk);
+            overhang = most(overhang, 2 * labs(end_seen(token, 0) - end_seen(op->tokens + first, 0)));
         }
+        /* A head's bundles follow each other, while its keys are still in the CPU's caches. */
+        const idx queries = (end - first) * group, count = ceil_div(queries, BUNDLE);
         for (idx head = 0; head < op->kv_heads; head++)
-            job->bundles[job->bundle_count++] = (Bundle){head, query - count, count};
-        job->most_keys = most(job->most_keys, trunk + tail_keys);
-        job->most_tail_keys = most(job->most_tail_keys, tail_keys);
+            for (idx at = 0, start = 0, stop; at < count; at++, start = stop) {
+                stop = (at + 1) * queries / count;
+                job->bundles[job->bundle_count++] = (Bundle){head, first * group + start, stop - start};
+            }
     }
+    job->tail_keys = least(BUNDLE, op->rows) * deepest;
+    /* An odd number of cache lines, or the queries' rows would compete for the same few sets. */
+    job->columns = round_up(longest + overhang + job->tail_keys + PANEL, 32) + 16;
 }
 
 /* A step has few bundles. If the last of them would leave half the threads idle, halve those. */
@@ -247,10 +361,10 @@ static void split_last_round(Attending *job, int threads) {
     const idx whole = job->bundle_count, last = whole % threads;
     for (idx at = whole - last; 2 * last <= threads && at < whole; at++) {
         Bundle *bundle = job->bundles + at;
-        if (bundle->count <= HALF) continue;
-        job->bundles[job->bundle_count++] =
-            (Bundle){bundle->head, bundle->first + HALF, bundle->count - HALF};
-        bundle->count = HALF;
+        if (bundle->count < 8) continue; /* reading the keys twice would cost more */
+        const idx half = bundle->count / 2;
+        bundle->count -= half;
+        job->bundles[job->bundle_count++] = (Bundle){bundle->head, bundle->first + bundle->count, half};
     }
 }
 
@@ -261,9 +375,8 @@ static bool attend(const Attention *op, int threads) {
     Attending job = {.op = op, .bundles = bundles, .next_bundle = &next_bundle};
     bundle_queries(&job);
     split_last_round(&job, threads);
-    const idx floats = (2 * op->head_dim + job.most_keys) * PANEL +
-                       (2 * op->head_dim + 1) * job.most_tail_keys;
-    job.scratch_per_thread = ceil_div(floats, PANEL) * PANEL;
+    const idx floats = (2 * BUNDLE + RUN) * round_up(op->head_dim, PANEL) + BUNDLE * job.columns;
+    job.scratch_per_thread = round_up(floats + 2 * job.tail_keys, 16);
     job.scratch = allocate(threads * job.scratch_per_thread * sizeof(float));
     const bool allocated = job.scratch != NULL;
     if (allocated) {

@@ -15,7 +15,9 @@
 #define SPINS_PER_YIELD 256
 #define OWN_LINE _Alignas(128)
 
-/* The tasks that are left of a share: the first in the low half, the end in the high half. */
+/* The tasks that are left of a share, in one word: its job's threads, its end, and its first. */
+#define TASK_BITS 27
+#define TASK_MASK ((1u << TASK_BITS) - 1)
 static struct {
     OWN_LINE _Atomic uint64_t range;
 } shares[MAX_THREADS];
@@ -29,8 +31,8 @@ static struct {
 } job;
 
 static pthread_mutex_t one_caller = PTHREAD_MUTEX_INITIALIZER;
-static pthread_mutex_t bed = PTHREAD_MUTEX_INITIALIZER;
-static pthread_cond_t alarm_bell = PTHREAD_COND_INITIALIZER;
+static pthread_mutex_t sleep_lock = PTHREAD_MUTEX_INITIALIZER;
+static pthread_cond_t new_job = PTHREAD_COND_INITIALIZER;
 static atomic_int sleepers;
 static int started = 1; /* the caller counts */
 
@@ -50,12 +52,14 @@ static int64_t nanoseconds(void) {
 }
 
 /* Take the next task of a share, or return -1. A thread that is late from the last job may get a
- * task of this one, so the job is only read after a claim, which keeps it from ending. */
+ * task of this one. So whether it may take part is read from the very word that it swaps, and the
+ * job only after a claim, which keeps it from ending. */
 static idx claim(int share, int thread) {
     uint64_t range = atomic_load(&shares[share].range);
-    while ((uint32_t)range < range >> 32 && thread < atomic_load(&job.threads))
+    while ((range & TASK_MASK) < (range >> TASK_BITS & TASK_MASK) &&
+           (uint64_t)thread < range >> 2 * TASK_BITS)
         if (atomic_compare_exchange_weak(&shares[share].range, &range, range + 1))
-            return (uint32_t)range;
+            return range & TASK_MASK;
     return -1;
 }
 
@@ -69,15 +73,15 @@ static void work(int thread) {
 }
 
 static void await_job_after(unsigned seen) {
-    int64_t bedtime = nanoseconds() + SPIN_NANOSECONDS;
+    int64_t deadline = nanoseconds() + SPIN_NANOSECONDS;
     for (unsigned spins = 1; atomic_load(&job.number) == seen; spins++) {
         relax(spins);
-        if (spins % SPINS_PER_YIELD || nanoseconds() < bedtime) continue;
-        pthread_mutex_lock(&bed);
+        if (spins % SPINS_PER_YIELD || nanoseconds() < deadline) continue;
+        pthread_mutex_lock(&sleep_lock);
         atomic_fetch_add(&sleepers, 1);
-        while (atomic_load(&job.number) == seen) pthread_cond_wait(&alarm_bell, &bed);
+        while (atomic_load(&job.number) == seen) pthread_cond_wait(&new_job, &sleep_lock);
         atomic_fetch_sub(&sleepers, 1);
-        pthread_mutex_unlock(&bed);
+        pthread_mutex_unlock(&sleep_lock);
     }
 }
 
@@ -93,8 +97,8 @@ static void *worker(void *thread) {
 /* A forked child has none of the workers, and perhaps a lock that one of them held. */
 static void start_afresh(void) {
     pthread_mutex_init(&one_caller, NULL);
-    pthread_mutex_init(&bed, NULL);
-    pthread_cond_init(&alarm_bell, NULL);
+    pthread_mutex_init(&sleep_lock, NULL);
+    pthread_cond_init(&new_job, NULL);
     for (int share = 0; share < MAX_THREADS; share++) atomic_store(&shares[share].range, 0);
     atomic_store(&sleepers, 0);
     started = 1;
@@ -116,7 +120,7 @@ static void start_workers(int threads) {
 }
 
 void parallel_for(idx count, Task task, const void *context, int threads) {
-    if (count <= 1 || threads == 1) {
+    if (count <= 1 || count > TASK_MASK || threads == 1) {
         for (idx index = 0; index < count; index++) task(context, index, 0);
         return;
     }
@@ -129,13 +133,13 @@ void parallel_for(idx count, Task task, const void *context, int threads) {
     for (int share = 0; share < threads; share++) {
         uint64_t first = ceil_div(count * share, threads);
         uint64_t end = ceil_div(count * (share + 1), threads);
-        atomic_store(&shares[share].range, end << 32 | first);
+        atomic_store(&shares[share].range, ((uint64_t)threads << TASK_BITS | end) << TASK_BITS | first);
     }
     atomic_fetch_add(&job.number, 1);
     if (atomic_load(&sleepers)) {
-        pthread_mutex_lock(&bed);
-        pthread_cond_broadcast(&alarm_bell);
-        pthread_mutex_unlock(&bed);
+        pthread_mutex_lock(&sleep_lock);
+        pthread_cond_broadcast(&new_job);
+        pthread_mutex_unlock(&sleep_lock);
     }
     work(0);
     for (unsigned spins = 1; atomic_load(&job.unfinished); spins++) relax(spins);

@@ -4,8 +4,8 @@
 
 static void norm_row(float *out, const float *x, idx width, Norm norm) {
     vec squares = {0};
-    for (idx k = 0; k < width; k += LANES) {
-        vec v = load_some(x + k, width - k, 0);
+    for (idx k = 0; k < width; k += SUM_LANES) {
+        vec v = load_some(x + k, least(SUM_LANES, width - k), 0);
         squares = multiply_add(v, v, squares);
     }
     float scale = 1 / sqrtf(sum_of(squares) / width + norm.eps);
@@ -42,8 +42,8 @@ static void log_sum_exp_row(const void *context, idx row, int thread) {
     double total = 0; /* in runs, or a large vocabulary's small terms are rounded away */
     for (idx start = 0; start < r->width; start += 512) {
         vec sums = {0};
-        for (idx k = start; k < least(start + 512, r->width); k += LANES)
-            sums += exponential(load_some(x + k, r->width - k, -INFINITY) - peak);
+        for (idx k = start; k < least(start + 512, r->width); k += SUM_LANES)
+            sums += exponential(load_some(x + k, least(SUM_LANES, r->width - k), -INFINITY) - peak);
         total += sum_of(sums);
     }
     r->out[row] = (float)(peak + log(total));

@@ -1,16 +1,32 @@
 /* Vectors of LANES floats, and the arithmetic that every instruction set spells alike.
  *
- * An isa_*.c file defines LANES and TILE_ROWS, includes this, defines the five primitives below,
- * and then includes the kernels, which are thus written once and compiled for each. */
+ * A file in isa/ defines the sizes below, includes this, defines the primitives, and then includes
+ * the kernels, which are thus written once and compiled for each.
+ *
+ *   LANES       floats in a vector
+ *   VECTORS     vectors in the width of a panel of weights
+ *   TILE_ROWS   rows whose sums for one panel fit the registers
+ *   SUM_LANES   partial sums that run along a row. Sets that agree in this agree to the bit
+ *   SIGN_BIAS   what `add_dots` wants added to signed codes
+ *   DOTS_AT_ONCE(bits)  how often `add_dots` may add to a partial sum, for codes this wide */
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
 
 #include "pool.h"
 
+#define PANEL (VECTORS * LANES)
+_Static_assert(PANEL <= MAX_PANEL && VECTORS % 2 == 0 && TILE_ROWS <= 8 && SUM_LANES <= LANES,
+               "the kernels can't be built with these sizes");
+
+#ifdef __SANITIZE_ADDRESS__ /* each unrolled copy would take the sanitizer seconds to compile */
+#define INLINE static inline
+#define UNROLL
+#else
 #define INLINE static inline __attribute__((always_inline))
 #define UNROLL _Pragma("GCC unroll 16")
-#define VECTORS (PANEL / LANES) /* in a panel's width */
+#endif
+#define EACH(i, count) UNROLL for (int i = 0; i < (count); i++)
 
 typedef float vec __attribute__((vector_size(LANES * 4)));
 typedef int32_t ivec __attribute__((vector_size(LANES * 4)));
@@ -18,12 +34,28 @@ typedef uint32_t uvec __attribute__((vector_size(LANES * 4)));
 
 INLINE vec multiply_add(vec a, vec b, vec c);
 INLINE vec larger(vec a, vec b);
+INLINE vec load_first(const float *from, idx count, float fill); /* fewer than LANES */
+INLINE void transpose(vec square[LANES]);
 INLINE vec widen_float16(const void *values);
-/* A lane of a pair vector is two int16 values. */
+INLINE void narrow_float16(void *to, vec values);
+INLINE vec widen_int8(const void *values);
+/* Each lane is a pair of int16 values. */
 INLINE ivec widen_int8_pairs(const void *values);
-INLINE ivec dot_pairs(ivec a, ivec b);
+INLINE ivec add_pair_dots(ivec sums, ivec a, ivec b);
+/* Each lane is a quad of bytes. Codes are signed if they have 8 bits; inputs always are. A partial
+ * sum starts at zero, and has whatever form suits the instruction set until it is completed. */
+INLINE ivec add_dots(ivec partial, uvec codes, ivec inputs, int bits);
+INLINE ivec complete_dots(ivec partial);
+INLINE uvec look_up(const int8_t table[16], uvec codes);
 
 INLINE vec splat(float value) { return value - (vec){0}; }
+INLINE vec to_float(ivec v) { return __builtin_convertvector(v, vec); }
+
+INLINE ivec splat_word(const void *from) {
+    int32_t word;
+    memcpy(&word, from, sizeof word);
+    return word + (ivec){0};
+}
 
 INLINE vec load(const void *from) {
     vec v;
@@ -35,7 +67,11 @@ INLINE void store(float *to, vec v) { memcpy(to, &v, sizeof v); }
 
 /* The next LANES of `count` values, padded with `fill`. */
 INLINE vec load_some(const float *from, idx count, float fill) {
-    if (count >= LANES) return load(from);
+    return count >= LANES ? load(from) : load_first(from, count, fill);
+}
+
+/* `load_first`, for instruction sets without masked loads. */
+INLINE vec load_lane_by_lane(const float *from, idx count, float fill) {
     vec v = splat(fill);
     for (idx lane = 0; lane < count; lane++) v[lane] = from[lane];
     return v;
@@ -75,19 +111,28 @@ INLINE vec exponential(vec x) {
 }
 
 /* Run `call(n)` with n a constant equal to `count`, so that its loops unroll into registers. */
-#define WITH_CONSTANT_ROWS(count, call)             \
-    switch (count) {                                \
-    case 1: call(1); break;                         \
-    case 2: call(2); break;                         \
-    case 3: call(3); break;                         \
-    case 4: call(least(4, TILE_ROWS)); break;       \
-    case 5: call(least(5, TILE_ROWS)); break;       \
-    default: call(TILE_ROWS);                       \
+#define ROWS_CASE(n, call) case n: if (n <= TILE_ROWS) { call(n); } break;
+#define WITH_CONSTANT_ROWS(count, call)                                             \
+    switch (count) {                                                                \
+        ROWS_CASE(1, call) ROWS_CASE(2, call) ROWS_CASE(3, call) ROWS_CASE(4, call) \
+        ROWS_CASE(5, call) ROWS_CASE(6, call) ROWS_CASE(7, call) ROWS_CASE(8, call) \
     }
 
-/* How many of the `left` rows the next tile takes. Even tiles beat full ones and a thin rest. */
-INLINE idx next_tile(idx left) {
-    return left >= 2 * TILE_ROWS ? TILE_ROWS : left > TILE_ROWS ? (left + 1) / 2 : left;
+/* The first row of a tile. Even tiles beat full ones and a thin rest. */
+INLINE idx tile_start(idx tile, idx rows) { return tile * rows / ceil_div(rows, TILE_ROWS); }
+
+/* Memory to ask for while computing, as a number: it may lie past an array's end. */
+typedef struct {
+    uintptr_t at;
+    idx stride;
+} Prefetch;
+
+INLINE void prefetch(Prefetch *ahead, int lines) {
+    EACH(line, lines) __builtin_prefetch((const void *)(ahead->at + line * 64));
+    ahead->at += ahead->stride;
 }
 
-static inline void *allocate(idx bytes) { return aligned_alloc(64, ceil_div(bytes + 1, 64) * 64); }
+static inline void *allocate(idx bytes) { return aligned_alloc(64, round_up(bytes + 1, 64)); }
+
+/* For the end of an instruction set's file. */
+#define KERNELS PANEL, linear, embed, attend, norm, log_sum_exp

@@ -1,5 +1,6 @@
 """Each C kernel, on each instruction set that this CPU runs, against the torch one."""
 
+import dataclasses
 import os
 from concurrent.futures import ThreadPoolExecutor
 
@@ -9,16 +10,18 @@ import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from beamchat.models.formats import Weight
+from beamchat.models.formats import BLOCK_FORMATS, Weight
 from beamchat.models.kernels import _native
 from beamchat.models.kernels.native import NativeKernels
-from beamchat.models.kernels.protocol import Attention, Layout, Norm
+from beamchat.models.kernels.protocol import Attention, Layout, Norm, Segment
 from beamchat.models.kernels.reference import TorchKernels
-from beamchat.models.quantize import dequantize, quantize
+from beamchat.models.quantize import quantize
+from support.weights import random_blocks
 
 TORCH = TorchKernels("cpu", "float32")
 FORMATS = {name: getattr(torch, name) for name in ("float32", "float16", "bfloat16")}
 FORMATS["int8"] = torch.float32  # before it is quantised
+names = st.sampled_from(list(BLOCK_FORMATS))
 seeds = st.integers(0, 2**32)
 
 
@@ -29,6 +32,10 @@ def native(request):
 
 def normal(rng, *shape):
     return rng.standard_normal(shape).astype(np.float32)
+
+
+def as_tensor(array):
+    return torch.tensor(array).float()
 
 
 def close(ours, expected, tolerance=2e-5):
@@ -43,9 +50,10 @@ def both_matrices(native, rng, outputs, inputs, stored, *, gated=False, biased=F
     weight = exact = Weight(values, normal(rng, outputs) if biased else None)
     if stored == "int8":
         weight = quantize(weight)
-        exact = Weight(dequantize(weight.values, weight.scales)[:, :inputs].copy(), weight.bias)
+        exact = Weight(weight.floats()[:, :inputs].copy(), weight.bias)
     role = "gated" if gated else "table"
-    return native.matrix([weight], role), TORCH.matrix([exact], role)
+    halves = [slice(outputs // 2), slice(outputs // 2, None)] if gated else [slice(None)]
+    return native.matrix([*map(weight.rows, halves)], role), TORCH.matrix([exact], role)
 
 
 @pytest.mark.parametrize("stored", FORMATS)
@@ -77,14 +85,56 @@ def test_matrix_products(native, stored, seed, rows, outputs, inputs, biased):
         close(native.gated_linear(x, ours, norm, activation), expected, tolerance)
 
 
+def as_quantised(x):
+    """The inputs as the kernels round them, so that no wide tolerance hides a fault."""
+    chunks = x.reshape(len(x), -1, 32)
+    scales = np.abs(chunks).max(axis=2, keepdims=True) / 127
+    return (np.rint(chunks / scales) * scales).reshape(x.shape)
+
+
+@pytest.mark.parametrize("name", BLOCK_FORMATS)
+@settings(max_examples=6)
+@given(seeds, st.integers(1, 20), st.integers(1, 70), st.sampled_from([256, 768]), names)
+def test_block_formats(native, name, seed, rows, outputs, inputs, other):
+    rng = np.random.default_rng(seed)
+    parts = [random_blocks(rng, n, outputs, inputs, inputs**-0.5) for n in (name, other)]
+    parts[1] = dataclasses.replace(parts[1], bias=normal(rng, outputs))
+    tokens = rng.integers(0, outputs, rows).tolist()
+    embedded = native.embed(native.matrix(parts[:1], "table"), tokens, inputs)
+    assert np.array_equal(embedded, parts[0].floats()[tokens])
+
+    x = normal(rng, rows, inputs) * rng.choice(np.float32([1, 300]), inputs, p=[0.99, 0.01])
+    exact = [Weight(part.floats(), part.bias) for part in (*parts, Weight(normal(rng, 5, inputs)))]
+    ours = native.linear(x, native.matrix([*parts, exact[2]]))
+    close(ours[:, :-5], TORCH.linear(torch.tensor(as_quantised(x)), TORCH.matrix(exact[:2])), 1e-4)
+    close(ours[:, -5:], TORCH.linear(torch.tensor(x), TORCH.matrix(exact[2:])))
+    assert np.array_equal(native.linear(x[-1:], native.matrix(parts))[0], ours[-1, :-5])
+
+    x, ones = as_quantised(x), np.ones(inputs, np.float32)
+    gated = native.gated_linear(x, native.matrix(parts, "gated"), Norm(ones, 0), "silu")
+    norm = Norm(torch.tensor(ones), 0)
+    close(gated, TORCH.gated_linear(torch.tensor(x), TORCH.matrix(exact[:2]), norm, "silu"), 1e-4)
+
+
+@pytest.mark.parametrize("name", BLOCK_FORMATS)
+@pytest.mark.parametrize("byte", [0x00, 0x7F, 0x80, 0xFF])
+def test_the_largest_codes_and_inputs_overflow_no_partial_sum(native, name, byte):
+    weight = random_blocks(np.random.default_rng(0), name, 3, 256)
+    for start, bits, _ in weight.format.planes:
+        blocks = weight.values.reshape(-1, weight.format.block_bytes)
+        blocks[:, start : start + weight.format.block_size * bits // 8] = byte
+    x = np.float32([[1] * 256, [-1] * 256])
+    close(native.linear(x, native.matrix([weight])), torch.tensor(x @ weight.floats().T), 1e-4)
+
+
 def test_activations_far_from_zero(native):
     gates = np.array([[-1e4], [-100], [-65], [-20], [0], [20], [65], [100], [1e4]], np.float32)
-    weight = Weight(np.concatenate([gates, np.ones_like(gates)]))
+    parts = [Weight(gates), Weight(np.ones_like(gates))]
     x, norm = np.ones((1, 1), np.float32), np.ones(1, np.float32)
     for activation in ("silu", "gelu"):
-        ours = native.gated_linear(x, native.matrix([weight], "gated"), Norm(norm, 0), activation)
+        ours = native.gated_linear(x, native.matrix(parts, "gated"), Norm(norm, 0), activation)
         expected = TORCH.gated_linear(
-            torch.tensor(x), TORCH.matrix([weight]), Norm(torch.tensor(norm), 0), activation
+            torch.tensor(x), TORCH.matrix(parts), Norm(torch.tensor(norm), 0), activation
         )
         np.testing.assert_allclose(ours, expected, rtol=1e-5, atol=1e-7)
 
@@ -131,14 +181,28 @@ def random_layout(rng, kv_heads, head_dim):
     head_dim=st.sampled_from([2, 10, 64]),
     window=st.sampled_from([None, 1, 3, 40]),
     normed=st.booleans(),
+    segments=st.integers(0, 3),
+    rotated=st.sampled_from([1, 0.5, 0]),
+    dtype=st.sampled_from([np.float32, np.float16]),
 )
-def test_attention(native, seed, caches, kv_heads, group, head_dim, window, normed):
+def test_attention(
+    native, seed, caches, kv_heads, group, head_dim, window, normed, segments, rotated, dtype
+):
     rng = np.random.default_rng(seed)
-    layouts = [random_layout(rng, kv_heads, head_dim) for _ in range(caches)]
-    torch_layouts = [layout._replace(kv=torch.tensor(layout.kv)) for layout in layouts]
+    shared = normal(rng, segments, 2, 2, kv_heads, 90, head_dim).astype(dtype)
+    layouts, torch_layouts = [], []
+    for _ in range(caches):
+        own = random_layout(rng, kv_heads, head_dim)
+        prefix = [(kv, rng.integers(40, 91)) for kv in shared[: rng.integers(segments + 1) + 1]]
+        for made, array in (
+            (layouts, np.asarray),
+            (torch_layouts, as_tensor),
+        ):
+            in_common = tuple(Segment(array(kv), length) for kv, length in prefix)
+            made.append(own._replace(kv=array(own.kv.astype(dtype)), prefix=in_common))
     rows = sum(len(layout.trunks) for layout in layouts)
     qkv = normal(rng, rows, (group + 2) * kv_heads * head_dim)
-    angles, scales = normal(rng, rows, head_dim // 2), normal(rng, 2, head_dim)
+    angles, scales = normal(rng, rows, int(head_dim // 2 * rotated)), normal(rng, 2, head_dim)
 
     def run(kernels, layouts, array):
         norms = tuple(Norm(array(scale), 1e-6) for scale in scales) if normed else None
@@ -146,9 +210,19 @@ def test_attention(native, seed, caches, kv_heads, group, head_dim, window, norm
         attend = kernels.attention(layouts)
         return attend(array(qkv), attention, array(np.cos(angles)), array(np.sin(angles)))
 
-    close(run(native, layouts, np.copy), run(TORCH, torch_layouts, torch.tensor))
+    tolerance = 3e-3 if dtype == np.float16 else 2e-5  # the new keys and values are rounded
+    close(run(native, layouts, np.copy), run(TORCH, torch_layouts, torch.tensor), tolerance)
     for ours, theirs in zip(layouts, torch_layouts, strict=True):
-        close(ours.kv, theirs.kv)
+        close(ours.kv, theirs.kv, tolerance)
+
+
+def test_keys_and_values_are_rounded_to_the_nearest_float16(native):
+    exact = normal(np.random.default_rng(0), 64, 3, 64) * np.logspace(-9, 4, 64, dtype=np.float32)
+    kv, no_angles = np.zeros((1, 2, 1, 64, 64), np.float16), np.zeros((64, 0), np.float32)
+    slots = np.arange(1, 65, dtype=np.int32)
+    attend = native.attention([Layout(kv, slots, 0 * slots, np.zeros((64, 0), np.int32))])
+    attend(exact.reshape(64, -1), Attention(0, 1, 1.0, None, None), no_angles, no_angles)
+    assert np.array_equal(kv[0, :, 0], exact[:, 1:].astype(np.float16).swapaxes(0, 1))
 
 
 @pytest.mark.parametrize("width", [1, 7, 513, 150_000])
@@ -165,7 +239,7 @@ def test_wrong_shapes_and_types_are_refused_at_the_boundary(native):
     for wrong in (x[:, :7].copy(), x.astype(float), x[:, ::-1], x[:0], x[0]):
         with pytest.raises(ValueError, match=r"wrong type or shape|contiguous|empty"):
             native.linear(wrong, matrix)
-    with pytest.raises(ValueError, match="panels has the wrong"):
+    with pytest.raises(ValueError, match="out has the wrong"):
         native.add_linear(normal(rng, 2, 40), x, matrix)
     with pytest.raises(ValueError, match="norm has the wrong"):
         native.linear(x, matrix, Norm(x[0, :3], 0))

@@ -1,0 +1,100 @@
+/* The kernels for x86-64 with AVX2, FMA and F16C. Only this file is compiled for them. */
+#include "../kernels.h"
+
+#ifdef __x86_64__
+#include <cpuid.h>
+#include <immintrin.h>
+#include <math.h>
+#include <stdlib.h>
+#include <string.h>
+
+static bool usable(void) {
+    unsigned a, b, features, d;
+    return __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma") &&
+           __get_cpuid(1, &a, &b, &features, &d) && features & bit_F16C;
+}
+
+#ifdef __clang__
+#pragma clang attribute push(__attribute__((target("avx2,fma,f16c"))), apply_to = function)
+#else
+#pragma GCC target("avx2,fma,f16c")
+#endif
+
+#define LANES 8
+#define VECTORS 2
+#define TILE_ROWS 6 /* 12 sums, 2 vectors of weights, an input and a mask fill the 16 registers */
+#define SUM_LANES 8
+#define SIGN_BIAS 0
+#define DOTS_AT_ONCE(bits) ((bits) == 8 ? 1 : 128 >> (bits)) /* partial sums have 16 bits */
+#include "../simd.h"
+
+INLINE vec multiply_add(vec a, vec b, vec c) { return _mm256_fmadd_ps(a, b, c); }
+INLINE vec larger(vec a, vec b) { return _mm256_max_ps(a, b); }
+
+INLINE vec load_first(const float *from, idx count, float fill) {
+    const ivec wanted = (ivec){0, 1, 2, 3, 4, 5, 6, 7} < (int)count;
+    return _mm256_blendv_ps(splat(fill), _mm256_maskload_ps(from, (__m256i)wanted), (vec)wanted);
+}
+
+INLINE void transpose(vec square[LANES]) {
+    vec pairs[LANES], quads[LANES];
+    EACH(i, 4) {
+        pairs[2 * i] = _mm256_unpacklo_ps(square[2 * i], square[2 * i + 1]);
+        pairs[2 * i + 1] = _mm256_unpackhi_ps(square[2 * i], square[2 * i + 1]);
+    }
+    EACH(i, 4) {
+        const int from = i / 2 * 4 + i % 2;
+        quads[2 * i] = _mm256_shuffle_ps(pairs[from], pairs[from + 2], 0x44);
+        quads[2 * i + 1] = _mm256_shuffle_ps(pairs[from], pairs[from + 2], 0xee);
+    }
+    EACH(i, 4) {
+        square[i] = _mm256_permute2f128_ps(quads[i], quads[i + 4], 0x20);
+        square[i + 4] = _mm256_permute2f128_ps(quads[i], quads[i + 4], 0x31);
+    }
+}
+
+INLINE vec widen_float16(const void *values) { return _mm256_cvtph_ps(_mm_loadu_si128(values)); }
+INLINE void narrow_float16(void *to, vec v) { _mm_storeu_si128(to, _mm256_cvtps_ph(v, 0)); }
+
+INLINE vec widen_int8(const void *values) {
+    return to_float((ivec)_mm256_cvtepi8_epi32(_mm_loadl_epi64(values)));
+}
+
+INLINE ivec widen_int8_pairs(const void *values) {
+    return (ivec)_mm256_cvtepi8_epi16(_mm_loadu_si128(values));
+}
+
+INLINE ivec add_pair_dots(ivec sums, ivec a, ivec b) {
+    return sums + (ivec)_mm256_madd_epi16((__m256i)a, (__m256i)b);
+}
+
+INLINE ivec add_dots(ivec partial, uvec codes, ivec inputs, int bits) {
+    __m256i a = (__m256i)codes, b = (__m256i)inputs;
+    if (bits == 8) { /* the first factor must be unsigned, so its sign moves to the second */
+        b = _mm256_sign_epi8(b, a);
+        a = _mm256_abs_epi8(a);
+    }
+    partial = (ivec)_mm256_add_epi16((__m256i)partial, _mm256_maddubs_epi16(a, b));
+    __asm__("" : "+x"(partial)); /* or gcc puts all the additions last, and spills their terms */
+    return partial;
+}
+
+INLINE ivec complete_dots(ivec partial) {
+    return (ivec)_mm256_madd_epi16((__m256i)partial, _mm256_set1_epi16(1));
+}
+
+INLINE uvec look_up(const int8_t table[16], uvec codes) {
+    const __m256i tables = _mm256_broadcastsi128_si256(_mm_loadu_si128((const void *)table));
+    return (uvec)_mm256_shuffle_epi8(tables, (__m256i)codes);
+}
+
+#include "../rowwise.h"
+#include "../products/linear.h"
+#include "../attention.h"
+
+#ifdef __clang__
+#pragma clang attribute pop
+#endif
+
+const InstructionSet isa_avx2 = {"avx2", usable, KERNELS};
+#endif

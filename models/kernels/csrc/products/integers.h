@@ -1,0 +1,229 @@
+/* The products in integers. Compiled for each instruction set.
+ *
+ * The inputs are quantised too, with a scale for every few, since small models have some very large
+ * activations. Within such a group the sum is exact; groups are then scaled and added as floats. */
+
+static const int8_t IQ4[16] = {-127, -104, -83, -65, -49, -35, -22, -10, /* as in formats.py */
+                               1,    13,   25,  38,  53,  69,  89,  113};
+
+/* A tile's inputs lie as [chunks or groups, rows], so that it reads them straight through. */
+typedef struct {
+    int8_t integers[CHUNK];
+    float scale;
+    int32_t corrections[2]; /* for each group: what the codes' zero adds to its sum, negated */
+    float totals[2];        /* for each group: the sum of its inputs, which an offset multiplies */
+} Chunk;
+
+typedef struct {
+    int16_t integers[INT8_GROUP];
+    float scale;
+} Int8Group;
+
+typedef struct {
+    vec (*out)[VECTORS]; /* [rows] */
+    const void *x;
+    const char *panel;
+    idx inputs;
+    Prefetch ahead;
+} IntegerTile;
+
+/* The largest magnitude, or NaN. Compared as integers, the loop vectorises. */
+INLINE float peak_of(const float *x, int count) {
+    int32_t peak = 0x0da24260; /* 1e-30 */
+    _Pragma("GCC unroll 1") for (int k = 0; k < count; k++) {
+        int32_t bits;
+        memcpy(&bits, x + k, sizeof bits);
+        peak = (bits & INT32_MAX) > peak ? bits & INT32_MAX : peak;
+    }
+    float value;
+    memcpy(&value, &peak, sizeof value);
+    return value;
+}
+
+INLINE int32_t nearest(float x) {
+    const float shifted = x + 0x1.8p23f; /* the integer is now in the low bits */
+    uint32_t bits;
+    memcpy(&bits, &shifted, sizeof bits);
+    return (int32_t)(bits - 0x4b400000);
+}
+
+INLINE int code_bits(Coding c) { return c.codebook ? 8 : c.bits; }
+INLINE int zero_of(Coding c) { return code_bits(c) == 8 ? SIGN_BIAS : c.zero; }
+
+static void quantize_chunks(Chunk *restrict out, idx stride, const float *restrict x, idx inputs,
+                            Coding coding) {
+    for (const float *end = x + inputs; x < end; x += CHUNK, out += stride) {
+        const float scale = out->scale = peak_of(x, CHUNK) / INT8_MAX, inverse = 1 / scale;
+        _Pragma("GCC unroll 1") for (int k = 0; k < CHUNK; k++)
+            out->integers[k] = (int8_t)nearest(x[k] * inverse);
+        int16_t sums[2] = {0};
+        EACH(half, 2)
+            _Pragma("GCC unroll 1") for (int k = 0; k < CHUNK / 2; k++)
+                sums[half] += out->integers[half * CHUNK / 2 + k];
+        if (group_of(coding.bits) == CHUNK) sums[0] += sums[1];
+        EACH(group, 2) {
+            out->corrections[group] = -zero_of(coding) * sums[group];
+            out->totals[group] = scale * sums[group];
+        }
+    }
+}
+
+static void quantize_int8_groups(Int8Group *out, idx stride, const float *row, idx inputs) {
+    for (idx start = 0; start < inputs; start += INT8_GROUP, out += stride) {
+        float x[INT8_GROUP] = {0};
+        memcpy(x, row + start, least(INT8_GROUP, inputs - start) * sizeof *x);
+        const float scale = out->scale = peak_of(x, INT8_GROUP) / INT16_MAX;
+        for (idx k = 0; k < INT8_GROUP; k++) out->integers[k] = nearest(x[k] * (1 / scale));
+    }
+}
+
+/* Two inputs at a time: int8 weights times int16 inputs. */
+INLINE void int8_tile_of(IntegerTile t, int rows) {
+    const Int8Group *x = t.x;
+    const char *from = t.panel;
+    memset(t.out, 0, rows * sizeof *t.out);
+    for (idx start = 0; start < t.inputs; start += INT8_GROUP, x += rows) {
+        const float *scales = (const float *)from;
+        from += PANEL * sizeof *scales;
+        ivec sums[TILE_ROWS][VECTORS], weights[VECTORS];
+        EACH(r, rows) EACH(v, VECTORS) sums[r][v] = (ivec){0};
+        _Pragma("GCC unroll 1") for (idx k = 0; k < INT8_GROUP; k += 2, from += 2 * PANEL) {
+            prefetch(&t.ahead, 1);
+            EACH(v, VECTORS) weights[v] = widen_int8_pairs(from + v * LANES * 2);
+            EACH(r, rows) EACH(v, VECTORS)
+                sums[r][v] = add_pair_dots(sums[r][v], splat_word(x[r].integers + k), weights[v]);
+        }
+        EACH(r, rows) EACH(v, VECTORS) t.out[r][v] =
+            multiply_add(to_float(sums[r][v]), load(scales + v * LANES) * x[r].scale, t.out[r][v]);
+    }
+}
+
+static void int8_tile(const IntegerTile *t, idx rows) {
+#define TILE(n) int8_tile_of(*t, n)
+    WITH_CONSTANT_ROWS(rows, TILE)
+#undef TILE
+}
+
+/* One plane of a quad's codes, moved up to bit `below`. */
+INLINE uvec load_plane(const char *words, int quad, int bits, int below) {
+    const int shift = quad * bits % 8 - below;
+    const uvec word = (uvec)load(words + quad * bits / 8 * PANEL * 4);
+    return (shift < 0 ? word << -shift : word >> shift) & 0x01010101u * ((1 << bits) - 1) << below;
+}
+
+/* A quad of a chunk, for one vector's columns, as `add_dots` takes it. */
+INLINE uvec load_codes(const char *words, int quad, int bits, bool codebook) {
+    const int low = low_bits(bits);
+    uvec codes = load_plane(words, quad, low, 0);
+    if (bits > low) codes |= load_plane(words + low * PANEL * 4, quad, bits - low, low);
+    if (codebook) codes = look_up(IQ4, codes);
+    return codebook || bits == 8 ? codes ^ 0x01010101u * SIGN_BIAS : codes;
+}
+
+/* Where the parts of a panel's current chunk lie. */
+typedef struct {
+    const char *scales, *multipliers, *words;
+    idx left; /* inputs, of the block */
+} Cursor;
+
+INLINE Cursor before_panel(const char *panel, int bits) {
+    return (Cursor){panel, panel, (const char *)((uintptr_t)panel - bits * PANEL * 4), 0};
+}
+
+INLINE void next_chunk(Cursor *at, Coding c, int bits) {
+    const char *next = (const char *)((uintptr_t)at->words + bits * PANEL * 4);
+    if (!at->left) {
+        at->scales = next;
+        at->left = c.block;
+        next += (1 + c.offsets) * PANEL * 2;
+    }
+    at->left -= CHUNK;
+    at->multipliers = next;
+    at->words = next + (c.multipliers ? CHUNK / group_of(bits) * (1 + c.offsets) * PANEL : 0);
+}
+
+/* A group's scales (kind 0) or offsets (kind 1), for one vector's columns. */
+INLINE vec load_scales(const Cursor *at, Coding c, int group, int kind, int v) {
+    const vec of_block = widen_float16(at->scales + (kind * PANEL + v * LANES) * 2);
+    if (!c.multipliers) return of_block;
+    const char *multipliers = at->multipliers + (group * (1 + c.offsets) + kind) * PANEL;
+    return of_block * widen_int8(multipliers + v * LANES);
+}
+
+INLINE void block_tile_of(IntegerTile t, Coding c, int rows, int bits, bool codebook) {
+    const int quads = group_of(bits) / 4, width = codebook ? 8 : bits;
+    const int at_once = least(quads, DOTS_AT_ONCE(width));
+    const Chunk *x = t.x;
+    Cursor at = before_panel(t.panel, bits);
+    vec out[TILE_ROWS][VECTORS];
+    EACH(r, rows) EACH(v, VECTORS) out[r][v] = (vec){0};
+    for (idx k = 0; k < t.inputs; k += CHUNK, x += rows) {
+        next_chunk(&at, c, bits);
+        prefetch(&t.ahead, ceil_div((bits + 1) * PANEL * 4, 64));
+        EACH(group, CHUNK / 4 / quads) {
+            ivec sums[TILE_ROWS][VECTORS], partials[TILE_ROWS][VECTORS];
+            EACH(step, quads) {
+                const int quad = group * quads + step;
+                uvec codes[VECTORS];
+                EACH(v, VECTORS)
+                    codes[v] = load_codes(at.words + v * LANES * 4, quad, bits, codebook);
+                EACH(r, rows) EACH(v, VECTORS) {
+                    const ivec before = step % at_once ? partials[r][v] : (ivec){0};
+                    const ivec inputs = splat_word(x[r].integers + 4 * quad);
+                    partials[r][v] = add_dots(before, codes[v], inputs, width);
+                    if ((step + 1) % at_once) continue;
+                    if (step < at_once) sums[r][v] = splat_word(x[r].corrections + group);
+                    sums[r][v] += complete_dots(partials[r][v]);
+                }
+            }
+            EACH(v, VECTORS) {
+                const vec scales = load_scales(&at, c, group, 0, v);
+                EACH(r, rows)
+                    out[r][v] = multiply_add(to_float(sums[r][v]), scales * x[r].scale, out[r][v]);
+            }
+            if (c.offsets) EACH(v, VECTORS) {
+                const vec offsets = load_scales(&at, c, group, 1, v);
+                EACH(r, rows) out[r][v] = multiply_add(offsets, splat(x[r].totals[group]), out[r][v]);
+            }
+        }
+    }
+    EACH(r, rows) EACH(v, VECTORS) t.out[r][v] = out[r][v];
+}
+
+static void block_tile(const IntegerTile *t, Coding c, idx rows) {
+#define TILE(n)                                             \
+    switch (c.codebook ? 0 : c.bits) {                      \
+    case 0: block_tile_of(*t, c, n, 4, true); break;        \
+    case 2: block_tile_of(*t, c, n, 2, false); break;       \
+    case 3: block_tile_of(*t, c, n, 3, false); break;       \
+    case 4: block_tile_of(*t, c, n, 4, false); break;       \
+    case 5: block_tile_of(*t, c, n, 5, false); break;       \
+    case 6: block_tile_of(*t, c, n, 6, false); break;       \
+    case 8: block_tile_of(*t, c, n, 8, false); break;       \
+    }
+    WITH_CONSTANT_ROWS(rows, TILE)
+#undef TILE
+}
+
+/* One column of a panel, as floats. */
+static void unpack_blocks(float *out, const char *panel, Coding c, idx inputs, idx column) {
+    const int v = column / LANES, lane = column % LANES, quads = group_of(c.bits) / 4;
+    Cursor at = before_panel(panel, c.bits);
+    for (idx k = 0; k < inputs; k += CHUNK) {
+        next_chunk(&at, c, c.bits);
+        for (int quad = 0; quad < CHUNK / 4; quad++) {
+            const uint32_t codes = load_codes(at.words + v * LANES * 4, quad, c.bits, c.codebook)[lane];
+            const float scale = load_scales(&at, c, quad / quads, 0, v)[lane];
+            const float offset = c.offsets ? load_scales(&at, c, quad / quads, 1, v)[lane] : 0;
+            EACH(byte, 4) *out++ = scale * (int8_t)((codes >> 8 * byte) - zero_of(c)) + offset;
+        }
+    }
+}
+
+static void unpack_int8(float *out, const char *panel, idx inputs, idx column) {
+    for (idx k = 0; k < inputs; k++) {
+        const char *group = panel + k / INT8_GROUP * (4 + INT8_GROUP) * PANEL;
+        const int8_t *pairs = (const int8_t *)group + 4 * PANEL + k % INT8_GROUP / 2 * 2 * PANEL;
+        out[k] = pairs[2 * column + k % 2] * ((const float *)group)[column];
+    }
+}
