@@ -28,6 +28,9 @@ _INSTEAD = {
 class FreshCaches:
     """Gives each search a new cache from the module."""
 
+    chunk: int | None = None  # the module takes a prompt whole
+    token_bytes = 0
+
     def __init__(self, model: CustomModel) -> None:
         self._model = model
 

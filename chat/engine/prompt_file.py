@@ -58,7 +58,7 @@ class PromptFiles:
         if saved and saved.reusable(cache.tokens, cache.window) >= 0.9 * len(cache.tokens):
             return
         with self.model.kernels.running():
-            kv = np.ascontiguousarray(self.model.kernels.host(cache.kv[:, :, :, : cache.trunk]))
+            kv = np.concatenate([*map(self.model.kernels.host, cache.segments())], axis=3)
         tokens = np.array(cache.tokens, np.int32)
         window = cache.window and dataclasses.asdict(cache.window)
         header = {"version": _VERSION, "model": self.fingerprint, "window": window}

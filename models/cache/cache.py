@@ -1,6 +1,8 @@
 """The keys and values of one search, in a buffer that is allocated once.
 
-The *trunk*, the first slots of the buffer, holds the prompt and every token that all rows share.
+A sequence is a prefix, a trunk and a tail. The *prefix* is what other searches have read already:
+segments of their buffers, which live on for as long as any cache refers to them. The *trunk*, the
+first slots of this buffer, holds the rest of the prompt and every token that all rows share.
 Each row has a *tail*: the list of the further slots that hold the rest of it. Rows with a common
 ancestor share its slots, so reordering the beams rewrites those lists and moves no key or value.
 """
@@ -8,14 +10,39 @@ ancestor share its slots, so reordering the beams rewrites those lists and moves
 import itertools
 import math
 from collections.abc import Sequence
+from weakref import WeakKeyDictionary
 
 import numpy as np
+from numpy.typing import NDArray
 
 from beamchat.models.cache.window import Window, reverse_rotation, rotate
 from beamchat.models.config import ModelConfig
-from beamchat.models.kernels.protocol import Kernels, Layout
+from beamchat.models.kernels.protocol import MAX_SEGMENTS, Array, Kernels, Layout, Segment
 
 Tail = tuple[int, ...]
+Slots = NDArray[np.int32]
+
+MIN_SHARED = 64  # tokens; fewer are quicker to copy than to keep apart
+
+
+class Buffer:
+    def __init__(self, kv: Array) -> None:
+        self.kv = kv  # [layers, 2, kv_heads, slots, head_dim]
+        self.touched = 0  # slots ever written
+        self.readers: WeakKeyDictionary[Cache, int] = WeakKeyDictionary()  # and their slots
+
+    @property
+    def slot_bytes(self) -> int:
+        return math.prod(self.kv[:, :, :, :1].shape) * int(self.kv.itemsize)
+
+    @property
+    def nbytes(self) -> int:
+        """Memory in use. The system gives a CPU's buffer its pages as they are written."""
+        on_cpu = str(getattr(self.kv, "device", "cpu")) == "cpu"
+        return self.slot_bytes * int(self.touched if on_cpu else self.kv.shape[3])
+
+
+Extent = tuple[Buffer, int]  # its first slots
 
 
 class Cache:
@@ -25,26 +52,39 @@ class Cache:
         self.slots = slots
         self.window = window
         self.kv = kernels.empty(config.cache_shape(slots))
-        self.tokens: list[int] = []  # the trunk's, with those that have been forgotten
+        self.tokens: list[int] = []  # up to the trunk's end, with those that have been forgotten
         self.forgotten = 0
         self._config = config
         self._kernels = kernels
         self._tails: list[Tail] = [()]
         self._token_in: dict[int, int] = {}  # for each slot of a tail
-        self._touched = 0  # slots ever written
+        self._buffer = Buffer(self.kv)
+        self._prefix: list[Extent] = []
         self._committed = 0  # tokens of the trunk that an interruption can't have spoiled
 
     @property
     def trunk(self) -> int:
         """The number of slots that the trunk fills."""
-        return len(self.tokens) - self.forgotten
+        return len(self.tokens) - self.forgotten - self.shared
+
+    @property
+    def shared(self) -> int:
+        """The number of tokens in the prefix."""
+        return sum(length for _, length in self._prefix)
+
+    @property
+    def buffers(self) -> list[Buffer]:
+        """All that this cache keeps alive."""
+        return [buffer for buffer, _ in self._prefix] + [self._buffer]
 
     @property
     def nbytes(self) -> int:
-        """Memory in use. The system gives a CPU's buffer its pages as they are written."""
-        on_cpu = str(getattr(self.kv, "device", "cpu")) == "cpu"
-        shape = self._config.cache_shape(self._touched if on_cpu else self.slots)
-        return math.prod(shape) * int(self.kv.itemsize)
+        """Of its own buffer."""
+        return self._buffer.nbytes
+
+    def segments(self) -> list[Array]:
+        """The keys and values up to the trunk's end, in order."""
+        return [buffer.kv[:, :, :, :length] for buffer, length in self._extents(len(self.tokens))]
 
     # Reading tokens: the model asks for a layout, fills it, and commits.
 
@@ -56,7 +96,7 @@ class Cache:
         self._touch(start + max(count, 1))
         self.tokens += tokens[:count]
         trunks = np.arange(start + 1, start + count + 1, dtype=np.int32)
-        return Layout(self.kv, trunks, np.zeros(count, np.int32), np.zeros((count, 0), np.int32))
+        return self._layout(trunks, np.zeros(count, np.int32), np.zeros((count, 0), np.int32))
 
     def grow(self, rows: Sequence[Sequence[int]]) -> tuple[Layout, list[int], list[int]]:
         """Add `rows[i]` to row i's tail. Where rows are alike, a token is laid out only once.
@@ -83,7 +123,7 @@ class Cache:
         tails = np.zeros((len(new), depths.max()), np.int32)
         for padded, tail in zip(tails, new, strict=True):
             padded[: len(tail)] = tail
-        layout = Layout(self.kv, np.full(len(new), self.trunk, np.int32), depths, tails)
+        layout = self._layout(np.full(len(new), self.trunk, np.int32), depths, tails)
         return layout, [self._token_in[tail[-1]] for tail in new], places
 
     def commit(self) -> None:
@@ -107,8 +147,18 @@ class Cache:
         """How many of the prompt's first tokens are here just as a new cache would have them."""
         return self._valid(self._longest_match(prompt)[0], window)
 
+    def shareable(self, prompt: Sequence[int]) -> int:
+        """How many of the prompt's first tokens `start_from` this cache would not copy."""
+        return sum(length for _, length in self._lendable(shared_length(self.tokens, prompt)))
+
+    def can_rewind(self, count: int, slots: int) -> bool:
+        """Whether it could keep `count` tokens and grow to `slots`, sparing what others read."""
+        shared = min(self.shared, count)
+        lent = max(self._buffer.readers.values(), default=0)
+        return lent <= count - shared and slots <= shared + self.slots
+
     def rewind(self, prompt: Sequence[int], window: Window | None) -> None:
-        """Keep what is reusable, as the trunk, and drop the rest."""
+        """Keep what is reusable, and drop the rest."""
         count, tail = self._longest_match(prompt)
         count = self._valid(count, window)
         if count > len(self.tokens):
@@ -117,17 +167,22 @@ class Cache:
         self._truncate(count)
         self.window = window
 
-    def copy_from(self, other: "Cache", prompt: Sequence[int]) -> None:
-        """Start this empty cache with what is reusable in `other`, which is left as it is."""
+    def start_from(self, other: "Cache", prompt: Sequence[int], *, share: bool = True) -> None:
+        """Start this empty cache with what is reusable in `other`, which is left as it is.
+
+        Forgetting moves keys, so neither may ever have a window if they `share`.
+        """
         count, tail = other._longest_match(prompt)
         count = other._valid(count, self.window)
         forgotten = other.forgotten if count > other._kept else 0
-        trunk = min(count - forgotten, other.trunk)
-        tail = tail[: count - forgotten - trunk]
+        self._set_prefix(other._lendable(count) if share else [])
+        filled = 0
         with self._kernels.running():
-            self.kv[:, :, :, :trunk] = other.kv[:, :, :, :trunk]
-            if tail:
-                self.kv[:, :, :, trunk : trunk + len(tail)] = other.kv[:, :, :, self._index(tail)]
+            for buffer, length in other._extents(count - forgotten)[len(self._prefix) :]:
+                self.kv[:, :, :, filled : filled + length] = buffer.kv[:, :, :, :length]
+                filled += length
+            if tail := tail[: count - forgotten - self.shared - filled]:
+                self.kv[:, :, :, filled : filled + len(tail)] = other.kv[:, :, :, self._index(tail)]
         self.restore(prompt[:count], forgotten)
 
     def restore(self, tokens: Sequence[int], forgotten: int) -> None:
@@ -153,6 +208,30 @@ class Cache:
         same_losses = window == self.window and window and window.forgotten(count + 1)
         return count if same_losses and same_losses >= self.forgotten else min(count, self._kept)
 
+    def _extents(self, count: int) -> list[Extent]:
+        """Where the first `count` tokens that it holds lie, as far as the trunk's end."""
+        extents = []
+        for buffer, length in (*self._prefix, (self._buffer, self.trunk)):
+            if (length := min(length, count)) > 0:
+                extents.append((buffer, length))
+                count -= length
+        return extents
+
+    def _lendable(self, count: int) -> list[Extent]:
+        extents = self._extents(count)[:MAX_SEGMENTS]
+        return list(itertools.takewhile(lambda extent: extent[1] >= MIN_SHARED, extents))
+
+    def _set_prefix(self, extents: list[Extent]) -> None:
+        for buffer, length in extents:
+            buffer.readers[self] = length
+        before, self._prefix = self._prefix, extents
+        for buffer, _ in before[len(extents) :]:
+            del buffer.readers[self]
+
+    def _layout(self, trunks: Slots, depths: Slots, tails: Slots) -> Layout:
+        prefix = tuple(Segment(buffer.kv, length) for buffer, length in self._prefix)
+        return Layout(self.kv, trunks, depths, tails, prefix)
+
     @property
     def _kept(self) -> int:
         return self.window.kept if self.window else 0
@@ -161,6 +240,7 @@ class Cache:
 
     def _truncate(self, count: int) -> None:
         self._committed = count
+        self._set_prefix(self._extents(min(count, self.shared)))
         del self.tokens[count:]
         self._tails, self._token_in = [()], {}
         if count <= self._kept:
@@ -211,7 +291,7 @@ class Cache:
     def _touch(self, slots: int) -> None:
         if slots > self.slots:
             raise ValueError(f"a cache of {self.slots} slots was asked to hold {slots}")
-        self._touched = max(self._touched, slots)
+        self._buffer.touched = max(self._buffer.touched, slots)
 
     def _index(self, slots: Sequence[int]) -> object:
         return self._kernels.array(np.array(slots, np.int64))

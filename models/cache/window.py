@@ -39,6 +39,6 @@ def reverse_rotation(rope: Rope, positions: int) -> tuple[Floats, Floats]:
 
 def rotate(keys: Any, cos: Any, sin: Any) -> None:
     """Rotate keys [..., head_dim] in place, in numpy or in torch."""
-    half = keys.shape[-1] // 2
-    first, second = keys[..., :half], keys[..., half:]
-    keys[..., :half], keys[..., half:] = first * cos - second * sin, second * cos + first * sin
+    pairs = cos.shape[-1]
+    first, second = keys[..., :pairs], keys[..., pairs : 2 * pairs]
+    first[...], second[...] = first * cos - second * sin, second * cos + first * sin

@@ -12,7 +12,7 @@ from torch import nn
 from torch.nn import functional
 
 from beamchat import Chatbot, InputError, ModelError, UsageError
-from docs.train_tiny import Tiny
+from docs.scripts.train_tiny import Tiny
 from support.checkpoints import VOCABULARY, save_tokenizer
 
 END_IDS = (2, 4)  # </s> and <|im_end|>

@@ -4,6 +4,8 @@ import itertools
 import sys
 
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 from beamchat import Chatbot, UsageError
 from beamchat.models.cache import cache as cache_module
@@ -121,6 +123,49 @@ def test_a_stream_may_be_collected_while_a_cache_is_handed_out(tiny_model, monke
     monkeypatch.setattr(bot._engine.model, "init_cache", lambda *a: streams.clear() or allocate(*a))
     bot.generate((5, 6), **SHORT)
     assert bot.generate("hello", **SHORT).usage.reused_tokens > 5
+
+
+@pytest.mark.parametrize("backend", ["native", "torch"])
+def test_rows_that_begin_alike_hold_one_copy(tiny_model, backend):
+    bot, head = Chatbot.load(tiny_model, backend=backend), tuple(random_ids(600))
+    prompts = [(*head, *random_ids(5, seed)) for seed in range(1, 9)]
+    together = [result.answers[0].token_ids for result in bot.batch(prompts, **SHORT)]
+    solo = [Chatbot.load(tiny_model, backend=backend).generate(p, **SHORT) for p in prompts]
+    assert together == [result.answers[0].token_ids for result in solo]
+    buffers = {buffer for cache in bot._engine.caches._idle for buffer in cache.buffers}
+    assert len(buffers) == 8
+    assert sum(buffer.touched for buffer in buffers) < 600 + 8 * 60
+
+
+@pytest.mark.parametrize("prefix_cache_mb", [0, 256])
+@settings(max_examples=8)
+@given(
+    st.lists(
+        st.tuples(st.integers(0, 99), st.integers(0, 100), st.integers(1, 150)),
+        min_size=12,
+        max_size=12,
+    )
+)
+def test_any_family_of_prompts_is_answered_as_if_each_were_alone(
+    tiny_model, prefix_cache_mb, edits
+):
+    """Each prompt is some of an earlier one, and then new tokens; half of the time, nearly all."""
+    prompts = [tuple(random_ids(200))]
+    for seed, (parent, percent, more) in enumerate(edits, 1):
+        before = prompts[-1] if parent % 2 else prompts[parent % len(prompts)]
+        kept = len(before) - 1 if parent % 2 else len(before) * percent // 100
+        prompts.append((*before[:kept], *random_ids(more, seed)))
+    bot = Chatbot.load(tiny_model, prefix_cache_mb=prefix_cache_mb)
+    solo = [outcome(Chatbot.load(tiny_model).generate(prompt, **SHORT)) for prompt in prompts]
+    assert list(map(outcome, bot.batch(prompts, batch_size=3, **SHORT))) == solo
+    assert [outcome(bot.generate(prompt, **SHORT)) for prompt in prompts[::-1]] == solo[::-1]
+
+
+def test_a_chain_of_more_segments_than_the_kernels_take(warm):
+    ask, prompt = warm(), ()
+    for seed in range(10):
+        prompt = (*prompt[:-2], *random_ids(80, seed))
+        assert ask(prompt).usage.reused_tokens == len(prompt) - 80
 
 
 class TestBudget:

@@ -61,7 +61,7 @@ def test_natively_a_token_is_the_same_to_the_bit_however_it_was_reached(tiny_mod
     known = known[: rng.integers(len(known) // 2, len(known) + 1)]
     cold = model.prefill([*known, 9], model.init_cache(80, window)).values
     copy, reusable = model.init_cache(80, window), cache.reusable(known, window)
-    copy.copy_from(cache, known)
+    copy.start_from(cache, known, share=False)
     cache.rewind(known, window)
     for warm in (copy, cache):
         assert warm.tokens == known[:reusable]

@@ -1,0 +1,247 @@
+"""The one loop that joins searches to the model."""
+
+import itertools
+import time
+from collections import deque
+from collections.abc import Collection, Hashable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from beamchat.chat.engine.job import Job, Run
+from beamchat.chat.engine.prefix import Caches, CacheSpec
+from beamchat.chat.engine.prompt_file import PromptFiles
+from beamchat.chat.engine.request import Request
+from beamchat.chat.engine.tasks import Tasks
+from beamchat.chat.errors import UsageError
+from beamchat.chat.results import Progress, Result, Timing, Usage
+from beamchat.chat.search import ChoiceScorer
+from beamchat.models.cache.cache import shared_length
+from beamchat.models.protocol import Model
+
+_WORTH_WAITING_FOR = 16  # tokens that another request is about to read
+_MOST_BASELINES = 16
+
+
+class Event(NamedTuple):
+    """A request's last event is its Result, or the exception that ended it."""
+
+    id: Hashable
+    value: Progress | Result | Exception
+
+
+@dataclass(kw_only=True)
+class Scheduler:
+    """`add` and `cancel` may be called from any thread at any time; `step` by one at a time."""
+
+    name: str
+    backend: str
+    load_s: float
+    kv_budget: int | None
+    tasks: Tasks
+    model: Model
+    caches: Caches
+    prompt_files: PromptFiles | None
+
+    def __post_init__(self) -> None:
+        self._ids = itertools.count()
+        self._jobs: deque[Job] = deque()  # in the order of their turns to read
+        self._cancelled: deque[Hashable] = deque()
+        self._baselines: dict[object, Job] = {}
+        self._events: list[Event] = []
+
+    def add(self, request: Request, id: Hashable = None, *, report_steps: bool = False) -> Hashable:
+        """Queue a request, and return its id. A prompt that can't be used is refused at once."""
+        id = next(self._ids) if id is None else id
+        job = self._job(id, request)
+        job.reports_steps = report_steps
+        if job.task.options.calibrate:
+            job.baseline = self._baseline(self._job(None, self.tasks.blanked(request)))
+        self._jobs.append(job)
+        return id
+
+    def cancel(self, id: Hashable) -> None:
+        """The next step drops the request. What it has read stays, for reuse."""
+        self._cancelled.append(id)
+
+    def step(self) -> list[Event]:
+        """Read about a chunk of the waiting prompts, then take one step of every search."""
+        try:
+            while self._cancelled:
+                id = self._cancelled.popleft()
+                for job in filter(lambda job: job.id == id, list(self._jobs)):
+                    self._end(job, whole=True)
+            self._read_prompts()
+            decoding = [job for job in list(self._jobs) if job.run and not job.unread]
+            for jobs in ([j for j in decoding if not j.alone], *([j] for j in decoding if j.alone)):
+                self._decode(jobs)
+        except BaseException:  # Ctrl-C is meant for one caller, but may have spoiled any run
+            for job in list(self._jobs):
+                self._stop(job, whole=False)
+            raise
+        events, self._events = self._events, []
+        return events
+
+    def load(self, ids: Collection[Hashable]) -> tuple[int, int]:
+        """The rows that these requests put in a pass, and the bytes that their caches will need."""
+        rows = size = 0
+        for job in filter(lambda job: job.id in ids, list(self._jobs)):
+            run = job.run
+            rows += run.spec.live_rows if run else job.task.options.beams
+            size += job.unread * self.caches.token_bytes + (run.cache.nbytes if run else 0)
+        return rows, size
+
+    def _job(self, id: Hashable, request: Request) -> Job:
+        if request.prompt_cache and not self.prompt_files:
+            raise UsageError("A prompt cache file needs one of beamchat's own architectures.")
+        task = self.tasks.task(request)
+        return Job(id, request, task, self.tasks.opening(request) if self.kv_budget else 0)
+
+    def _baseline(self, job: Job) -> Job:
+        """A batch's rows share one."""
+        options = job.task.options
+        key = tuple(job.task.prompt_ids), options.choice, options.max_new_tokens
+        if (known := self._baselines.get(key)) and not isinstance(known.outcome, Exception):
+            return known
+        if len(self._baselines) >= _MOST_BASELINES:
+            self._baselines.clear()
+        self._baselines[key] = job
+        self._jobs.append(job)
+        return job
+
+    def _read_prompts(self) -> None:
+        """They take turns, so that a long one holds no other up."""
+        budget = self.caches.chunk or 0
+        for job in list(self._jobs):
+            if job.unread and (job.run or self._may_start(job)):
+                with self._failing_alone(job):
+                    budget -= self._read_chunk(job)
+                if self.caches.chunk and budget <= 0:
+                    break
+
+    def _may_start(self, job: Job) -> bool:
+        if job.baseline and job.baseline.outcome is None:
+            return False
+        return not any(
+            shared_length(job.task.prompt_ids, run.spec.prompt) >= run.read + _WORTH_WAITING_FOR
+            for other in list(self._jobs)
+            if (run := other.run) and other.unread
+        )
+
+    def _start(self, job: Job) -> Run:
+        began, search, task = time.perf_counter(), job.new_search(), job.task
+        spec = CacheSpec(
+            prompt=task.prompt_ids,
+            new_tokens=task.options.max_new_tokens,
+            live_rows=search.max_live_rows,
+            rows=search.max_rows,
+            tail=search.max_tail,
+            kept=job.kept,
+        )
+        notices: list[str] = []
+        path, files = job.request.prompt_cache, self.prompt_files
+        saved = files.load(path, notices) if path and files else None
+        donors = [other.run.cache for other in list(self._jobs) if other.run]
+        cache = self.caches.acquire(spec, [*donors, saved] if saved else donors)
+        return Run(search, spec, cache, saved, notices, began, len(cache.tokens), len(cache.tokens))
+
+    def _read_chunk(self, job: Job) -> int:
+        run = job.run = job.run or self._start(job)
+        chunk = run.spec.prompt[run.read :][: self.caches.chunk]
+        logits = self.model.prefill(chunk, run.cache)
+        run.read += len(chunk)
+        if job.unread:
+            self._jobs.append(job)
+            self._jobs.remove(job)  # its first place, so that it goes to the back
+            if job.reports_steps and not job.reported:
+                total = len(run.spec.prompt)
+                self._emit(job, Progress("", "", prompt_read=run.read, prompt_tokens=total))
+        else:
+            if (path := job.request.prompt_cache) and self.prompt_files:
+                self.prompt_files.update(path, run.saved, run.cache, run.notices)
+            run.saved = None
+            run.advance(logits)
+            self._report(job, run)
+        return len(chunk)
+
+    def _decode(self, jobs: list[Job]) -> None:
+        """One pass over the weights for the beams of all `jobs`."""
+        if not (runs := [job.run for job in jobs if job.run]):
+            return
+        try:
+            logits = self.model.decode_step([r.step.tokens for r in runs], [r.cache for r in runs])
+        except Exception as error:
+            for job in jobs:
+                job.alone = True
+                self._stop(job, whole=False)
+            if len(jobs) == 1:
+                self._fail(jobs[0], error)
+            return
+        for job, run, its_logits in zip(jobs, runs, logits, strict=True):
+            with self._failing_alone(job):
+                run.advance(its_logits)
+                self._report(job, run)
+
+    def _report(self, job: Job, run: Run) -> None:
+        if job.reports_steps:
+            progress = run.search.progress(job.request.watch)
+            if run.steps > job.reported:
+                job.reported = run.steps
+                self._emit(job, progress)
+        if not run.step.done:
+            return
+        if job.id is None and isinstance(run.search, ChoiceScorer):
+            job.outcome = run.search.logprobs
+        else:
+            self._emit(job, self._result(run))
+        self._end(job, whole=True)
+
+    def _result(self, run: Run) -> Result:
+        answers = run.search.answers()
+        if run.cache.forgotten:
+            run.notices.append(
+                f"The text is longer than --kv-budget {self.kv_budget} holds: the model "
+                "sees its start and its latest part, and has forgotten what lies between."
+            )
+        return Result(
+            model=self.name,
+            backend=self.backend,
+            answers=answers,
+            usage=Usage(
+                prompt_tokens=len(run.spec.prompt),
+                reused_tokens=run.reused,
+                completion_tokens=len(answers[0].token_ids),
+            ),
+            timing=Timing(
+                load_s=self.load_s,
+                prefill_s=run.decoding_since - run.began,
+                decode_s=time.perf_counter() - run.decoding_since,
+                steps=run.steps,
+            ),
+            notices=[*run.notices, *run.search.notices],
+        )
+
+    def _emit(self, job: Job, value: Progress | Result | Exception) -> None:
+        if job.id is not None:
+            self._events.append(Event(job.id, value))
+
+    @contextmanager
+    def _failing_alone(self, job: Job) -> Iterator[None]:
+        try:
+            yield
+        except Exception as error:  # a user's score_fn or module can raise anything
+            self._fail(job, error)
+
+    def _fail(self, job: Job, error: Exception) -> None:
+        job.outcome = error
+        self._emit(job, error)
+        self._end(job, whole=False)
+
+    def _end(self, job: Job, *, whole: bool) -> None:
+        self._jobs.remove(job)
+        self._stop(job, whole=whole)
+
+    def _stop(self, job: Job, *, whole: bool) -> None:
+        run, job.run = job.run, None
+        if run:
+            self.caches.release(run.cache, run.spec, whole=whole)

@@ -1,0 +1,117 @@
+"""Requests that join, leave and fail while others run."""
+
+import pytest
+
+from beamchat import Chatbot, ModelError, Result
+from beamchat.chat.engine.request import Request
+from beamchat.chat.options.declarations import SearchOptions
+from beamchat.models.errors import OutOfMemoryError
+from beamchat.models.transformer import PREFILL_CHUNK, Transformer
+from support.checkpoints import save_tiny_chat_model
+from support.models import outcome, random_ids
+
+OPTIONS = {"max_new_tokens": 30, "min_new_tokens": 30, "max_lag": 2}
+
+
+@pytest.fixture(scope="module")
+def model(tmp_path_factory):
+    return save_tiny_chat_model(tmp_path_factory.mktemp("long"), max_position_embeddings=8192)
+
+
+@pytest.fixture
+def bot(model):
+    return Chatbot.load(model)
+
+
+def request(prompt, **options):
+    return Request(tuple(prompt), SearchOptions.of(OPTIONS | options))
+
+
+def alone(model, prompt):
+    return outcome(Chatbot.load(model).generate(tuple(prompt), **OPTIONS))
+
+
+def run_out(scheduler, *ids):
+    """Every event, until these requests have ended; and how each did."""
+    events, ends = [], {}
+    while not ends.keys() >= {*ids}:
+        events += scheduler.step()
+        ends = {id: value for id, value in events if isinstance(value, Result | Exception)}
+    return events, ends
+
+
+def test_a_request_takes_steps_while_a_long_prompt_is_read(model, bot):
+    long, short, scheduler = random_ids(4000), random_ids(20, seed=1), bot._engine.scheduler
+    first = scheduler.add(request(long), report_steps=True)
+    [(_, progress)] = scheduler.step()
+    assert (progress.prompt_read, progress.prompt_tokens) == (PREFILL_CHUNK, 4000)
+    second = scheduler.add(request(short), report_steps=True)
+    events, ends = run_out(scheduler, first, second)
+    before = events[: [id for id, _ in events].index(second)]
+    assert [value.prompt_read for _, value in before] == [2 * PREFILL_CHUNK]
+    assert [outcome(ends[id]) for id in (first, second)] == [alone(model, p) for p in (long, short)]
+
+
+@pytest.mark.parametrize("steps", [1, 6])
+def test_cancelling_one_leaves_another_that_shares_its_prompt(model, bot, steps):
+    head, scheduler = random_ids(700), bot._engine.scheduler
+    doomed, kept = (scheduler.add(request([*head, own])) for own in (5, 6))
+    for _ in range(steps):
+        assert not scheduler.step()
+    scheduler.cancel(doomed)
+    _, ends = run_out(scheduler, kept)
+    assert list(ends) == [kept]
+    assert outcome(ends[kept]) == alone(model, [*head, 6])
+    assert ends[kept].usage.reused_tokens == min(steps * PREFILL_CHUNK, 700)
+
+
+def test_a_users_function_that_raises_ends_only_its_request(model, bot):
+    scheduler = bot._engine.scheduler
+    bad = scheduler.add(request([5, 6], score_fn=lambda total, length: total / (length - 4)))
+    good = scheduler.add(request([5, 7]))
+    _, ends = run_out(scheduler, bad, good)
+    assert isinstance(ends[bad], ZeroDivisionError)
+    assert outcome(ends[good]) == alone(model, [5, 7])
+
+
+def test_a_pass_that_fails_is_blamed_on_the_request_that_fails_alone(model, bot, monkeypatch):
+    expected, scheduler, real = alone(model, [5, 7]), bot._engine.scheduler, Transformer.decode_step
+
+    def picky(self, tokens, caches):
+        logits = real(self, tokens, caches)
+        if any(cache.tokens[0] == 9 and len(cache.tokens) > 8 for cache in caches):
+            raise OutOfMemoryError("main")
+        return logits
+
+    monkeypatch.setattr(Transformer, "decode_step", picky)
+    bad, good = (scheduler.add(request(p), report_steps=True) for p in ([9, 7], [5, 7]))
+    events, ends = run_out(scheduler, bad, good)
+    assert isinstance(ends[bad], ModelError)
+    assert outcome(ends[good]) == expected
+    pieces = [value.settled for id, value in events if id == good and value is not ends[good]]
+    assert "".join(pieces) == ends[good].answers[0].text
+    with pytest.raises(OutOfMemoryError):  # a batch must not take it for the row's own error
+        list(bot._engine.results([request([9, 7])]))
+
+
+def test_ctrl_c_in_one_call_spares_a_stream_that_shared_its_step(bot):
+    def interrupt(total, length):
+        if length > 5:
+            raise KeyboardInterrupt
+        return total
+
+    expected = bot.generate((5, 7), **OPTIONS).answers[0].text
+    stream = bot.stream((5, 7), **OPTIONS)
+    start = next(stream)
+    with pytest.raises(KeyboardInterrupt):
+        bot.generate((5, 6), score_fn=interrupt)
+    assert start + "".join(stream) == expected
+
+
+def test_a_score_function_may_ask_the_same_bot(bot):
+    def asking(total, length):
+        return total + 0 * bot.generate((8, 9), max_new_tokens=1).answers[0].score
+
+    short = {"max_new_tokens": 2, "beams": 2}
+    plain = bot.generate((5, 6), score_fn=lambda total, _: total, **short)
+    assert outcome(bot.generate((5, 6), score_fn=asking, **short)) == outcome(plain)
