@@ -17,7 +17,7 @@ from beamchat.chat.options.kinds import options_of, parse_options
 from beamchat.chat.repl.settings import ChatSettings
 
 Settings = TypeVar("Settings")
-_PROMPTING = ("system", "chat_template", "template_var")
+_PROMPTING = ("system", "chat_template", "template_var", "date")
 
 
 def _aliases() -> list[str]:

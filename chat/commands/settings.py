@@ -9,6 +9,9 @@ from beamchat.chat.options.kinds import PATH, SWITCH, option
 @dataclass(frozen=True)
 class PromptSettings:
     messages: Path | None = option(None, PATH, "An OpenAI-style message list, or a saved chat.")
+    continue_answer: bool = option(
+        False, SWITCH, "Carry on the assistant's message that --messages ends with."
+    )
     raw: bool = option(False, SWITCH, "Continue the text as it is, with no chat template.")
     json: bool = option(False, SWITCH, "Print JSON.")
 

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Self
 
 from beamchat.chat.errors import UsageError
@@ -51,7 +51,12 @@ PRESETS: dict[str, dict[str, Any]] = {
 class ModelOptions:
     """Which model answers, how it is prompted, and where it runs."""
 
-    model: str = option("360m", text("NAME"), "135m, 360m, 1.7b, a hub id or a folder.", "-m")
+    model: str = option(
+        "360m",
+        text("NAME"),
+        "An alias (see `beamchat models`), a hub id, a folder, a GGUF file or ollama:NAME.",
+        "-m",
+    )
     system: str | None = option(None, text(), "System prompt.", "-s")
     chat_template: str | None = option(
         None, text("NAME|FILE"), "chatml, chatml-compact or a Jinja file; else the model's own."
@@ -59,11 +64,16 @@ class ModelOptions:
     template_var: Mapping[str, Any] | None = option(
         None, kinds.ASSIGNMENTS, "A variable for the chat template, such as enable_thinking=false."
     )
+    # Variables that stand in the config or the environment are meant for whichever model uses them.
+    template_var_optional: bool = field(default=False, kw_only=True)
+    date: str | None = option(None, kinds.DATE, "The date that chat templates take as today.")
     backend: str = option("auto", one_of("auto", "native", "torch"), "The kernels to run on.")
     device: str = option("auto", one_of("auto", "cpu", "cuda", "mps"), "The device to run on.")
     threads: int | None = option(None, integer(1, 256), "CPU threads; else one for each core.")
     quantize: str | None = option(
-        None, one_of("int8", "off"), "Smaller and faster weights; slightly different answers."
+        None,
+        one_of("int8", "int4", "off"),
+        "Smaller and faster weights; slightly different answers.",
     )
     kv_budget: int | None = option(
         None,
@@ -106,6 +116,12 @@ class SearchOptions:
         32, integer(0, or_word="off"), "Steps that settled text may trail by; off is exact search."
     )
     stop: tuple[str, ...] = option((), TEXTS, "End the answer before this text.")
+    think: bool | None = option(
+        None, SWITCH, "Reason before answering; else as the model does, but not under a constraint."
+    )
+    think_budget: int | None = option(
+        None, integer(0, or_word="off"), "End the reasoning after N tokens."
+    )
 
     groups: int = option(1, integer(1, MAX_BEAMS), "Split the beams into diverse groups.")
     diversity_penalty: float = option(

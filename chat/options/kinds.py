@@ -5,6 +5,7 @@ as text, and returns the checked value or raises ValueError with what it expecte
 """
 
 import dataclasses
+import datetime
 import difflib
 import json
 import math
@@ -19,6 +20,7 @@ from beamchat.chat.errors import UsageError
 from beamchat.models.files import user_path
 
 T = TypeVar("T")
+_PYTHON_WORDS = {"True": True, "False": False, "None": None}  # as model cards spell them
 
 
 @dataclass(frozen=True)
@@ -59,6 +61,7 @@ def options_of(group: type) -> dict[str, Option]:
     return {
         field.name: Option(field.name, field.default, *field.metadata["option"])
         for field in dataclasses.fields(group)
+        if field.metadata
     }
 
 
@@ -151,6 +154,12 @@ def _path(value: Any) -> Path:
     return user_path(value)
 
 
+def _date(value: Any) -> str:
+    return _convert(
+        str(value), datetime.date.fromisoformat, "a date such as 2025-01-31"
+    ).isoformat()
+
+
 def _json_object(value: Any) -> Any:
     with suppress(TypeError, ValueError, RecursionError):
         if isinstance(value, Mapping):
@@ -179,7 +188,9 @@ def _assignments(value: Any) -> dict[str, Any]:
         if not equals or not name.isidentifier():
             raise ValueError("NAME=VALUE")
         try:
-            assigned[name] = json.loads(spelled)
+            assigned[name] = (
+                _PYTHON_WORDS[spelled] if spelled in _PYTHON_WORDS else json.loads(spelled)
+            )
         except (ValueError, RecursionError):
             assigned[name] = spelled
     return assigned
@@ -188,6 +199,7 @@ def _assignments(value: Any) -> dict[str, Any]:
 SWITCH = Kind("", _switch, words=("on", "off"))
 TEXTS = Kind("TEXT", _texts, repeatable=True)
 PATH = Kind("FILE", _path)
+DATE = Kind("YYYY-MM-DD", _date)
 JSON_OBJECT = Kind("FILE", _json_object)  # these two take a file's content: see sources.read_files
 LINES = Kind("FILE", _lines)
 FUNCTION = Kind("FUNCTION", _function)

@@ -25,7 +25,8 @@ def with_preferences(flags: Mapping[str, Any]) -> tuple[ModelOptions, dict[str, 
     """The model options, and the search options that the user named anywhere."""
     named = merge(_from_config(), _from_environment(), parse_options(_OPTIONS, read_files(flags)))
     model = {name: named.pop(name) for name in MODEL_OPTIONS if name in named}
-    return ModelOptions(**model), named
+    standing = "template_var" in model and "template_var" not in flags
+    return ModelOptions(**model, template_var_optional=standing), named
 
 
 def read_files(given: Mapping[str, Any]) -> dict[str, Any]:
