@@ -2,9 +2,11 @@
 
 from importlib import import_module
 from importlib.util import find_spec
-from typing import TYPE_CHECKING, Any
 
+TYPE_CHECKING = False  # typing is slow to import, and the command can't catch Ctrl-C yet
 if TYPE_CHECKING:
+    from typing import Any
+
     from beamchat.chat.bot import Chatbot
     from beamchat.chat.errors import (
         BeamchatError,
@@ -36,7 +38,7 @@ if find_spec("transformers"):  # else `import *` and help() would fail for want 
 _MODULES = ("chat.errors", "chat.results", "chat.bot")
 
 
-def __getattr__(name: str) -> Any:
+def __getattr__(name: str) -> "Any":
     if name == "FixedMemoryCache":
         return import_module("beamchat.models.cache.for_transformers").FixedMemoryCache
     if name in __all__:

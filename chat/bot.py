@@ -21,6 +21,7 @@ if TYPE_CHECKING:
 # One message from the user, an OpenAI-style message list, or a tuple of token ids.
 Prompt = str | Sequence[Mapping[str, Any]] | tuple[int, ...]
 
+_notify = logging.getLogger("beamchat").warning
 _BATCH_SIZE = Option("batch_size", None, integer(1), "", None)
 _PROMPT_CACHE = Option("prompt_cache", None, PATH, "", None)
 
@@ -38,8 +39,8 @@ class Chatbot:
         """Chat with your own torch module and its SentencePiece model.
 
         The module has `context`, `init_cache(rows, length)`, `prefill(tokens, cache)` and
-        `decode_step(tokens, position, cache)`: see docs/python/own-model.md. It is used, not copied.
-        `options` are `system`, `chat_template` and `template_var`.
+        `decode_step(tokens, position, cache)`: see docs/python/own-model.md. It is used, not
+        copied. `options` are `system`, `chat_template`, `template_var` and `date`.
         """
         from beamchat.chat.engine.custom import custom_engine  # imports torch
 
@@ -51,10 +52,9 @@ class Chatbot:
 
     @classmethod
     def load(cls, model: str | os.PathLike[str] = ModelOptions.model, **options: Any) -> Self:
-        """Load an alias, a hub id or a folder. `options` are model options, such as `system`."""
+        """Load an alias, a hub id, a folder, a GGUF file or ollama:NAME, with model `options`."""
         bot = cls.__new__(cls)
-        notify = logging.getLogger("beamchat").warning
-        bot._engine = load_engine(ModelOptions.of({"model": model, **options}), notify)
+        bot._engine = load_engine(ModelOptions.of({"model": model, **options}), _notify)
         return bot
 
     def generate(
@@ -123,7 +123,7 @@ class Chatbot:
 
 
 def _search(options: Mapping[str, Any]) -> SearchOptions:
-    return SearchOptions.of(read_files(options))
+    return SearchOptions.of(read_files(options, _notify))
 
 
 def _request(prompt: Any, raw: bool, options: SearchOptions, cache: object = None) -> Request:

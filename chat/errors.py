@@ -1,8 +1,16 @@
 """Expected failures of a request."""
 
-from beamchat.models.errors import BeamchatError, ModelError, Notify
+from beamchat.models.errors import BeamchatError, ModelError, Notify, OutOfMemoryError
 
-__all__ = ["BeamchatError", "ConstraintError", "InputError", "ModelError", "Notify", "UsageError"]
+__all__ = [
+    "BeamchatError",
+    "ConstraintError",
+    "InputError",
+    "ModelError",
+    "Notify",
+    "OutOfMemoryError",
+    "UsageError",
+]
 
 
 class UsageError(BeamchatError, ValueError):

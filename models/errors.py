@@ -20,5 +20,5 @@ class OutOfMemoryError(ModelError):
     def __str__(self) -> str:
         return (
             f"Out of {self.args[0]} memory. Try fewer --beams, fewer --max-new-tokens, "
-            "a --kv-budget or a smaller model."
+            "a --kv-budget, --quantize, a smaller model or, in a batch, a smaller --batch-size."
         )

@@ -2,11 +2,12 @@ import json
 import os
 import signal
 import subprocess
+import sys
 
 import pytest
 
-from beamchat import Chatbot
-from beamchat.cli import commands
+from beamchat import Chatbot, cli
+from beamchat.chat.command_line import commands
 from support.command import BEAMCHAT, beamchat
 
 ENDLESS = ["--min-new-tokens", "2000", "-n", "2000", "-b", "64", "--max-lag", "1", "hello"]
@@ -115,6 +116,73 @@ def test_a_closed_pipe_and_ctrl_c_end_quietly(how, status):
         process.stdout.close() if how == "close" else process.send_signal(signal.SIGINT)
         assert process.stderr.read().strip() == b""
     assert process.returncode == status
+
+
+@pytest.mark.parametrize("module", ["beamchat.chat", "click", "numpy"])
+def test_ctrl_c_during_an_import_ends_quietly(module):
+    script = f"""if True:
+        import signal, sys
+        def press(event, arguments):
+            if event == "import" and arguments[0] == {module!r}:
+                signal.raise_signal(signal.SIGINT)
+        sys.addaudithook(press)
+        from beamchat.cli import main
+        main()
+    """
+    done = subprocess.run([sys.executable, "-c", script, "generate", "hi"], capture_output=True)
+    assert (done.returncode, done.stdout, done.stderr.strip()) == (130, b"", b"")
+
+
+def shell(line, folder):
+    return subprocess.run(f"'{BEAMCHAT}' {line}", shell=True, capture_output=True, cwd=folder)
+
+
+def test_a_batch_with_an_output_file_needs_no_standard_stream(tmp_path):
+    (tmp_path / "rows.csv").write_text("prompt\none\ntwo\n")
+    assert shell("batch rows.csv -o out.jsonl -n 2 <&- >&- 2>&-", tmp_path).returncode == 0
+    rows = map(json.loads, (tmp_path / "out.jsonl").read_text().splitlines())
+    assert [len(row["answers"]) for row in rows] == [1, 1]
+
+
+@pytest.mark.parametrize("stderr", ["2>&-", "2</dev/null"])
+def test_notices_with_nowhere_to_go_cost_no_answer(tmp_path, stderr):
+    done = shell(f"generate hi --choice yes --stats <&- {stderr}", tmp_path)
+    assert (done.returncode, done.stdout) == (0, b"yes\n")
+
+
+def test_a_closed_stdout_that_is_needed_is_one_line(tmp_path):
+    done = shell("generate hi >&-", tmp_path)
+    assert (done.returncode, done.stderr.count(b"\n")) == (1, 1) and b"closed" in done.stderr
+
+
+@pytest.fixture
+def main(monkeypatch, capsys):
+    """The command in this process: its exit code and what it says on stderr."""
+
+    def run(*words):
+        monkeypatch.setattr("sys.argv", ["beamchat", *words])
+        return cli._run(), capsys.readouterr().err
+
+    monkeypatch.setattr("sys.stdin", None)
+    return run
+
+
+@pytest.mark.parametrize("name", commands.commands)
+def test_every_command_refuses_a_closed_stdout(main, monkeypatch, name):
+    monkeypatch.setattr("sys.__stdout__", None)
+    status, said = main(name, *["rows.csv"] * (name == "batch"))
+    assert status == 1 and "stdout is closed" in said
+
+
+def test_a_stop_text_with_a_backslash_gets_the_shells_spelling(main):
+    assert r"--stop $'\n\n'" in main("generate", "hi", "-n", "1", "--stop", r"\n\n")[1]
+    assert main("generate", "hi", "-n", "1", "--stop", "\n\n") == (0, "")
+
+
+def test_running_out_of_memory_names_what_helps(main, monkeypatch):
+    monkeypatch.setattr("beamchat.chat.batch.run.run_batch", lambda *_: bytes(1 << 60))
+    status, said = main("batch", "rows.csv")
+    assert status == 1 and "--batch-size" in said and "--beams" in said
 
 
 @pytest.mark.skipif(not os.path.exists("/dev/full"), reason="needs /dev/full")  # noqa: PTH110

@@ -5,6 +5,7 @@ import json
 import sys
 
 from beamchat.chat.commands.settings import GenerateSettings, PromptSettings
+from beamchat.chat.commands.stdin import read_stdin
 from beamchat.chat.display.answer import run_search, show_answer
 from beamchat.chat.display.messages import notice, printable, stats_line
 from beamchat.chat.engine.loading import load_engine, load_prompter
@@ -13,7 +14,6 @@ from beamchat.chat.engine.tasks import Tasks
 from beamchat.chat.errors import UsageError
 from beamchat.chat.options.declarations import ModelOptions, SearchOptions
 from beamchat.chat.prompt.messages import read_messages
-from beamchat.chat.textfiles import read_stream
 from beamchat.models.tokenizer.tokenizer import well_formed
 
 
@@ -78,7 +78,7 @@ def _request(
     messages = read_messages(settings.messages) if settings.messages else []
     if system is not None and messages and messages[0]["role"] == "system":
         del messages[0]
-    piped = read_stream(sys.stdin.buffer, "stdin") if sys.stdin and not sys.stdin.isatty() else ""
+    piped = "" if settings.no_stdin else read_stdin(settings.encoding)
     if text or not settings.raw:
         piped = piped.rstrip("\n")
     said = "\n\n".join(filter(None, [piped, text]))

@@ -3,16 +3,20 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from beamchat.chat.options.kinds import PATH, SWITCH, option
+from beamchat.chat.options.kinds import ENCODING, PATH, SWITCH, option
 
 
 @dataclass(frozen=True)
 class PromptSettings:
-    messages: Path | None = option(None, PATH, "An OpenAI-style message list, or a saved chat.")
+    messages: Path | None = option(
+        None, PATH, "An OpenAI-style message list or request, or a saved chat."
+    )
     continue_answer: bool = option(
         False, SWITCH, "Carry on the assistant's message that --messages ends with."
     )
     raw: bool = option(False, SWITCH, "Continue the text as it is, with no chat template.")
+    no_stdin: bool = option(False, SWITCH, "Don't read standard input.")
+    encoding: str | None = option(None, ENCODING, "The encoding of piped text, such as cp1251.")
     json: bool = option(False, SWITCH, "Print JSON.")
 
 

@@ -1,5 +1,6 @@
 """A chat's state and what can be done with it. It knows neither terminals nor files."""
 
+import math
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
@@ -15,7 +16,7 @@ from beamchat.chat.conversation.alternatives import (
 from beamchat.chat.conversation.record import Conversation, Turn
 from beamchat.chat.conversation.trimming import turns_to_skip
 from beamchat.chat.engine.request import Request
-from beamchat.chat.errors import UsageError
+from beamchat.chat.errors import InputError, UsageError
 from beamchat.chat.options.declarations import SEARCH_OPTIONS, SearchOptions, merge
 from beamchat.chat.options.kinds import parse_options
 from beamchat.chat.options.sources import read_files
@@ -100,7 +101,7 @@ class Chat:
         return self._answer_with(unseen)
 
     def set(self, name: str, value: object) -> None:
-        given = parse_options(SEARCH_OPTIONS, read_files({name: value}))
+        given = parse_options(SEARCH_OPTIONS, read_files({name: value}, self._notify))
         self._use_options(merge(self.named_options, given))
 
     def unset(self, name: str) -> None:
@@ -168,15 +169,19 @@ class Chat:
 
     def _fit(self, history: Conversation, message: str, skipped: int) -> int:
         engine = self._engine()
-        if engine.context is None:
-            return skipped
-        return turns_to_skip(
-            lambda skip: len(engine.prompter.chat(_prompt(history, message, skip))),
-            skipped,
-            len(history.turns),
-            engine.context,
-            self.options,
-        )
+
+        def prompt_tokens(skip: int) -> float:
+            try:
+                return len(engine.prompter.chat(_prompt(history, message, skip)))
+            except InputError:  # past a limit on prompts; any other cause, the engine will report
+                return math.inf
+
+        context = engine.context
+        if context is None:  # a budget forgets tokens itself, in any prompt that can be read at all
+            context = engine.options.kv_budget
+            if context is None or prompt_tokens(skipped) < math.inf:
+                return skipped
+        return turns_to_skip(prompt_tokens, skipped, len(history.turns), context, self.options)
 
 
 def _prompt(history: Conversation, message: str, skip: int) -> list[Message]:

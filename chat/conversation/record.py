@@ -22,6 +22,8 @@ class Conversation:
     system: str | None = None
     turns: tuple[Turn, ...] = ()
     model: str | None = None  # that gave the last answer
+    # Fields that the user added to the file, such as a title, to be written back.
+    extras: dict[object, object] = field(default_factory=dict, compare=False)
 
     def messages(self, skip: int = 0) -> list[Message]:
         """The system prompt, and all but the first `skip` turns."""
@@ -32,7 +34,12 @@ class Conversation:
         return messages
 
     def to_json(self) -> bytes:
-        record = {"version": FORMAT_VERSION, "model": self.model, "messages": self.messages()}
+        record: dict[object, object] = {
+            "version": FORMAT_VERSION,
+            "model": self.model,
+            "messages": self.messages(),
+        }
+        record |= self.extras
         # Half a surrogate pair has no UTF-8, and its backslash form is JSON's own.
         return (
             json.dumps(record, ensure_ascii=False, indent=2).encode(errors="backslashreplace")
@@ -49,8 +56,8 @@ class Conversation:
         match record:
             case {"version": int(version)} if version > FORMAT_VERSION:
                 raise ValueError("it was saved by a newer beamchat")
-            case {"version": 1, "messages": list(messages)}:
-                model = record.get("model")
+            case {"version": 1, "messages": list(messages), **extras}:
+                model = extras.pop("model", None)
             case _:
                 raise ValueError('it has no "version" and "messages"')
         texts = []
@@ -66,6 +73,7 @@ class Conversation:
             system=messages[0]["content"] if has_system else None,
             turns=tuple(map(Turn, texts[::2], texts[1::2])),
             model=model if isinstance(model, str) else None,
+            extras=extras,
         )
 
 

@@ -10,7 +10,7 @@ from pathlib import Path
 from beamchat.chat.conversation.record import Conversation
 from beamchat.chat.errors import InputError, UsageError
 from beamchat.chat.home import data_folder
-from beamchat.models.files import replacing
+from beamchat.models.files import remove_scratch_files, replacing
 
 MAX_NAME_BYTES = 100
 MAX_FILE_BYTES = 64 << 20  # some fifteen million tokens
@@ -48,12 +48,12 @@ def session_names() -> list[str]:
 
 
 def delete(name: str) -> None:
-    try:
-        path_of(name).unlink()
-    except FileNotFoundError:
-        raise _missing(name) from None
-    except OSError as error:
-        raise InputError(f"Can't delete {path_of(name)}: {error.strerror}.") from error
+    path = path_of(name)
+    with _locked("delete"):
+        try:
+            path.unlink()
+        except FileNotFoundError:
+            raise _missing(name) from None
 
 
 class SavedFile:
@@ -89,7 +89,7 @@ class SavedFile:
 
     def save(self, conversation: Conversation) -> None:
         """Write the file. If another chat has written it meanwhile, move to a free name."""
-        with self._locked():
+        with _locked("save"):
             if _read(self.path) not in (None, self._content):
                 stem = self.name.encode()[: MAX_NAME_BYTES - 8].decode(errors="ignore")
                 names = (f"{stem}-{number}" for number in itertools.count(2))
@@ -103,7 +103,7 @@ class SavedFile:
             self.save(conversation)
             return
         old_path, old_content = self.path, self._content
-        with self._locked():
+        with _locked("save"):
             if path_of(name).exists():
                 raise UsageError(f"There is already a conversation {name!r}. Give another name.")
             self._write(name, conversation)
@@ -121,18 +121,20 @@ class SavedFile:
             scratch.write_bytes(content)
         self.name, self.path, self._content = name, path_of(name), content
 
-    @contextmanager
-    def _locked(self) -> Iterator[None]:
-        """Make checking a file and replacing it one step, as other chats see it."""
-        from filelock import FileLock  # slow to import, and shell completion comes through here
 
-        try:
-            folder().mkdir(mode=0o700, parents=True, exist_ok=True)
-            with FileLock(folder() / ".lock", timeout=LOCK_WAIT_S, mode=0o600):
-                yield
-        except OSError as error:
-            reason = error.strerror or "another chat holds its lock"
-            raise InputError(f"Can't save the conversation in {folder()}: {reason}.") from error
+@contextmanager
+def _locked(verb: str) -> Iterator[None]:
+    """Make checking a file and changing it one step, as other chats see it."""
+    from filelock import FileLock  # slow to import, and shell completion comes through here
+
+    try:
+        folder().mkdir(mode=0o700, parents=True, exist_ok=True)
+        with FileLock(folder() / ".lock", timeout=LOCK_WAIT_S, mode=0o600):
+            remove_scratch_files(folder())  # no one else is saving, so a killed chat left them
+            yield
+    except OSError as error:
+        reason = error.strerror or "another chat holds its lock"
+        raise InputError(f"Can't {verb} the conversation in {folder()}: {reason}.") from error
 
 
 def _is_name(name: str) -> bool:

@@ -12,7 +12,7 @@ TRIMMED_SHARE = 1 / 2
 
 
 def turns_to_skip(
-    prompt_tokens: Callable[[int], int],
+    prompt_tokens: Callable[[int], float],
     skipped: int,
     turns: int,
     context: int,
@@ -24,10 +24,15 @@ def turns_to_skip(
     """
     needed = max(options.min_new_tokens, 1)
     limit = context - max(min(options.max_new_tokens, int(context * ANSWER_SHARE)), needed)
-    if prompt_tokens(skipped) <= limit:
+    # A saved conversation may be far longer than any context, so measure it from its end.
+    recent = 64
+    while turns - recent > skipped and prompt_tokens(turns - recent) <= limit:
+        recent *= 2
+    first = max(turns - recent, skipped)
+    if first == skipped and prompt_tokens(skipped) <= limit:
         return skipped
     fixed = prompt_tokens(turns)  # the system prompt and the new message
     if fixed + needed > context:
         return skipped  # nothing would help: the engine refuses it, and no turn is lost to it
     target = fixed + (limit - fixed) * TRIMMED_SHARE
-    return bisect.bisect_left(range(turns), True, skipped, key=lambda n: prompt_tokens(n) <= target)
+    return bisect.bisect_left(range(turns), True, first, key=lambda n: prompt_tokens(n) <= target)

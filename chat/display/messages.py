@@ -3,8 +3,9 @@
 import re
 import sys
 import textwrap
+from collections.abc import Iterable
 
-from beamchat.chat.display.terminal import is_screen, wants_color, window_size
+from beamchat.chat.display.terminal import discard, is_screen, wants_color, window_size
 from beamchat.chat.results import Result
 
 # Controls but for tab and line feed; line separators and bidirectional overrides; lone surrogates.
@@ -45,6 +46,17 @@ def error(text: str) -> None:
     _say(f"Error: {text}", _RED)
 
 
+def escape_notices(stops: Iterable[str], spelling: str) -> None:
+    """Point out a stop text in which \\n is two characters. `spelling` formats the remedy."""
+    for stop in stops:
+        if escape := re.search(r"\\[nrt]", stop):
+            meant = {"n": "a line break", "r": "a carriage return", "t": "a tab"}[escape[0][1]]
+            notice(
+                f"In the stop text, {escape[0]} is a backslash and a letter. "
+                f"For {meant}, use {spelling.format(excerpt(stop, 40))}."
+            )
+
+
 def stats_line(result: Result) -> str:
     usage, timing = result.usage, result.timing
     line = (
@@ -65,4 +77,7 @@ def _say(text: str, style: str) -> None:
         )
         text = "\n".join(map(wrapper.fill, text.split("\n")))
         text = style + text + _RESET if wants_color() else text
-    print(text, file=sys.stderr, flush=True)
+    try:
+        print(text, file=sys.stderr, flush=True)
+    except OSError:  # no reason to give up the answer
+        discard(sys.stderr)

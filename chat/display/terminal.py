@@ -25,6 +25,11 @@ def window_size(stream: TextIO) -> os.terminal_size:
     return os.terminal_size((columns or 80, lines or 24))
 
 
+def discard(stream: TextIO) -> None:
+    """Give up on a stream that can't be written, or Python would fail again on the way out."""
+    os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
+
+
 @contextmanager
 def handling(number: int, handler: Callable[[int], object] | None) -> Iterator[None]:
     """Within the block, `handler` takes the signal; None is the system's default action."""

@@ -140,7 +140,9 @@ class SearchOptions:
     calibrate: bool = option(False, SWITCH, "Correct the choices for the model's own bias.")
     regex: str | None = option(None, text("REGEX"), "The answer matches this expression.")
     json_schema: Mapping[str, Any] | None = option(
-        None, kinds.JSON_OBJECT, "The answer is JSON that fits this schema."
+        None,
+        kinds.JSON_OBJECT,
+        "The answer is JSON that fits this schema: a file, or the JSON itself.",
     )
     quote: bool = option(False, SWITCH, "The answer is a verbatim span of the user's text.")
     require: tuple[str, ...] = option((), TEXTS, "The answer contains this phrase.")

@@ -17,6 +17,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from beamchat.chat.errors import UsageError
+from beamchat.chat.textfiles import encoding_name
 from beamchat.models.files import user_path
 
 T = TypeVar("T")
@@ -199,6 +200,7 @@ def _assignments(value: Any) -> dict[str, Any]:
 SWITCH = Kind("", _switch, words=("on", "off"))
 TEXTS = Kind("TEXT", _texts, repeatable=True)
 PATH = Kind("FILE", _path)
+ENCODING = Kind("NAME", encoding_name)
 DATE = Kind("YYYY-MM-DD", _date)
 JSON_OBJECT = Kind("FILE", _json_object)  # these two take a file's content: see sources.read_files
 LINES = Kind("FILE", _lines)

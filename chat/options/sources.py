@@ -1,12 +1,13 @@
 """Where values come from: config.toml, BEAMCHAT_* variables, and the files that options name."""
 
+import json
 import os
 import tomllib
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from beamchat.chat.errors import InputError, UsageError
+from beamchat.chat.errors import InputError, Notify, UsageError
 from beamchat.chat.home import config_file
 from beamchat.chat.options.declarations import MODEL_OPTIONS, SEARCH_OPTIONS, ModelOptions, merge
 from beamchat.chat.options.kinds import FUNCTION, parse_options
@@ -21,55 +22,79 @@ _OPTIONS = {
 }
 
 
-def with_preferences(flags: Mapping[str, Any]) -> tuple[ModelOptions, dict[str, Any]]:
+def with_preferences(
+    flags: Mapping[str, Any], notify: Notify | None = None
+) -> tuple[ModelOptions, dict[str, Any]]:
     """The model options, and the search options that the user named anywhere."""
-    named = merge(_from_config(), _from_environment(), parse_options(_OPTIONS, read_files(flags)))
+    typed = parse_options(_OPTIONS, read_files(flags, notify))
+    named = merge(_from_config(notify), _from_environment(notify), typed)
     model = {name: named.pop(name) for name in MODEL_OPTIONS if name in named}
     standing = "template_var" in model and "template_var" not in flags
     return ModelOptions(**model, template_var_optional=standing), named
 
 
-def read_files(given: Mapping[str, Any]) -> dict[str, Any]:
+def read_files(given: Mapping[str, Any], notify: Notify | None = None) -> dict[str, Any]:
     """`given`, with a file's content in the place of its path. Parsing itself opens no file."""
     named = dict(given)
-    for name, read in (("json_schema", read_json), ("choices_file", _read_lines)):
-        if (path := named.get(name)) and isinstance(path, str | os.PathLike):
+    for name, read in (("json_schema", _read_schema), ("choices_file", _read_lines)):
+        if (typed := named.get(name)) and isinstance(typed, str | os.PathLike):
             try:
-                named[name] = read(user_path(path))
-            except ValueError as error:
+                named[name] = read(os.fspath(typed), notify)
+            except (ValueError, RecursionError) as error:
                 raise UsageError(f"{_OPTIONS[name].flag}: {error}") from None
     return named
 
 
-def _read_lines(path: Path) -> tuple[str, ...]:
-    return tuple(filter(None, map(str.strip, read_text(path).splitlines())))
+def if_not_unicode(path: Path, notify: Notify | None) -> Notify | None:
+    """The notice for a file that --encoding, which is about the input, does not reach."""
+    advice = f"Reading {path} as Windows-1252. If it isn't, save it as UTF-8."
+    return notify and (lambda _: notify(advice))
 
 
-def _from_config() -> dict[str, Any]:
+def _read_schema(typed: str, notify: Notify | None) -> Any:
+    path = user_path(typed)
+    if os.path.exists(path):  # noqa: PTH110  (Path.exists raises on what is too long for a name)
+        return read_json(path, None, if_not_unicode(path, notify))
+    if not typed.lstrip().startswith("{"):
+        raise ValueError(f"there is no such file as {typed:.200}.")
+    try:
+        return json.loads(typed)
+    except json.JSONDecodeError as error:
+        raise ValueError(f"{typed!r:.80} is not valid JSON: {error}.") from None
+
+
+def _read_lines(typed: str, notify: Notify | None) -> tuple[str, ...]:
+    path = user_path(typed)
+    lines = read_text(path, None, if_not_unicode(path, notify)).splitlines()
+    return tuple(filter(None, map(str.strip, lines)))
+
+
+def _from_config(notify: Notify | None) -> dict[str, Any]:
     path = config_file()
     if not os.path.isfile(path):  # noqa: PTH113  (Path.is_file raises if the folder is closed to us)
         return {}
     try:
-        stated = tomllib.loads(read_text(path))
+        stated = tomllib.loads(read_text(path, None, if_not_unicode(path, notify)))
     except (ValueError, RecursionError) as error:
         raise InputError(f"{path} is not valid TOML: {error}.") from error
     version = stated.pop("version", CONFIG_VERSION)
     if version != CONFIG_VERSION:
         raise InputError(f"{path} has version {version!r:.20}. Upgrade beamchat to read it.")
-    return _parsed({name.replace("-", "_"): value for name, value in stated.items()}, f"In {path}")
+    named = {name.replace("-", "_"): value for name, value in stated.items()}
+    return _parsed(named, f"In {path}", notify)
 
 
-def _from_environment() -> dict[str, Any]:
+def _from_environment(notify: Notify | None) -> dict[str, Any]:
     named: dict[str, Any] = {}
     for name in _OPTIONS:
         variable = f"BEAMCHAT_{name.upper()}"
         if value := os.environ.get(variable):
-            named |= _parsed({name: value}, f"In {variable}")
+            named |= _parsed({name: value}, f"In {variable}", notify)
     return named
 
 
-def _parsed(given: Mapping[str, Any], where: str) -> dict[str, Any]:
+def _parsed(given: Mapping[str, Any], where: str, notify: Notify | None) -> dict[str, Any]:
     try:
-        return parse_options(_OPTIONS, read_files(given))
+        return parse_options(_OPTIONS, read_files(given, notify))
     except UsageError as error:
         raise UsageError(f"{where}: {error}") from None

@@ -1,6 +1,7 @@
 """One run of `beamchat chat`: a chat, the file that it is saved in, and how it is shown."""
 
 import sys
+from contextlib import suppress
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
@@ -21,6 +22,7 @@ from beamchat.chat.display.messages import counted, notice, one_line, stats_line
 from beamchat.chat.display.page import Page, text_rows
 from beamchat.chat.display.ranking import compared_rows
 from beamchat.chat.display.terminal import is_screen, window_size
+from beamchat.chat.errors import InputError
 from beamchat.chat.options.declarations import ModelOptions
 from beamchat.chat.repl.loader import Loader
 from beamchat.chat.repl.settings import ChatSettings
@@ -43,6 +45,8 @@ class Frontend:
         self.loader = Loader(replace(model, system=None))
         self._given_system = model.system
         self._saved = self.chat.conversation
+        self.save_failed = False  # the last time that it was tried
+        self._warned: tuple[str, Conversation] | None = None
         self._styled = self.interactive and is_screen(sys.stdout)
 
     def engine(self) -> "Engine":
@@ -53,6 +57,7 @@ class Frontend:
         return self.loader.engine()
 
     def open(self, name: str, *, missing_ok: bool = False) -> None:
+        self.check_unsaved("Give /load")
         file = SavedFile(name)
         conversation = file.load(missing_ok=missing_ok)
         if conversation.system is None:
@@ -65,6 +70,19 @@ class Frontend:
             notice(f">>> {conversation.turns[-1].message}")
             self.show_text(conversation.turns[-1].answer)
 
+    def check_unsaved(self, action: str) -> None:
+        """Refuse to drop what could not be saved, unless the same is asked for a second time."""
+        if self.save_failed:
+            with suppress(InputError):
+                self.save_if_changed()
+        asked = (action, self.chat.conversation)
+        if self.save_failed and asked != self._warned:
+            self._warned = asked
+            way_out = f" /save tries again. {action} once more to drop them."
+            raise InputError(
+                "The latest changes to this chat are not saved." + way_out * self.interactive
+            )
+
     def clear(self) -> None:
         self._switch_to(SavedFile(), Conversation(system=self.chat.conversation.system))
 
@@ -74,6 +92,7 @@ class Frontend:
 
     def save_if_changed(self) -> None:
         conversation = self.chat.conversation
+        self.save_failed &= conversation != self._saved  # /undo may have taken the change back
         worth_a_file = conversation.turns or self.file.in_use or self.file.is_named
         if self.autosave and worth_a_file and conversation != self._saved:
             self.save()
@@ -81,11 +100,15 @@ class Frontend:
     def save(self, name: str | None = None) -> None:
         file, conversation = self.file, self.chat.conversation
         known_as = name or (file.name if file.is_named or file.in_use else None)
-        if name is None:
-            file.save(conversation)
-        else:
-            file.save_as(name, conversation)
-        self._saved = conversation
+        try:
+            if name is None:
+                file.save(conversation)
+            else:
+                file.save_as(name, conversation)
+        except InputError:
+            self.save_failed = conversation != self._saved
+            raise
+        self._saved, self.save_failed = conversation, False
         if known_as not in (None, file.name):
             notice(f"{known_as!r} was changed elsewhere, so this chat is saved as {file.name!r}.")
 
@@ -129,5 +152,5 @@ class Frontend:
             notice(stats_line(result))
 
     def _switch_to(self, file: SavedFile, conversation: Conversation) -> None:
-        self.file, self._saved = file, conversation
+        self.file, self._saved, self.save_failed = file, conversation, False
         self.chat.open(conversation)

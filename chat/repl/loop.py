@@ -3,6 +3,7 @@
 import os
 import sys
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 from beamchat.chat.conversation.store import session_names
@@ -10,10 +11,10 @@ from beamchat.chat.display.answer import check_watchable
 from beamchat.chat.display.live import echo_off
 from beamchat.chat.display.messages import counted, error, notice, report
 from beamchat.chat.display.terminal import is_screen, uninterrupted
-from beamchat.chat.errors import BeamchatError, UsageError
+from beamchat.chat.errors import BeamchatError, OutOfMemoryError, UsageError
 from beamchat.chat.options.declarations import ModelOptions
 from beamchat.chat.repl.frontend import Frontend
-from beamchat.chat.repl.lines import read_piped, read_prompted
+from beamchat.chat.repl.lines import line_reader, read_prompted
 from beamchat.chat.repl.loader import LoadFailed
 from beamchat.chat.repl.settings import ChatSettings
 from beamchat.chat.repl.slash import run_command
@@ -33,16 +34,17 @@ def run_chat(model: ModelOptions, search: dict[str, Any], settings: ChatSettings
     if frontend.interactive:
         report("")
     try:
-        all_went_well = _converse(frontend, _reader(frontend))
+        all_went_well = _converse(frontend, _reader(frontend, settings.encoding))
     except LoadFailed as failure:
         raise failure.__cause__ or failure from None
     if frontend.interactive and frontend.is_saved:
         notice(f"Saved as {frontend.file.name!r}. `beamchat chat -c` carries on.")
+    status = int(frontend.save_failed or not (all_went_well or frontend.interactive))
     if frontend.loader.busy:
         # Python can't stop a thread, and crashes if it shuts down under one that imports torch.
         sys.stdout.flush()
-        os._exit(0)
-    return 0 if all_went_well or frontend.interactive else 1
+        os._exit(status)
+    return status
 
 
 def _open_conversation(frontend: Frontend, settings: ChatSettings) -> None:
@@ -55,12 +57,13 @@ def _open_conversation(frontend: Frontend, settings: ChatSettings) -> None:
             notice("No conversation is saved yet, so this is a new one.")
 
 
-def _reader(frontend: Frontend) -> Callable[[], str]:
+def _reader(frontend: Frontend, encoding: str | None) -> Callable[[], str]:
     if not frontend.interactive:
-        return read_piped
+        return line_reader(encoding)
     if not is_screen(sys.stdout) and not is_screen(sys.stderr):
         frontend.loader.start()
-        return read_prompted
+        notice('Each line is a message. To send or paste several as one, put them between """.')
+        return partial(read_prompted, encoding)
     from beamchat.chat.repl.editor import Editor  # only a terminal needs prompt_toolkit
 
     return Editor(frontend.loader).read
@@ -80,7 +83,8 @@ def _converse(frontend: Frontend, read: Callable[[], str]) -> bool:
                 with uninterrupted():
                     all_went_well &= _reporting(Frontend.save_if_changed, frontend)
         except EOFError:
-            return all_went_well
+            if _reporting(frontend.check_unsaved, "Leave") or not frontend.interactive:
+                return all_went_well
         except KeyboardInterrupt:
             if not frontend.interactive:
                 raise
@@ -102,5 +106,8 @@ def _reporting(action: Callable[..., None], *arguments: object) -> bool:
         action(*arguments)
     except BeamchatError as failure:
         error(str(failure))
+        return False
+    except MemoryError:
+        error(str(OutOfMemoryError("main")))
         return False
     return True

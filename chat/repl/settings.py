@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from beamchat.chat.errors import UsageError
-from beamchat.chat.options.kinds import SWITCH, option, text
+from beamchat.chat.options.kinds import ENCODING, SWITCH, option, text
 
 
 @dataclass(frozen=True)
@@ -13,6 +13,7 @@ class ChatSettings:
     no_save: bool = option(False, SWITCH, "Don't save the conversation.")
     watch: bool = option(False, SWITCH, "Draw the live beams as a tree while the search runs.")
     stats: bool = option(False, SWITCH, "Print token counts and speed after each answer.")
+    encoding: str | None = option(None, ENCODING, "The encoding of piped text, such as cp1251.")
 
     def __post_init__(self) -> None:
         if self.session is not None and self.continue_:

@@ -11,7 +11,14 @@ from beamchat.chat.conversation.alternatives import could_differ_more, near_copi
 from beamchat.chat.conversation.listing import session_table
 from beamchat.chat.conversation.store import session_names
 from beamchat.chat.display.answer import check_watchable
-from beamchat.chat.display.messages import counted, excerpt, notice, report, stats_line
+from beamchat.chat.display.messages import (
+    counted,
+    escape_notices,
+    excerpt,
+    notice,
+    report,
+    stats_line,
+)
 from beamchat.chat.display.terminal import window_size
 from beamchat.chat.errors import UsageError
 from beamchat.chat.options.declarations import MODEL_OPTIONS, SEARCH_OPTIONS
@@ -139,6 +146,7 @@ def _set(frontend: Frontend, argument: str) -> None:
     chat.set(option.name, value)
     changed = [name for name in SETTABLE if getattr(chat.options, name) != getattr(before, name)]
     notice(", ".join(_setting(frontend, name) for name in changed or [shown]))
+    escape_notices(set(chat.options.stop) - set(before.stop), '/set stop ["{}"]')
 
 
 @_command("/unset NAME", "Give an option its default again.")
@@ -209,6 +217,7 @@ def _load(frontend: Frontend, name: str) -> None:
 
 @_command("/clear", "Start a new conversation.")
 def _clear(frontend: Frontend, _: str) -> None:
+    frontend.check_unsaved("Give /clear")
     kept = f" The last one is saved as {frontend.file.name!r}." if frontend.is_saved else ""
     frontend.clear()
     notice("Started a new conversation." + kept)
@@ -244,8 +253,9 @@ def _switch(command: str, word: str) -> bool:
 
 
 def _setting(frontend: Frontend, name: str) -> str:
-    value, words = getattr(frontend.chat.options, name), SETTABLE[name].kind.words
-    return f"{name} = {'auto' if value is None and 'auto' in words else _spelled(value)}"
+    value, kind = getattr(frontend.chat.options, name), SETTABLE[name].kind
+    automatic = value is None and (kind is SWITCH or "auto" in kind.words)
+    return f"{name} = {'auto' if automatic else _spelled(value)}"
 
 
 def _spelled(value: object) -> str:

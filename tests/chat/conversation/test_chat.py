@@ -247,3 +247,17 @@ def test_options_that_conflict_are_refused_when_set():
     with pytest.raises(UsageError, match="--length-penalty"):
         chat.set("length_penalty", 2)
     assert chat.options.length_penalty == 1
+
+
+@pytest.mark.parametrize("kv_budget", [None, 120])
+@pytest.mark.parametrize(("turns", "words"), [(10_000, 1), (60_000, 1), (500, 10_000)])
+def test_a_conversation_past_any_limit_on_prompts_goes_on(tiny_model, turns, words, kv_budget):
+    notices = []
+    engine = load_engine(ModelOptions(model=str(tiny_model), kv_budget=kv_budget), print)
+    chat = chat_on(engine, notices.append, max_lag=4)
+    old = (Turn("fox " * words, "dog"),) * (turns - 1)
+    chat.open(Conversation(turns=(*old, Turn("fox", "dog"))))
+    chat.say("hello", finish)
+    chat.retry(finish)
+    assert len(chat.conversation.turns) == turns + 1
+    assert 0 < chat.out_of_view < turns and "no longer sees" in notices[0]

@@ -1,3 +1,5 @@
+import contextlib
+import dataclasses
 import json
 import os
 import stat
@@ -15,6 +17,7 @@ from beamchat.chat.conversation.record import Conversation, Turn
 from beamchat.chat.conversation.store import SavedFile, session_names
 from beamchat.chat.errors import InputError, UsageError
 from beamchat.chat.prompt.messages import read_messages
+from beamchat.models.files import replacing
 
 VERSION_1 = Path(__file__).parents[2] / "fixtures" / "conversations" / "version-1.json"
 
@@ -174,3 +177,27 @@ def test_sessions_are_listed_latest_first_and_deleted(capsys):
     assert (entry["name"], entry["turns"], entry["error"]) == ("old", 2, None)
     with pytest.raises(InputError, match="no conversation 'hurt'"):
         delete_session("hurt")
+
+
+@pytest.mark.parametrize("saved_before", [False, True])
+def test_nothing_of_a_conversation_stays_after_a_kill_and_a_delete(saved_before):
+    secret = Conversation(turns=(Turn("secret", "kept"),))
+    SavedFile("other").save(Conversation())
+    if saved_before:
+        SavedFile("work").save(secret)
+    killed = replacing(store.path_of("work"))  # a block that never ends
+    killed.__enter__().write_bytes(secret.to_json())
+    with contextlib.nullcontext() if saved_before else pytest.raises(InputError):
+        store.delete("work")
+    assert {path.name for path in store.folder().iterdir()} - {".lock"} == {"other.json"}
+
+
+def test_saving_keeps_a_link_and_the_fields_that_the_user_added(tmp_path):
+    synced = tmp_path / "synced.json"
+    synced.write_text(json.dumps({"version": 1, "title": "Trip", "messages": []}))
+    store.folder().mkdir()
+    store.path_of("work").symlink_to(synced)
+    file = SavedFile("work")
+    file.save(dataclasses.replace(file.load(), turns=(Turn("a", "b"),)))
+    record = json.loads(synced.read_text())
+    assert (record["title"], len(record["messages"])) == ("Trip", 2)

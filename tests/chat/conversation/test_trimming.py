@@ -38,3 +38,16 @@ def test_a_minimum_length_gets_its_room():
 def test_a_message_that_cannot_fit_costs_no_turn():
     assert skipped([100] * 3, 1000) == 0
     assert skipped([100] * 3, 999) == 3
+
+
+@given(st.integers(0, 3000), st.integers(1, 20))
+def test_a_long_history_is_measured_from_its_end(turns, length):
+    measured = []
+
+    def prompt_tokens(skip):
+        measured.append(turns - skip)
+        return 100 + (turns - skip) * length
+
+    kept = turns - turns_to_skip(prompt_tokens, 0, turns, 1000, SearchOptions(max_new_tokens=100))
+    assert kept == (turns if turns * length <= 800 else 400 // length)
+    assert max(measured) <= max(64, 1600 // length)

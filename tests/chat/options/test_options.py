@@ -1,4 +1,5 @@
 import contextlib
+import json
 import shutil
 from pathlib import Path
 
@@ -7,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from beamchat import BeamchatError, InputError, UsageError
-from beamchat.chat.options.declarations import SEARCH_OPTIONS, SearchOptions
+from beamchat.chat.options.declarations import SEARCH_OPTIONS, ModelOptions, SearchOptions
 from beamchat.chat.options.sources import read_files, with_preferences
 from beamchat.chat.textfiles import decode_text
 
@@ -30,6 +31,7 @@ FIXTURES = Path(__file__).parents[2] / "fixtures"
         ({"min_new_tokens": 9, "max_new_tokens": 8}, "can't be above"),
         ({"regex": "a", "quote": True}, "--regex can't be combined with --quote"),
         ({"calibrate": True}, "needs choices"),
+        ({"think": "hard"}, "on or off"),
     ],
 )
 def test_a_bad_option_is_refused_by_name(given, said):
@@ -70,6 +72,43 @@ def test_parsing_opens_no_file(tmp_path, name):
     (tmp_path / "private").write_text("{}")
     with pytest.raises(UsageError, match="needs a"):
         SearchOptions.of({name: tmp_path / "private"})
+
+
+@pytest.mark.parametrize("title", ["x", "a/b" * 2000])
+def test_a_schema_may_be_typed_inline(title):
+    schema = {"type": "integer", "title": title}
+    assert read_files({"json_schema": " " + json.dumps(schema)}) == {"json_schema": schema}
+
+
+@pytest.mark.parametrize(
+    ("given", "said"),
+    [
+        (
+            {"json_schema": "missing.json"},
+            "^--json-schema: there is no such file as missing.json.$",
+        ),
+        ({"json_schema": "{type: integer}"}, "^--json-schema: '{type: integer}' is not valid JSON"),
+        ({"choices_file": "missing.txt"}, "^--choices-file: Can't read missing.txt: No such file"),
+    ],
+)
+def test_a_missing_file_and_bad_inline_json_are_told_apart(given, said):
+    with pytest.raises(UsageError, match=said):
+        read_files(given)
+
+
+def test_a_file_that_is_not_unicode_gets_a_notice(tmp_path):
+    notices = []
+    (tmp_path / "choices").write_bytes("да\nнет".encode("cp1251"))
+    with_preferences({"choices_file": tmp_path / "choices"}, notices.append)
+    assert len(notices) == 1 and "choices as Windows-1252" in notices[0]
+
+
+@pytest.mark.parametrize(
+    ("spelled", "value"),
+    [("False", False), ("True", True), ("None", None), ("false", False), ('"False"', "False")],
+)
+def test_a_template_variable_may_be_spelled_as_in_python(spelled, value):
+    assert ModelOptions.of({"template_var": f"x={spelled}"}).template_var == {"x": value}
 
 
 def test_utf_8_with_a_flaw_is_never_taken_for_another_encoding():
@@ -115,6 +154,17 @@ class TestPreferences:
         (home / "config.toml").write_text("choice = 'b'\nkv_budget = 64\nquantize = 'int8'")
         model, search = with_preferences({"regex": "a", "kv_budget": "off", "quantize": "off"})
         assert (search, model.kv_budget, model.quantize) == ({"regex": "a"}, None, None)
+
+    def test_only_standing_template_variables_are_optional(self, home):
+        (home / "config.toml").write_text("template_var = { enable_thinking = false }")
+        assert with_preferences({})[0].template_var_optional
+        assert not with_preferences({"template_var": ("a=1",)})[0].template_var_optional
+
+    def test_a_date_may_be_tomls_own(self, home):
+        (home / "config.toml").write_text("date = 2025-01-31")
+        assert with_preferences({})[0].date == "2025-01-31"
+        with pytest.raises(UsageError, match="--date needs a date"):
+            with_preferences({"date": "2025-02-30"})
 
     def test_a_preset_flag_beats_the_file(self, home):
         (home / "config.toml").write_text("repetition-penalty = 1.5\nbeams = 2")

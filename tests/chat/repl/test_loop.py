@@ -158,3 +158,15 @@ def test_a_dumb_terminal_gets_no_escape_codes(start):
         assert chat.exit_code() == 0
     assert turns()[0].message == "one\ntwo"
     assert turns()[0].answer in chat.written and "\x1b" not in chat.written
+    assert 'put them between """' in chat.written.split(">>>")[0]
+
+
+def test_leaving_with_unsaved_turns_takes_a_second_ctrl_d(start, home):
+    (home / "conversations").write_text("in the way")
+    with start(TERM="dumb") as chat:
+        chat.type("hello\r" + CTRL_D)
+        chat.wait_for("not saved")
+        (home / "conversations").unlink()
+        chat.type(CTRL_D)
+        assert chat.exit_code() == 0
+    assert turns()[0].message == "hello"

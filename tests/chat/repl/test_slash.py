@@ -24,9 +24,11 @@ WORDS = {"regex": "[a-z]{3}", "beams": 3}  # answers of one printable line
 
 @pytest.fixture
 def chat(tiny_model, monkeypatch, capsys):
-    def run(*lines, model=tiny_model, system=None, search=WORDS, code=0, **chat_settings):
-        typed = "".join(line + "\n" for line in lines).encode()
-        monkeypatch.setattr("sys.stdin", io.TextIOWrapper(io.BytesIO(typed)))
+    def run(
+        *lines, model=tiny_model, system=None, search=WORDS, code=0, sent="utf-8", **chat_settings
+    ):
+        typed = "".join(line + "\n" for line in lines).encode(sent)
+        monkeypatch.setattr("sys.stdin", io.TextIOWrapper(io.BufferedReader(io.BytesIO(typed))))
         options = ModelOptions(model=str(model), system=system)
         returned = run_chat(options, search, ChatSettings(**chat_settings))
         printed = capsys.readouterr()
@@ -203,3 +205,65 @@ def test_help_and_the_manual_list_every_command(chat):
 def test_a_choice_is_added_to_those_from_a_file(chat):
     _, err = chat("/set choice Maybe", search={"choices_file": ("Yes", "No")})
     assert 'choice = ["Yes", "No", "Maybe"]' in err
+
+
+@pytest.mark.parametrize(
+    ("sent", "encoding"),
+    [("utf-16", None), ("utf-16-be", None), ("utf-8-sig", None), ("cp1251", "cp1251")],
+)
+def test_piped_lines_in_any_encoding(chat, sent, encoding):
+    _, err = chat("Say hello\r", "Привет, мир", "three", sent=sent, encoding=encoding)
+    assert (said(), err) == (["Say hello", "Привет, мир", "three"], "")
+
+
+def test_a_guessed_encoding_gets_one_notice(chat):
+    _, err = chat("Привет", "мир", sent="cp1251")
+    assert err.count("\n") == 1 and "Windows-1252" in err and "--encoding" in err
+
+
+def test_think_is_on_off_or_left_to_the_model(chat):
+    err = chat("/set think off", "/set think", "/unset think").err
+    assert err.splitlines() == ["think = off", "think = on", "think = auto"]
+
+
+def test_a_backslash_in_a_stop_text_gets_the_spelling_that_works(chat):
+    err = chat(r"/set stop \n", search={}).err
+    [advice] = re.findall(r"use (/set .*)\.$", err)
+    assert chat(r"/set stop \n", advice, search={}).err == err + 'stop = ["\\n"]\n'
+
+
+@pytest.fixture
+def full_disk(monkeypatch):
+    """Call it with the number of saves that are to fail."""
+    failures, replacing = [], store.replacing
+
+    def failing(*arguments, **keywords):
+        if failures:
+            raise failures.pop()
+        return replacing(*arguments, **keywords)
+
+    monkeypatch.setattr(store, "replacing", failing)
+    return lambda times: failures.extend([OSError(28, "No space left on device")] * times)
+
+
+@pytest.mark.parametrize("dropping", ["/clear", "/load other"])
+def test_unsaved_turns_are_dropped_only_when_asked_twice(chat, full_disk, dropping):
+    chat("other", session="other")
+    full_disk(3)  # after the turn, before the command and after it
+    assert "not saved" in chat("one", dropping, "two", session="kept", code=1).err
+    assert said("kept") == ["one", "two"]
+    full_disk(4)
+    chat("one", dropping, dropping, "two", session="dropped", code=1)
+    assert "dropped" not in session_names()
+
+
+@pytest.mark.parametrize("dropping", ["/clear", "/exit"])
+def test_a_failed_save_is_tried_again_before_anything_is_dropped(chat, full_disk, dropping):
+    full_disk(1)
+    assert "not saved" not in chat("one", dropping, session="work", code=1).err
+    assert said("work") == ["one"]
+
+
+def test_the_end_of_piped_input_says_what_is_not_saved(chat, full_disk):
+    full_disk(2)
+    assert chat("one", code=1).err.endswith("are not saved.\n")

@@ -1,0 +1,242 @@
+"""Click wiring. Each command imports its work when it runs, so that help is instant.
+
+Those imports hold Ctrl-C back, since an interrupted one can lose it or make another error of it.
+"""
+
+import sys
+from typing import Any, TypeVar
+
+import click
+
+from beamchat import __version__
+from beamchat.chat.batch.settings import BatchSettings
+from beamchat.chat.commands.flags import FlagCommand, flags
+from beamchat.chat.commands.settings import GenerateSettings, PromptSettings
+from beamchat.chat.display.messages import escape_notices, notice
+from beamchat.chat.display.terminal import discard, uninterrupted
+from beamchat.chat.errors import InputError, UsageError
+from beamchat.chat.options.declarations import ModelOptions, SearchOptions
+from beamchat.chat.options.kinds import options_of, parse_options
+from beamchat.chat.repl.settings import ChatSettings
+
+Settings = TypeVar("Settings")
+_PROMPTING = ("system", "chat_template", "template_var", "date")
+
+
+def _aliases() -> list[str]:
+    from beamchat.models.checkpoint.find import ALIASES
+
+    return list(ALIASES)
+
+
+def _session_names() -> list[str]:
+    from beamchat.chat.conversation.store import session_names
+
+    return session_names()
+
+
+def _model_flags(*only: str) -> list[click.Parameter]:
+    return flags(ModelOptions, "Model options", only, model=_aliases)
+
+
+def _answering_flags() -> list[click.Parameter]:
+    return [*_model_flags(), *flags(SearchOptions, "Search options")]
+
+
+def _take(group: type[Settings], typed: dict[str, Any]) -> Settings:
+    """Remove a command's own settings from what was typed."""
+    known = options_of(group)
+    return group(**parse_options(known, {n: typed.pop(n) for n in known if n in typed}))
+
+
+def _options(typed: dict[str, Any], raw: bool = False) -> tuple[ModelOptions, dict[str, Any]]:
+    with uninterrupted():
+        from beamchat.chat.options.sources import with_preferences
+
+    for name in typed.keys() & (_PROMPTING if raw else ()):
+        raise UsageError(f"--raw uses no template, so not --{name.replace('_', '-')} either.")
+    return with_preferences(typed, notice)
+
+
+def _search_options(
+    typed: dict[str, Any], raw: bool = False
+) -> tuple[ModelOptions, dict[str, Any]]:
+    """A bad combination is refused here, before anything is loaded."""
+    model, search = _options(typed, raw)
+    options = SearchOptions.of(search)
+    if options.groups == 1 and "diversity_penalty" in typed:
+        raise UsageError("--diversity-penalty needs --groups above 1.")
+    escape_notices(options.stop, "--stop $'{}' in a shell, or double quotes in config.toml")
+    return model, search
+
+
+class _Command(FlagCommand):
+    def invoke(self, ctx: click.Context) -> Any:
+        needs_stdout = not (ctx.params.get("output") or ctx.params.get("delete"))
+        if needs_stdout and sys.__stdout__ is None:
+            raise InputError("stdout is closed. To discard the output, send it to /dev/null.")
+        return super().invoke(ctx)
+
+
+class _Commands(click.Group):
+    command_class = _Command
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        own = ("-h", "--help", "--version")
+        if args and args[0].startswith("-") and args[0] not in own:
+            args = ["chat", *args]
+        return super().parse_args(ctx, args if args or ctx.resilient_parsing else ["chat"])
+
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except BrokenPipeError:  # Click would call it a failure; the reader just had enough
+            discard(sys.stdout)
+            return 0
+
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(self.commands)
+
+
+@click.group(
+    "beamchat",
+    cls=_Commands,
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+)
+@click.version_option(__version__, message="%(prog)s %(version)s")
+def commands() -> None:
+    """Chat with a local model that answers by beam search. With no command, starts a chat.
+
+    \b
+    Examples:
+      beamchat -m 135m
+      beamchat generate "What is the capital of France?"
+    """
+
+
+@commands.command(params=[*flags(ChatSettings, session=_session_names), *_answering_flags()])
+def chat(**typed: Any) -> int:
+    """Chat in the terminal. Type /help there for its commands.
+
+    \b
+    Examples:
+      beamchat chat --session trip -s "You are a travel agent."
+      beamchat chat -c
+    """
+    settings = _take(ChatSettings, typed)
+    model, search = _search_options(typed)
+    with uninterrupted():
+        from beamchat.chat.repl.loop import run_chat
+
+    return run_chat(model, search, settings)
+
+
+@commands.command(params=[*flags(GenerateSettings), *_answering_flags()])
+@click.argument("prompt", required=False)
+def generate(prompt: str | None, **typed: Any) -> None:
+    """Answer one prompt. Piped text comes before PROMPT.
+
+    \b
+    Examples:
+      beamchat generate "What is the capital of France?"
+      cat report.txt | beamchat generate "Who signed it?" --quote
+      beamchat generate "Write a subject line for a late invoice." --preset diverse --top 5
+    """
+    settings = _take(GenerateSettings, typed)
+    model, search = _search_options(typed, settings.raw)
+    with uninterrupted():
+        from beamchat.chat.commands import generate
+
+    generate.generate(prompt, typed.get("system"), model, SearchOptions.of(search), settings)
+
+
+@commands.command(params=[*flags(BatchSettings), *_answering_flags()])
+@click.argument("source", metavar="INPUT", type=click.Path(readable=False))
+def batch(source: str, **typed: Any) -> int:
+    """Answer each row of a file, or of - for stdin. Run it again to resume.
+
+    \b
+    Examples:
+      beamchat batch data/prompts.jsonl -o answers.jsonl
+      beamchat batch data/messages.csv --template "Summarise: {text}" -o answers.csv
+    """
+    settings = _take(BatchSettings, typed)
+    model, search = _search_options(typed)
+    with uninterrupted():
+        from beamchat.chat.batch.run import run_batch
+
+    return run_batch(source, model, search, settings)
+
+
+@commands.command(params=[*flags(PromptSettings), *_model_flags("model", *_PROMPTING)])
+@click.argument("prompt", required=False)
+def tokenize(prompt: str | None, **typed: Any) -> None:
+    """Show the tokens that the model would see.
+
+    \b
+    Example:
+      beamchat tokenize --raw "Hello, world"
+    """
+    settings = _take(PromptSettings, typed)
+    model, _ = _options(typed, settings.raw)
+    with uninterrupted():
+        from beamchat.chat.commands import generate
+
+    generate.tokenize(prompt, typed.get("system"), model, settings)
+
+
+@commands.command(params=_model_flags())
+@click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+def info(as_json: bool, **typed: Any) -> None:
+    """Describe a model, where it would run, and the memory it needs.
+
+    \b
+    Example:
+      beamchat info -m 1.7b
+    """
+    with uninterrupted():
+        from beamchat.chat.commands.inventory import show_info
+
+    show_info(_options(typed)[0], as_json)
+
+
+@commands.command()
+@click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+def models(as_json: bool) -> None:
+    """List the aliases, and the usable models already downloaded.
+
+    \b
+    Example:
+      beamchat models
+    """
+    with uninterrupted():
+        from beamchat.chat.commands.inventory import show_models
+
+    show_models(as_json)
+
+
+@commands.command()
+@click.option(
+    "--delete",
+    metavar="NAME",
+    help="Delete this conversation.",
+    shell_complete=lambda _c, _p, typed: [n for n in _session_names() if n.startswith(typed)],
+)
+@click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+def sessions(delete: str | None, as_json: bool) -> None:
+    """List saved conversations, or delete one.
+
+    \b
+    Examples:
+      beamchat sessions
+      beamchat sessions --delete trip
+    """
+    with uninterrupted():
+        from beamchat.chat.commands.sessions import delete_session, list_sessions
+
+    if delete is None:
+        list_sessions(as_json)
+    elif as_json:
+        raise UsageError("--json is for the list, so not with --delete.")
+    else:
+        delete_session(delete)
