@@ -98,6 +98,8 @@ def _unknown_letter_steps(
 ) -> list[TextStep]:
     """SentencePiece makes one unknown token of a run of unknown letters; a file may not want it."""
     letters = {text for text in plain.values() if len(text) == 1}
+    if not letters:
+        raise ValueError("no token is a single letter")
     if bytewise and letters >= set(map(chr, BYTE_OF_LETTER)):
         return []
     unknown = f"[^{regex.escape(''.join(sorted(letters)))}]"
