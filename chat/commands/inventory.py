@@ -2,20 +2,24 @@
 
 import math
 from collections.abc import Iterator
+from itertools import chain
 from typing import Any
 
 from beamchat.chat.commands.generate import print_json
 from beamchat.chat.display.messages import notice, printable
-from beamchat.chat.engine.loading import load_backend, load_prompter
+from beamchat.chat.engine.loading import (
+    BYTES_PER_VALUE,
+    has_blocks,
+    load_backend,
+    load_prompter,
+    weight_memory,
+)
 from beamchat.chat.errors import ModelError
 from beamchat.chat.home import config_file
 from beamchat.chat.options.declarations import ModelOptions
-from beamchat.models.checkpoint.find import ALIASES, find_checkpoint
-from beamchat.models.checkpoint.folder import listed_weights
+from beamchat.models.checkpoint.find import ALIASES, find_checkpoint, other_programs_checkpoints
+from beamchat.models.checkpoint.gguf import GgufCheckpoint
 from beamchat.models.checkpoint.hub import cached_checkpoints
-from beamchat.models.quantize import GROUP
-
-_BYTES = {"float32": 4, "float16": 2, "bfloat16": 2, "int8": 1 + 4 / GROUP}
 
 
 def show_info(options: ModelOptions, as_json: bool) -> None:
@@ -23,12 +27,11 @@ def show_info(options: ModelOptions, as_json: bool) -> None:
     checkpoint = find_checkpoint(options.model)
     config = checkpoint.config()
     prompter = load_prompter(options, checkpoint)
-    working = backend.precision(config.dtype)
-    precision = options.quantize or (config.dtype if backend.instruction_set else working)
-    weights = round(config.parameters * _BYTES[precision])
-    per_token = round(math.prod(config.cache_shape(1)) * _BYTES[working])
+    working = backend.precision(config.dtype, blocks=has_blocks(options, checkpoint))
+    precision, weights = weight_memory(options, backend, checkpoint, config)
+    per_token = round(math.prod(config.cache_shape(1)) * BYTES_PER_VALUE[working])
     most_tokens = options.kv_budget or config.max_position_embeddings
-    facts = {
+    facts: dict[str, Any] = {
         "model": checkpoint.name,
         "folder": str(checkpoint.path),
         "architecture": config.model_type,
@@ -41,6 +44,11 @@ def show_info(options: ModelOptions, as_json: bool) -> None:
         "threads": backend.threads,
         "config_file": str(config_file()),
     }
+    if isinstance(checkpoint, GgufCheckpoint):
+        types = checkpoint.weight_types().bytes_by_type
+        listed = ", ".join(f"{_size(size)} of {name}" for name, size in types.items())
+        facts |= {"folder": str(checkpoint.path.parent), "file": str(checkpoint.path)}
+        facts["stored_bytes" if as_json else "stored_as"] = types if as_json else listed
     if as_json:
         full = per_token * most_tokens
         memory = {"weights_bytes": weights, "kv_bytes_per_token": per_token, "kv_bytes_full": full}
@@ -56,31 +64,35 @@ def show_info(options: ModelOptions, as_json: bool) -> None:
 
 
 def show_models(as_json: bool) -> None:
-    sizes = dict(_downloaded())
     alias_of = {repo: alias for alias, repo in ALIASES.items()}
-    rows: list[dict[str, Any]] = [
-        {"alias": alias_of.get(repo), "model": repo, "size_bytes": sizes.get(repo)}
-        for repo in alias_of | sizes
-    ]
+    found = {repo: {"size_bytes": None} for repo in alias_of} | dict(_downloaded())
+    rows = [{"alias": alias_of.get(name), "model": name, **facts} for name, facts in found.items()]
     if as_json:
         print_json(rows)
         return
-    width = max(len(row["model"]) for row in rows)
-    for row in rows:
-        size = _size(row["size_bytes"]) if row["size_bytes"] else "not downloaded"
-        default = "  (default)" if row["alias"] == ModelOptions.model else ""
-        print(f"{row['alias'] or '':<5} {printable(row['model']):<{width}}  {size}{default}")
+    alias_width, width = max(map(len, ALIASES)), max(map(len, found))
+    for name, facts in found.items():
+        alias = alias_of.get(name, "")
+        size = _size(facts["size_bytes"]) if facts["size_bytes"] else "not downloaded"
+        remark = "  (default)" if alias == ModelOptions.model else ""
+        remark += "  (can't be run: `info` says why)" if "error" in facts else ""
+        print(f"{alias:<{alias_width}}  {printable(name):<{width}}  {size}{remark}")
 
 
-def _downloaded() -> Iterator[tuple[str, int]]:
-    for checkpoint in cached_checkpoints():
+def _downloaded() -> Iterator[tuple[str, dict[str, Any]]]:
+    for checkpoint in chain(cached_checkpoints(), other_programs_checkpoints()):
+        facts: dict[str, Any] = {}
         try:
+            facts["size_bytes"] = sum(file.stat().st_size for file in checkpoint.weight_files())
             checkpoint.config()
-            size = sum(file.stat().st_size for file in listed_weights(checkpoint.path))
-        except (ModelError, OSError):
+        except OSError:
             continue
-        if size:
-            yield checkpoint.name, size
+        except ModelError as error:
+            if not isinstance(checkpoint, GgufCheckpoint):  # the hub's cache has all sorts
+                continue
+            facts["error"] = str(error)
+        if facts["size_bytes"]:
+            yield checkpoint.name, facts
 
 
 def _size(count: int) -> str:

@@ -12,9 +12,18 @@ from beamchat.chat.options.declarations import ModelOptions
 from beamchat.chat.prompt.prompter import Prompter
 from beamchat.models.checkpoint.base import Checkpoint
 from beamchat.models.checkpoint.find import find_checkpoint
+from beamchat.models.config import ModelConfig
 from beamchat.models.kernels.choice import Backend, choose_backend
-from beamchat.models.quantize import QuantizedTensors
+from beamchat.models.quantize import GROUP, QuantizedTensors
 from beamchat.models.transformer import Transformer
+
+BYTES_PER_VALUE = {
+    "float32": 4,
+    "float16": 2,
+    "bfloat16": 2,
+    "int8": 1 + 4 / GROUP,
+    "int4": 18 / 32,
+}
 
 
 def load_prompter(options: ModelOptions, checkpoint: Checkpoint | None = None) -> Prompter:
@@ -34,22 +43,52 @@ def load_backend(options: ModelOptions, notify: Notify) -> Backend:
     return choose_backend(backend, options.device, options.threads, notify)
 
 
+def has_blocks(options: ModelOptions, checkpoint: Checkpoint) -> bool:
+    """Whether the weights come to the kernels in block formats."""
+    stored = checkpoint.weight_types()
+    return options.quantize == "int4" or bool(stored and stored.quantized)
+
+
+def weight_memory(
+    options: ModelOptions, backend: Backend, checkpoint: Checkpoint, config: ModelConfig
+) -> tuple[str, int]:
+    """The precision that the weights are held in, and their bytes."""
+    stored = checkpoint.weight_types()
+    if stored and stored.quantized and options.quantize:
+        raise UsageError(
+            f"{checkpoint.name} is already quantised, as {stored.name}. Drop --quantize."
+        )
+    if stored and backend.instruction_set and not options.quantize:
+        return stored.name, sum(stored.bytes_by_type.values())
+    unquantized = config.dtype if backend.instruction_set else backend.precision(config.dtype)
+    precision = options.quantize or unquantized
+    return precision, round(config.parameters * BYTES_PER_VALUE[precision])
+
+
 def load_engine(options: ModelOptions, notify: Notify) -> Engine:
     began = time.perf_counter()
     # All that can be refused is refused before the weights are downloaded.
     backend = load_backend(options, notify)
     checkpoint = find_checkpoint(options.model)
     config = checkpoint.config()
+    precision, size = weight_memory(options, backend, checkpoint, config)
     prompter = load_prompter(options, checkpoint)
+    if (stored := checkpoint.weight_types()) and stored.quantized and precision != stored.name:
+        on_disk = sum(stored.bytes_by_type.values())
+        notify(
+            f"torch widens these {stored.name} weights to {precision}: {size / 1e6:,.0f} MB "
+            f"instead of {on_disk / 1e6:,.0f}. --backend native keeps them as they are."
+        )
 
     weights = checkpoint.tensors()
     if options.quantize:
         weights = QuantizedTensors(weights, cache_folder() / "int8")
-    model = Transformer(config, weights, backend.kernels(config.dtype))
+    kernels = backend.kernels(config.dtype, blocks=has_blocks(options, checkpoint))
+    model = Transformer(config, weights, kernels)
     if isinstance(weights, QuantizedTensors):
         weights.save(notify)
     identity = checkpoint.architecture_bytes()
-    identity += f"{weights.fingerprint()} {backend.name}".encode()
+    identity += f"{weights.fingerprint()} {backend.arithmetic}".encode()
     return Engine(
         name=checkpoint.name,
         backend=backend.name,

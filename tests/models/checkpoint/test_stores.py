@@ -1,0 +1,169 @@
+"""Ollama's store and LM Studio's folder, laid out as those programs do."""
+
+import hashlib
+import json
+
+import pytest
+from huggingface_hub import constants
+
+from beamchat import Chatbot, ModelError
+from beamchat.chat.commands.inventory import show_models
+from beamchat.chat.engine.loading import load_prompter
+from beamchat.chat.options.declarations import ModelOptions
+from beamchat.models.checkpoint import ollama
+from beamchat.models.checkpoint.find import find_checkpoint
+from support.vocabularies import gguf_keys
+
+LIBRARY = "registry.ollama.ai/library"
+CHAT = [
+    {"role": role, "content": role[0].upper()} for role in ("system", "user", "assistant", "user")
+]
+
+
+@pytest.fixture(autouse=True)
+def store(tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    monkeypatch.delenv("OLLAMA_MODELS", raising=False)
+    monkeypatch.setattr(ollama, "_STORES", ollama._STORES[:1])  # not this machine's service's
+    monkeypatch.setattr(constants, "HF_HUB_CACHE", str(tmp_path / "hub"))
+    return tmp_path / ".ollama/models"
+
+
+@pytest.fixture
+def pull(store, save_gguf):
+    def pull(name, keys=(), architecture="llama", **layers):
+        layers = {"model": save_gguf(keys=keys, architecture=architecture).read_bytes()} | layers
+        manifest, listed = store / "manifests" / name, []
+        for folder in (store / "blobs", manifest.parent):
+            folder.mkdir(parents=True, exist_ok=True)
+        for kind, content in layers.items():
+            digest = hashlib.sha256(content).hexdigest()
+            (store / "blobs" / f"sha256-{digest}").write_bytes(content)
+            media_type = f"application/vnd.ollama.image.{kind}"
+            listed += [
+                {"mediaType": media_type, "digest": f"sha256:{digest}", "size": len(content)}
+            ]
+        manifest.write_text(json.dumps({"schemaVersion": 2, "layers": listed}))
+        return manifest
+
+    return pull
+
+
+def with_markers(*markers):
+    """Instead of ChatML's."""
+    keys = gguf_keys()
+    tokens, kinds = keys["tokenizer.ggml.tokens"], keys["tokenizer.ggml.token_type"]
+    start = tokens.index("<|im_start|>")
+    for id, marker in enumerate([*markers, "<spare 1>", "<spare 2>"], start):
+        tokens[id], kinds[id] = marker, 3
+    return keys | {"tokenizer.ggml.eos_token_id": tokens.index("</s>")}
+
+
+@pytest.mark.parametrize(
+    ("manifest", "typed", "name"),
+    [
+        (f"{LIBRARY}/llama3.2/latest", "llama3.2:latest", "llama3.2"),
+        (f"{LIBRARY}/tiny/1b-q4_K_M", "library/Tiny:1B-Q4_K_M", "tiny:1b-q4_K_M"),
+        ("registry.ollama.ai/someone/tiny/latest", "someone/tiny", "someone/tiny"),
+        ("hf.co/owner/tiny-GGUF/Q8_0", "hf.co/owner/tiny-GGUF:Q8_0", "hf.co/owner/tiny-GGUF:Q8_0"),
+    ],
+)
+def test_names(pull, manifest, typed, name):
+    pull(manifest)
+    assert find_checkpoint(f"ollama:{typed}").locator == f"ollama:{name}"
+
+
+def test_a_model_answers_from_the_store_and_leaves_it_as_it_was(pull, store, tmp_path, monkeypatch):
+    pull(f"{LIBRARY}/tiny/latest", license=b"MIT")
+    moved = store.rename(tmp_path / "moved")
+    monkeypatch.setenv("OLLAMA_MODELS", str(moved))
+    before = {file: file.stat().st_mtime_ns for file in moved.rglob("*")}
+    texts = [
+        Chatbot.load(model).generate("hello", max_new_tokens=4).answers[0].text
+        for model in ("ollama:tiny", str(tmp_path / "tiny.gguf"))
+    ]
+    assert texts[0] == texts[1]
+    assert {file: file.stat().st_mtime_ns for file in moved.rglob("*")} == before
+
+
+@pytest.mark.parametrize(
+    ("markers", "expected"),
+    [
+        (
+            "<|start_header_id|> <|end_header_id|> <|eot_id|>",
+            "<s><|start_header_id|>system<|end_header_id|>\n\nS<|eot_id|>"
+            "<|start_header_id|>user<|end_header_id|>\n\nU<|eot_id|>"
+            "<|start_header_id|>assistant<|end_header_id|>\n\nA<|eot_id|>"
+            "<|start_header_id|>user<|end_header_id|>\n\nU<|eot_id|>"
+            "<|start_header_id|>assistant<|end_header_id|>\n\n",
+        ),
+        (
+            "<start_of_turn> <end_of_turn>",
+            "<start_of_turn>user\nS\n\nU<end_of_turn>\n<start_of_turn>model\nA<end_of_turn>\n"
+            "<start_of_turn>user\nU<end_of_turn>\n<start_of_turn>model\n",
+        ),
+        (
+            "<|system|> <|user|> <|assistant|> <|end|>",
+            "<|system|>\nS<|end|>\n<|user|>\nU<|end|>\n<|assistant|>\nA<|end|>\n"
+            "<|user|>\nU<|end|>\n<|assistant|>\n",
+        ),
+    ],
+)
+@pytest.mark.parametrize("go_template", ["with markers", "{{ .Prompt }}"])
+def test_without_jinja_a_model_gets_its_familys_template(pull, markers, expected, go_template):
+    template = go_template.replace("with markers", markers).encode()
+    pull(f"{LIBRARY}/tiny/latest", with_markers(*markers.split()), template=template)
+    prompter = load_prompter(ModelOptions(model="ollama:tiny"))
+    assert prompter.chat(CHAT) == prompter.tokenizer.encode_marked(expected)
+    assert prompter.tokenizer.markers[markers.split()[-1]] in prompter.end_ids
+
+
+def test_a_models_own_jinja_comes_first(pull):
+    pull(f"{LIBRARY}/tiny/latest", {"tokenizer.chat_template": "mine"}, template=b"<|im_start|>")
+    assert find_checkpoint("ollama:tiny").templates()["default"].jinja == "mine"
+
+
+def test_a_template_of_no_known_family_asks_for_one(pull):
+    pull(f"{LIBRARY}/tiny/latest", with_markers("<|eot_id|>"), template=b"### User: {{ .Prompt }}")
+    with pytest.raises(ModelError, match="--chat-template"):
+        load_prompter(ModelOptions(model="ollama:tiny")).chat(CHAT)
+
+
+def test_what_is_wrong_in_the_store_is_named(pull, store):
+    def refusal(name="tiny"):
+        with pytest.raises(ModelError) as caught:
+            find_checkpoint(f"ollama:{name}")
+        return str(caught.value)
+
+    assert "OLLAMA_MODELS" in refusal()
+    manifest = pull(f"{LIBRARY}/tiny/latest", adapter=b"GGUF")
+    assert "It has tiny." in refusal("tiny:7b")
+    assert "LoRA adapter" in refusal()
+    layer = {"mediaType": "application/vnd.ollama.image.model"}
+    for layers, said in [
+        (None, "no GGUF file"),
+        ([layer | {"digest": "sha256:00"}], "is missing"),
+        ([layer | {"digest": "../../../tiny.gguf"}], "not a manifest"),
+        (["text"], "not a manifest"),
+    ]:
+        manifest.write_text(json.dumps({"layers": layers}))
+        assert said in refusal()
+
+
+def test_models_lists_each_by_the_name_that_opens_it(pull, save_gguf, capsys):
+    pull(f"{LIBRARY}/tiny/1b")
+    pull(f"{LIBRARY}/embedder/latest", architecture="bert")
+    pull(f"{LIBRARY}/broken/latest").write_text("{")
+    folder = ".lmstudio/models/owner/tiny-GGUF"
+    save_gguf(f"{folder}/mmproj-F16.gguf")
+    split = save_gguf(f"{folder}/tiny.gguf", split_max_tensors=6)
+    first, second = sorted(split.parent.glob("tiny-*"))
+
+    show_models(as_json=True)
+    rows = {row["model"]: row for row in json.loads(capsys.readouterr().out) if not row["alias"]}
+    assert list(rows) == ["ollama:embedder", "ollama:tiny:1b", str(first)]
+    assert "'bert'" in rows.pop("ollama:embedder")["error"]
+    assert rows[str(first)]["size_bytes"] == first.stat().st_size + second.stat().st_size
+    assert all(find_checkpoint(name).config().hidden_size == 32 for name in rows)
+    show_models(as_json=False)
+    assert capsys.readouterr().out.count("can't be run") == 1
