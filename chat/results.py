@@ -10,11 +10,12 @@ FinishReason = Literal["stop", "length"]
 @dataclass(frozen=True, kw_only=True)
 class Answer:
     text: str
-    token_ids: list[int]  # with the end token
+    token_ids: list[int]  # with the reasoning's and the end token
     logprob: float  # the model's own, without penalties
     score: float  # what ranked it
     finish_reason: FinishReason
     probability: float | None = None  # of a choice, among the choices that were scored
+    reasoning: str | None = None  # what the model wrote before the answer, without its tags
 
     def to_dict(self) -> dict[str, Any]:
         fields = dataclasses.asdict(self)
@@ -70,3 +71,5 @@ class Progress:
     beams: tuple[BeamView, ...] = ()  # best first; only if the request asked to watch
     prompt_read: int = 0  # of `prompt_tokens`, between the chunks of a long prompt; else both are 0
     prompt_tokens: int = 0
+    reasoning: str = ""  # as `settled` and `draft`, for the reasoning that comes before them
+    reasoning_draft: str = ""

@@ -19,3 +19,5 @@ class Request:
     blanked: str | None = None  # the user's last message with BLANK in the input's place
     watch: bool = False  # report every beam at every step
     prompt_cache: Path | None = None  # a file that keeps the prompt's keys and values
+    continue_answer: bool = False  # carry on the last message, the assistant's
+    allow_unfinished: bool = False  # at the length limit, return what falls short of a constraint

@@ -1,13 +1,17 @@
 """Turns a request into what a search works on: token ids, and options that fit the context."""
 
 import dataclasses
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 from beamchat.chat.engine.request import BLANK, Request
 from beamchat.chat.errors import InputError, UsageError
+from beamchat.chat.options.declarations import SearchOptions
+from beamchat.chat.prompt.limits import beyond_context
 from beamchat.chat.prompt.messages import Message, with_system
-from beamchat.chat.prompt.prompter import Prompter
-from beamchat.chat.search import Task
+from beamchat.chat.prompt.prompter import ChatPrompt, Prompter
+from beamchat.chat.prompt.reasoning import END_TAG, START_TAG, Reasoning
+from beamchat.chat.search.protocol import ReasoningBlock, Task
 from beamchat.models.cache.cache import shared_length
 from beamchat.models.cache.window import FIRST_TOKENS
 
@@ -20,16 +24,10 @@ class Tasks:
     vocabulary: int | None = None
 
     def prompt_ids(self, request: Request) -> list[int]:
-        match request.prompt:
-            case str(text):
-                return self.prompter.raw(text)
-            case tuple(ids):
-                return list(ids)
-            case messages:
-                return self.prompter.chat(with_system(messages, self.system))
+        return self._prompt(request).ids
 
     def task(self, request: Request) -> Task:
-        ids, options = self.prompt_ids(request), request.options
+        (ids, reasoning), options = self._prompt(request), request.options
         if not ids:
             raise InputError("The prompt is empty.")
         if self.vocabulary and not 0 <= min(ids) <= max(ids) < self.vocabulary:
@@ -37,19 +35,22 @@ class Tasks:
         if self.context:
             room, least = self.context - len(ids), max(options.min_new_tokens, 1)
             if room < least:
-                raise InputError(
-                    f"The prompt has {len(ids):,} tokens and the answer needs at least {least}, "
-                    f"but the model's context holds {self.context:,}.\n"
-                    "Shorten the prompt or, for a checkpoint, let --kv-budget forget its middle."
-                )
+                size = f"{len(ids):,} tokens and the answer needs at least {least}"
+                raise beyond_context(size, self.context)
             options = dataclasses.replace(options, max_new_tokens=min(options.max_new_tokens, room))
+        block = self._reasoning_block(request, reasoning)
+        chat = request.prompt if isinstance(request.prompt, list) else []
+        begun = request.continue_answer and chat[-1]["content"]
         return Task(
             options=options,
             prompt_ids=ids,
             end_ids=self.prompter.end_ids,
             tokenizer=self.prompter.tokenizer,
-            strip_space=isinstance(request.prompt, list) and self.prompter.answer_strips_space,
+            strip_space=bool(chat) and not begun and self.prompter.answer_strips_space,
             quotable=request.quotable or _users_text(request),
+            reasoning=block,
+            allow_unfinished=request.allow_unfinished,
+            notices=tuple(_notices(request, block)),
         )
 
     def blanked(self, request: Request) -> Request:
@@ -61,7 +62,7 @@ class Tasks:
         if last is None:
             raise InputError("--calibrate needs a message from the user.")
         messages[last] = _user(request.blanked or BLANK)
-        return Request(messages, request.options)
+        return Request(messages, request.options, continue_answer=request.continue_answer)
 
     def opening(self, request: Request) -> int:
         """How many of the prompt's first tokens a budget keeps: the system prompt's, if any."""
@@ -71,6 +72,67 @@ class Tasks:
         # Whatever two different chats start with is the system prompt, or the template's own.
         chats = (Request([*system, _user(text)], request.options) for text in ("a", "1"))
         return max(FIRST_TOKENS, shared_length(*map(self.prompt_ids, chats)))
+
+    def _prompt(self, request: Request) -> ChatPrompt:
+        prompt, options = request.prompt, request.options
+        if not isinstance(prompt, list):
+            if request.continue_answer or options.think or options.think_budget is not None:
+                raise UsageError(
+                    "--raw continues the text as it is, so it takes no --continue-answer, "
+                    "--think or --think-budget."
+                )
+            ids = self.prompter.raw(prompt, self.context) if isinstance(prompt, str) else prompt
+            return ChatPrompt(list(ids), Reasoning.NONE)
+        return self.prompter.prompt(
+            with_system(prompt, self.system),
+            think=self._think(options),
+            continuing=request.continue_answer,
+            context=self.context,
+        )
+
+    def _think(self, options: SearchOptions) -> bool | None:
+        """Whether the model is asked to reason. None leaves it to its template."""
+        think = self.prompter.think if options.think is None else options.think
+        if think and not self.prompter.reasons:
+            raise UsageError(
+                "--think needs a model that reasons, and the chat template "
+                f"{self.prompter.name} has neither <think> nor enable_thinking."
+            )
+        if think and options.calibrate:
+            raise UsageError("--calibrate scores the choices with no reasoning: add --no-think.")
+        return False if think is None and options.constrained else think
+
+    def _reasoning_block(self, request: Request, reasoning: Reasoning) -> ReasoningBlock | None:
+        options, markers = request.options, self.prompter.tokenizer.markers
+        if reasoning is Reasoning.NONE:
+            if options.think:
+                raise UsageError(
+                    "--think can't be honoured: the prompt ends where reasoning is over, as it "
+                    "does after /no_think in a system prompt, or with --continue-answer."
+                )
+            return None
+        return ReasoningBlock(
+            start=START_TAG,
+            end=END_TAG,
+            markers=tuple((tag, markers[tag]) for tag in (START_TAG, END_TAG) if tag in markers),
+            opened=reasoning is Reasoning.OPEN,
+            # A model that opens a block when told not to has it closed at once.
+            budget=0 if self._think(options) is False else options.think_budget,
+        )
+
+
+def _notices(request: Request, block: ReasoningBlock | None) -> Iterator[str]:
+    if not isinstance(request.prompt, list):
+        if request.options.think is False:
+            yield "--no-think has no effect on raw text."
+        return
+    if request.prompt[-1]["role"] == "assistant" and not request.continue_answer:
+        yield (
+            "The last message is the assistant's, and this answer is a new turn after it. "
+            "--continue-answer carries that message on instead."
+        )
+    if request.options.think_budget and not (block and block.budget):
+        yield "--think-budget has no effect: the model does not reason here. See --think."
 
 
 def _user(text: str) -> Message:

@@ -3,7 +3,7 @@
 import time
 from typing import Any
 
-from beamchat.chat.results import Result
+from beamchat.chat.results import Answer, Result
 
 
 def chat_completion(id: str, model: str, result: Result) -> dict[str, Any]:
@@ -16,7 +16,7 @@ def chat_completion(id: str, model: str, result: Result) -> dict[str, Any]:
         "choices": [
             {
                 "index": index,
-                "message": {"role": "assistant", "content": answer.text, "refusal": None},
+                "message": _message(answer),
                 "logprobs": None,
                 "finish_reason": answer.finish_reason,
             }
@@ -28,3 +28,9 @@ def chat_completion(id: str, model: str, result: Result) -> dict[str, Any]:
             "total_tokens": result.usage.prompt_tokens + written,
         },
     }
+
+
+def _message(answer: Answer) -> dict[str, Any]:
+    """OpenAI has no field for reasoning. This one is DeepSeek's, which other servers follow."""
+    message = {"role": "assistant", "content": answer.text, "refusal": None}
+    return message | {"reasoning_content": answer.reasoning} if answer.reasoning else message

@@ -9,26 +9,36 @@ from beamchat.models.tokenizer import Tokenizer
 
 CHATML_MARKERS = ("<|im_start|>", "<|im_end|>")
 
+Parts = Iterator[str | int]  # plain texts and markers' ids
+
 
 class ChatTemplate(Protocol):
-    def render(self, messages: list[Message], *, opening: bool) -> Iterator[str | int]:
-        """Plain texts and markers' ids; with `opening`, up to where the assistant's text begins."""
+    reasons: bool  # whether it is written for a model that reasons
+    think: bool | None  # what the user's variables say about reasoning
+
+    def render(self, messages: list[Message], *, opening: bool, think: bool | None) -> Parts:
+        """With `opening`, up to where the assistant's text begins. `think` is passed on."""
 
 
-class ChatML:
+class _Plain:
+    reasons: bool = False
+    think: bool | None = None
+
+
+class ChatML(_Plain):
     name = "chatml"
 
     def __init__(self, tokenizer: Tokenizer) -> None:
         self._start, self._end = _turn_markers(tokenizer, self.name)
 
-    def render(self, messages: list[Message], *, opening: bool) -> Iterator[str | int]:
+    def render(self, messages: list[Message], *, opening: bool, think: bool | None) -> Parts:
         for message in messages:
             yield from (self._start, f"{message['role']}\n{message['content']}", self._end, "\n")
         if opening:
             yield from (self._start, "assistant\n")
 
 
-class CompactChatML:
+class CompactChatML(_Plain):
     """For small models trained from scratch, which have no tokens to spare for case or layout."""
 
     name = "chatml-compact"
@@ -40,7 +50,7 @@ class CompactChatML:
             raise ModelError(f"{self.name} needs a [BOS] marker, which the tokenizer lacks.")
         self._bos = bos
 
-    def render(self, messages: list[Message], *, opening: bool) -> Iterator[str | int]:
+    def render(self, messages: list[Message], *, opening: bool, think: bool | None) -> Parts:
         yield self._bos
         for message in messages:
             role, text = message["role"], message["content"]

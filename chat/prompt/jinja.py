@@ -17,15 +17,17 @@ from typing import Any, NamedTuple
 import jinja2
 from jinja2 import nodes
 
-from beamchat.chat.errors import BeamchatError, InputError, ModelError, UsageError
+from beamchat.chat.errors import BeamchatError, InputError, ModelError
 from beamchat.chat.prompt import sandbox
+from beamchat.chat.prompt.builtin import Parts
 from beamchat.chat.prompt.messages import Message
+from beamchat.chat.prompt.reasoning import END_TAG, START_TAG, SWITCHES
+from beamchat.chat.prompt.variables import Variables
 from beamchat.models.tokenizer import Tokenizer, well_formed
 
 _SEALS = re.compile("([\ud800-\udbff])")
 _OPEN, _CLOSE = "\udbfe", "\udbff"  # around a marker that the template spells out
 _PLACE_SEALS = range(0xD800, ord(_OPEN))  # one for each place where it may begin to assemble one
-_OURS = ("messages", "add_generation_prompt")
 _SAMPLE_ROLES = ("system user assistant user", "user assistant user", "user assistant", "user")
 
 
@@ -38,34 +40,41 @@ class _Stretch(NamedTuple):
 
 
 class JinjaTemplate:
-    def __init__(
-        self, source: str, name: str, tokenizer: Tokenizer, variables: Mapping[str, Any]
-    ) -> None:
+    def __init__(self, source: str, name: str, tokenizer: Tokenizer, variables: Variables) -> None:
         self._name = name
         self._tokenizer = tokenizer
         self._place_seals = map(chr, cycle(_PLACE_SEALS))
-        self._variables = {"tools": None, "documents": None} | {
+        self._variables = {"tools": None, "documents": None, "strftime_now": variables.strftime} | {
             key: self._seal(value) if key.endswith("_token") and isinstance(value, str) else value
-            for key, value in {**tokenizer.named, **_cleared(variables)}.items()
+            for key, value in {**tokenizer.named, **_cleared(variables.values)}.items()
         }
         with self._explaining(ModelError):
-            self._require_used(variables, sandbox.JINJA.parse(source))
+            names = sandbox.JINJA.parse(source).find_all(nodes.Name)
+            read = {node.name for node in names if node.ctx == "load"}
+            given = variables.among(read, name)
+            self._switches = [switch for switch in SWITCHES if switch in read]
+            self.think = next((bool(given[s]) for s in self._switches if s in given), None)
+            self.reasons = SWITCHES[0] in read or START_TAG in source or END_TAG in source
             self._template = self._compile(source)
             if unsealed := self._unsealed_markers():
                 self._template = self._compile(source, unsealed)
             samples = self._samples() if unsealed else ()
             self._assembled = {(seal, marker) for seal, marker, _ in samples}
 
-    def render(self, messages: list[Message], *, opening: bool) -> Iterator[str | int]:
-        for seal, marker, text in self._stretches(messages, opening):
+    def render(self, messages: list[Message], *, opening: bool, think: bool | None) -> Parts:
+        for seal, marker, text in self._stretches(messages, opening, think):
             if marker and (seal == _OPEN or (seal, marker) in self._assembled):
                 yield self._tokenizer.markers[marker]
                 yield text.removeprefix(marker)
             else:
                 yield text
 
-    def _stretches(self, messages: list[Message], opening: bool) -> Iterator[_Stretch]:
+    def _stretches(
+        self, messages: list[Message], opening: bool, think: bool | None = None
+    ) -> Iterator[_Stretch]:
         ours = {"messages": _cleared(messages), "add_generation_prompt": opening}
+        if think is not None and self.reasons:
+            ours |= dict.fromkeys(self._switches, think)
         with self._explaining(InputError):
             output = sandbox.render(self._template, self._variables | ours)
         cut = [_CLOSE, *_SEALS.split(output)]
@@ -101,14 +110,6 @@ class JinjaTemplate:
         starts = "|".join({re.escape(m[:n]) for m in assembled for n in range(1, len(m))})
         begun = rf"(?=(?:{starts})(?:\Z|[%{{]))"
         return re.sub(begun, lambda _: next(self._place_seals), text) if starts else text
-
-    def _require_used(self, variables: Mapping[str, Any], tree: nodes.Template) -> None:
-        used = {name.name for name in tree.find_all(nodes.Name) if name.ctx == "load"}
-        for variable in variables:
-            if variable in _OURS:
-                raise UsageError(f"--template-var can't set {variable}.")
-            if variable not in used:
-                raise UsageError(f"The chat template {self._name} has no variable {variable!r}.")
 
     @contextmanager
     def _explaining(self, failure: type[BeamchatError]) -> Iterator[None]:

@@ -6,11 +6,15 @@ from reprlib import repr as brief
 from beamchat.chat.errors import InputError
 from beamchat.chat.textfiles import read_json
 
-Message = dict[str, str]  # {"role": ..., "content": ...}
+Message = dict[str, str]  # "role", "content" and, from the assistant, perhaps "reasoning_content"
 
 MAX_MESSAGES = 20_000
 
 _ROLES = {"system": "system", "developer": "system", "user": "user", "assistant": "assistant"}
+
+
+class PromptTooLong(InputError):
+    """A prompt is past a limit, so that a shorter one may do."""
 
 
 def check_messages(value: object) -> list[Message]:
@@ -18,7 +22,7 @@ def check_messages(value: object) -> list[Message]:
     if not isinstance(value, list | tuple) or not value:
         raise InputError('Messages must be a list such as [{"role": "user", "content": "Hi"}].')
     if len(value) > MAX_MESSAGES:
-        raise InputError(f"There are {len(value):,} messages; the limit is {MAX_MESSAGES:,}.")
+        raise PromptTooLong(f"There are {len(value):,} messages; the limit is {MAX_MESSAGES:,}.")
     return [_message(item, f"Message {number}") for number, item in enumerate(value, 1)]
 
 
@@ -46,10 +50,14 @@ def _message(item: object, where: str) -> Message:
         raise InputError(f"{where} has the role {brief(role)}. Use system, user or assistant.")
     if item.get("tool_calls") or item.get("function_call"):
         raise InputError(f"{where} calls a tool, which is not supported.")
-    return {"role": _ROLES[role], "content": _text(item.get("content"), where)}
+    content = item.get("refusal") if item.get("content") is None else item["content"]
+    message = {"role": _ROLES[role], "content": text_of(content, where)}
+    if isinstance(reasoning := item.get("reasoning_content"), str):
+        message["reasoning_content"] = reasoning
+    return message
 
 
-def _text(content: object, where: str) -> str:
+def text_of(content: object, where: str) -> str:
     if isinstance(content, str):
         return content
     if not isinstance(content, list):
@@ -60,6 +68,8 @@ def _text(content: object, where: str) -> str:
 def _part(part: object, where: str) -> str:
     match part:
         case {"type": "text" | "input_text" | "output_text", "text": str(text)}:
+            return text
+        case {"type": "refusal", "refusal": str(text)}:
             return text
         case {"type": str(kind)} if kind != "text":
             raise InputError(f"{where} has a part of type {brief(kind)}; only text is supported.")

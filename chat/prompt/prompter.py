@@ -1,25 +1,34 @@
 """Turns a chat or a raw text into the ids that a model sees, and knows which ids end an answer."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from functools import cached_property
 from itertools import pairwise
-from typing import Any
+from typing import Any, NamedTuple, Self
 
-from beamchat.chat.errors import InputError, ModelError
+from beamchat.chat.errors import InputError, ModelError, UsageError
+from beamchat.chat.options.declarations import ModelOptions
+from beamchat.chat.prompt import reasoning
+from beamchat.chat.prompt.limits import require_room, require_short
 from beamchat.chat.prompt.messages import Message, check_messages
+from beamchat.chat.prompt.reasoning import END_TAG, START_TAG, Reasoning
 from beamchat.chat.prompt.sources import choose_template
+from beamchat.chat.prompt.variables import Variables
 from beamchat.models.checkpoint.base import Checkpoint
 from beamchat.models.tokenizer import Tokenizer
 
-MAX_PROMPT_BYTES = 16 << 20
-
+_CUT_HERE = "beamchatcontinueshere"  # lower-case letters, which no filter alters
 _ANSWER = "sample answer"
 _SAMPLE = [
     {"role": "user", "content": "hi"},
     {"role": "assistant", "content": _ANSWER},
     {"role": "user", "content": "thanks"},
 ]
+
+
+class ChatPrompt(NamedTuple):
+    ids: list[int]
+    reasoning: Reasoning
 
 
 class Prompter:
@@ -29,15 +38,34 @@ class Prompter:
         checkpoint: Checkpoint | None,
         template: str | None = None,
         variables: Mapping[str, Any] | None = None,
+        *,
+        optional_variables: bool = False,
+        date: str | None = None,
     ) -> None:
         """`template` is a template's name or a Jinja file."""
         self.tokenizer = tokenizer
         self.name, self._template = choose_template(
-            tokenizer, checkpoint, template, variables or {}
+            tokenizer, checkpoint, template, Variables(variables or {}, optional_variables, date)
         )
+        self.reasons = bool(self._template and self._template.reasons)
+        self.think = self._template.think if self._template else None  # as `variables` have it
+        # A model may reason under any template, and its vocabulary is then the only sign.
+        self._may_reason = self.reasons or None not in map(tokenizer.find, (START_TAG, END_TAG))
         ends = {tokenizer.eos_id, tokenizer.markers.get("[EOS]"), *self._ends_of_turns()}
-        ends.update(checkpoint.end_ids() if checkpoint else ())
+        if checkpoint:
+            ends.update(checkpoint.end_ids(), map(tokenizer.markers.get, checkpoint.end_markers))
         self.end_ids = frozenset(id for id in ends if id is not None and 0 <= id < tokenizer.size)
+
+    @classmethod
+    def of(cls, tokenizer: Tokenizer, checkpoint: Checkpoint | None, options: ModelOptions) -> Self:
+        return cls(
+            tokenizer,
+            checkpoint,
+            options.chat_template,
+            options.template_var,
+            optional_variables=options.template_var_optional,
+            date=options.date,
+        )
 
     @cached_property
     def answer_strips_space(self) -> bool:
@@ -50,29 +78,74 @@ class Prompter:
 
     def chat(self, messages: list[Message]) -> list[int]:
         """The conversation, up to where the assistant's next answer begins."""
-        messages = check_messages(messages)
-        _require_short(message["content"] for message in messages)
-        ids = self.tokenizer.encode_parts(self._render(messages, opening=True))
-        if not ids:
-            raise InputError(f"The chat template {self.name} made an empty prompt.")
-        return ids
+        return self.prompt(messages).ids
 
-    def raw(self, text: str) -> list[int]:
+    def prompt(
+        self,
+        messages: list[Message],
+        *,
+        think: bool | None = None,
+        continuing: bool = False,
+        context: int | None = None,
+    ) -> ChatPrompt:
+        """With `continuing`, the prompt ends inside the last message, which is the assistant's."""
+        messages = check_messages(messages)
+        require_short(text for m in messages for key, text in m.items() if key != "role")
+        if self.reasons and END_TAG in self.tokenizer.markers:
+            # A template that looks for a marker in a message's text would not find it.
+            messages[:-1] = map(reasoning.set_apart, messages[:-1])
+        if continuing:
+            parts = self._render_unfinished(messages, think)
+        else:
+            parts = self._render(messages, opening=True, think=think)
+        if not self._may_reason:
+            state = Reasoning.NONE
+        elif continuing and messages[-1]["content"].strip():
+            state = reasoning.after_text(messages[-1]["content"])
+        else:
+            state = reasoning.after_prompt(parts, self.tokenizer)
+        if state is Reasoning.OPEN and think is False:
+            parts, state = parts + reasoning.closing(self.tokenizer), Reasoning.NONE
+        require_room((p for p in parts if isinstance(p, str)), self.tokenizer.encode, context)
+        if not (ids := self.tokenizer.encode_parts(parts)):
+            raise InputError(f"The chat template {self.name} made an empty prompt.")
+        return ChatPrompt(ids, state)
+
+    def raw(self, text: str, context: int | None = None) -> list[int]:
         """Text to continue. Markers are recognised, and BOS comes first if the model wants it."""
-        _require_short([text])
+        require_short([text])
+        require_room([text], self.tokenizer.encode_marked, context)
         ids = self.tokenizer.encode_marked(text)
         bos = self.tokenizer.bos_id
         if ids and bos is not None and self.tokenizer.adds_bos and ids[0] != bos:
             ids.insert(0, bos)
         return ids
 
-    def _render(self, messages: list[Message], *, opening: bool) -> list[str | int]:
+    def _render(
+        self, messages: list[Message], *, opening: bool, think: bool | None = None
+    ) -> list[str | int]:
         if self._template is None:
             raise ModelError(
                 "The model has no chat template and no ChatML markers. "
                 "Use --raw to continue text, or give --chat-template a Jinja file."
             )
-        return list(self._template.render(messages, opening=opening))
+        return list(self._template.render(messages, opening=opening, think=think))
+
+    def _render_unfinished(self, messages: list[Message], think: bool | None) -> list[str | int]:
+        """The conversation, cut where the template has put the end of its last message."""
+        *earlier, last = messages
+        if last["role"] != "assistant":
+            raise UsageError("--continue-answer needs --messages that end with the assistant's.")
+        marked = last | {"content": f"{last['content']}{_CUT_HERE} "}
+        parts = self._render([*earlier, marked], opening=False, think=think)
+        while parts:
+            text, found, rest = str(parts.pop()).rpartition(_CUT_HERE)
+            if found:  # a template that trims the space after it would trim the message too
+                return [*parts, text if rest.startswith(" ") else text.rstrip()]
+        raise InputError(
+            f"The chat template {self.name} leaves out the end of the last message, "
+            "so --continue-answer can't carry it on."
+        )
 
     def _sample(self, length: int) -> list[str | int]:
         """The first messages of a made-up chat; nothing if there is no template, or it refuses."""
@@ -87,11 +160,3 @@ class Prompter:
             for text, marker in pairwise(self._sample(length)):
                 if isinstance(marker, int) and str(text).rstrip().endswith(_ANSWER):
                     yield marker
-
-
-def _require_short(texts: Iterable[str]) -> None:
-    size = sum(len(text.encode(errors="surrogatepass")) for text in texts)
-    if size > MAX_PROMPT_BYTES:
-        raise InputError(
-            f"The prompt has {size:,} bytes; the limit is {MAX_PROMPT_BYTES:,}. Shorten it."
-        )

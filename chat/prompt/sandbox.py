@@ -6,7 +6,6 @@ import re
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextvars import ContextVar
-from datetime import datetime
 from functools import partial, update_wrapper
 from operator import length_hint
 from types import GeneratorType
@@ -153,5 +152,4 @@ JINJA.binop_table = _bounded(JINJA.binop_table)
 JINJA.filters = _bounded(JINJA.filters | {"tojson": _tojson})
 JINJA.filters |= {"_checked": _checked, "_each_checked": _each_checked}
 JINJA.globals["raise_exception"] = _raise_exception
-JINJA.globals["strftime_now"] = lambda format: datetime.now().strftime(format)
 del JINJA.globals["lipsum"]  # random text of any length

@@ -1,11 +1,10 @@
 """Where a chat template comes from: the user's choice, the checkpoint, or ChatML."""
 
-from collections.abc import Mapping
 from contextlib import suppress
-from typing import Any
 
 from beamchat.chat.errors import InputError, ModelError, UsageError
 from beamchat.chat.prompt.builtin import BUILT_IN, CHATML_MARKERS, ChatML, ChatTemplate
+from beamchat.chat.prompt.variables import Variables
 from beamchat.chat.textfiles import read_text
 from beamchat.models.checkpoint.base import (
     DEFAULT_TEMPLATE,
@@ -23,7 +22,7 @@ def choose_template(
     tokenizer: Tokenizer,
     checkpoint: Checkpoint | None,
     choice: str | None,
-    variables: Mapping[str, Any],
+    variables: Variables,
 ) -> tuple[str, ChatTemplate | None]:
     """The template and its name. A base model has none, and can still continue raw text."""
     if found := None if choice in BUILT_IN else _jinja_source(checkpoint, choice):
@@ -39,7 +38,7 @@ def choose_template(
         return name, JinjaTemplate(source, name, tokenizer, variables)
     if choice is None and all(marker in tokenizer.markers for marker in CHATML_MARKERS):
         choice = ChatML.name
-    if variables:
+    if variables.values and not variables.optional:
         raise UsageError("--template-var needs a Jinja chat template, and none is in use.")
     return (choice, BUILT_IN[choice](tokenizer)) if choice else (NO_TEMPLATE, None)
 

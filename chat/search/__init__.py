@@ -1,7 +1,8 @@
 """Beam search as a state machine: logits go in, and the next step's rows come out.
 
-`loop` drives a step. `expansion` scores and ranks the beams' children, each `group` chooses among
-them, `stream` says what text is final, and `selection` picks the answers to return.
+`loop` drives a step. `expansion` scores and ranks the beams' children, each group of them in `beam`
+chooses among those, `stream` says what text is final, and `selection` picks the answers to return.
+`reasoning` runs two searches, one after the other, for a model that reasons before it answers.
 """
 
 import dataclasses
@@ -12,17 +13,24 @@ from beamchat.chat.search.constraints.build import build_constraint
 from beamchat.chat.search.constraints.choice import encode_choices
 from beamchat.chat.search.loop import BeamSearch
 from beamchat.chat.search.protocol import Search, Step, Task
+from beamchat.chat.search.reasoning import ReasoningSearch
 
 __all__ = ["ChoiceScorer", "Search", "Step", "Task", "start_search"]
 
 
 def start_search(task: Task, baseline: Sequence[float] | None = None) -> Search:
     """To calibrate, give as `baseline` the `logprobs` of a ChoiceScorer on the blanked prompt."""
-    options = task.options
-    if options.calibrate:
+    if task.options.calibrate:
         if baseline is None:
             raise ValueError("calibration needs a baseline")
         return ChoiceScorer(task, list(baseline))
+    if task.reasoning:
+        return ReasoningSearch(task, task.reasoning, _beam_search)
+    return _beam_search(task)
+
+
+def _beam_search(task: Task) -> BeamSearch:
+    options = task.options
     if options.choice:  # no beam outgrows the longest choice, so the cache needs no more room
         longest = max(map(len, encode_choices(task))) + 1
         options = dataclasses.replace(options, max_new_tokens=longest)

@@ -32,7 +32,7 @@ class ChoiceScorer:
         self._answers: list[Answer] = []
         self._reported = False
         self.logprobs = [0.0] * len(self._choices)  # with the end token
-        self.notices: list[str] = []
+        self.notices = list(task.notices)
         self.max_live_rows = max(map(len, self._batches))
         self.max_rows = max(self.max_live_rows + 1, min(task.options.top, len(self._choices)))
         self.max_tail = max(map(len, self._choices))
@@ -76,7 +76,7 @@ class ChoiceScorer:
         answers = [self._answer(index, total) for index, total in enumerate(totals)]
         ranked = sorted(with_probabilities(answers, totals), key=lambda answer: -answer.score)
         if self._baseline:
-            self.notices = improbability_notices(self.logprobs)
+            self.notices += improbability_notices(self.logprobs)
         return list(select(ranked, self._task.options).values())
 
     def _answer(self, index: int, total: float) -> Answer:

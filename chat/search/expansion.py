@@ -8,9 +8,8 @@ from collections.abc import Iterable, Iterator
 import numpy as np
 
 from beamchat.chat.errors import UsageError
-from beamchat.chat.search.beam import Beam, Candidate
+from beamchat.chat.search.beam import Beam, Candidate, allocate_banks
 from beamchat.chat.search.constraints.base import Constraint
-from beamchat.chat.search.group import allocate_banks
 from beamchat.chat.search.protocol import Task
 from beamchat.chat.search.repetition import NO_TOKENS, NgramBlock, RepetitionPenalty
 from beamchat.chat.search.sampling import Sampler
@@ -30,7 +29,8 @@ class Expander:
         self._candidates = Sampler(task).candidates if task.options.temperature else _best_first
 
     def root(self, constraint: Constraint | None) -> Beam:
-        return Beam(tokens=NO_TOKENS, seen=self._penalty.seen_at_start, constraint=constraint)
+        seen, text = self._penalty.seen_at_start, self._task.text_so_far
+        return Beam(tokens=NO_TOKENS, seen=seen, text=text, constraint=constraint)
 
     def children(self, rows: dict[Beam, Scores], taken: Counter[int], width: int) -> Iterator[Beam]:
         """Every way to extend the beams, in rank order, each worked out only when it is asked for.

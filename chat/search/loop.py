@@ -6,10 +6,9 @@ from collections.abc import Iterator
 from beamchat.chat.errors import ConstraintError
 from beamchat.chat.options.declarations import SearchOptions
 from beamchat.chat.results import Answer, Progress
-from beamchat.chat.search.beam import Beam, by_score
+from beamchat.chat.search.beam import Beam, Group, by_score
 from beamchat.chat.search.constraints.base import Constraint
 from beamchat.chat.search.expansion import Expander
-from beamchat.chat.search.group import Group
 from beamchat.chat.search.protocol import Step, Task
 from beamchat.chat.search.scores import Scores
 from beamchat.chat.search.selection import improbability_notices, select, with_probabilities
@@ -17,11 +16,13 @@ from beamchat.chat.search.stream import Stream
 from beamchat.models.logits import Logits
 
 MAX_FORCED = 32  # tokens that a row reads in one step besides the chosen one; each costs logits
+_SHOWN = 150  # characters from each end of an unfinished answer
 
 
 class BeamSearch:
     def __init__(self, task: Task, constraint: Constraint | None) -> None:
         self._options = options = task.options
+        self._allow_unfinished = task.allow_unfinished
         self._expander = Expander(task)
         self._stream = Stream(options.stop)
         self._groups = [
@@ -39,7 +40,7 @@ class BeamSearch:
         self._steps = 0
         self._forced: dict[Beam, tuple[int, ...]] = {}  # read in the last step, not yet scored
         self._answers: list[Answer] = []
-        self.notices: list[str] = []
+        self.notices = list(task.notices)
 
     @property
     def max_live_rows(self) -> int:
@@ -83,7 +84,7 @@ class BeamSearch:
 
     def answers(self) -> list[Answer]:
         if not self._answers:
-            raise ConstraintError(_explain_failure(self._options, self._groups))
+            raise ConstraintError(_explain_failure(self._options, self._cut_off))
         return self._answers
 
     @property
@@ -93,6 +94,10 @@ class BeamSearch:
     @property
     def _finished(self) -> list[Beam]:
         return [beam for group in self._groups for beam in group.finished]
+
+    @property
+    def _cut_off(self) -> list[Beam]:
+        return by_score([beam for group in self._groups for beam in group.cut_off])
 
     def _with_scores(self, beams: list[Beam], rows: Iterator[Scores]) -> dict[Beam, Scores]:
         """Each beam, extended by the forced tokens that the model has now read, and its row."""
@@ -124,11 +129,15 @@ class BeamSearch:
 
     def _last_step(self) -> Step:
         finished = by_score(self._finished)
+        if not finished and self._allow_unfinished:
+            unfinished = [beam.answer() for beam in self._cut_off]
+            self._answers = list(select(unfinished, self._options).values())
+            return Step([], [])
         answers = [beam.answer() for beam in finished]
         if self._options.choice and answers:
             logprobs = [answer.logprob for answer in answers]
             answers = with_probabilities(answers, logprobs)
-            self.notices = improbability_notices(logprobs)
+            self.notices += improbability_notices(logprobs)
         picked = select(answers, self._options)
         self._answers = list(picked.values())
         return Step([finished[index].row for index in picked], [])
@@ -145,12 +154,14 @@ def _lag_applies(options: SearchOptions) -> bool:
     return _answers_to_collect(options) == 1 and not options.constrained
 
 
-def _explain_failure(options: SearchOptions, groups: list[Group]) -> str:
+def _explain_failure(options: SearchOptions, cut_off: list[Beam]) -> str:
     goal = "contains every required phrase" if options.require else "meets the constraint"
-    if any(group.cut_off for group in groups):
+    if cut_off:
+        text = cut_off[0].answer().text
+        shown = text if len(text) <= 2 * _SHOWN else f"{text[:_SHOWN]} … {text[-_SHOWN:]}"
         return (
             f"No answer that {goal} was complete within {options.max_new_tokens} tokens. "
-            "Raise --max-new-tokens."
+            f"Raise --max-new-tokens (-n). The best got as far as:\n{shown}"
         )
     lower = " or fewer --min-new-tokens" if options.min_new_tokens else ""
     return f"The search found no answer that {goal}. Try more --beams{lower}."

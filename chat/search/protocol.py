@@ -23,6 +23,17 @@ class TokenTable(Hashable, Protocol):
     def encode_fragment(self, text: str) -> list[int]: ...
 
 
+@dataclass(frozen=True, kw_only=True)
+class ReasoningBlock:
+    """The reasoning that may come before an answer, between two tags."""
+
+    start: str
+    end: str
+    markers: tuple[tuple[str, int], ...]  # any tag that is a control token, and so spells no text
+    opened: bool  # by the prompt; otherwise the model may open it
+    budget: int | None  # in tokens
+
+
 @dataclass(frozen=True)
 class Task:
     options: SearchOptions  # max_new_tokens already fits the context
@@ -31,6 +42,10 @@ class Task:
     tokenizer: TokenTable
     strip_space: bool = False  # whether the answer's first token carries a dummy space
     quotable: tuple[str, ...] = ()  # the texts that a quote may come from
+    reasoning: ReasoningBlock | None = None
+    text_so_far: bytes = b""  # the answer's start, where it shares a token with what came before
+    allow_unfinished: bool = False  # whether an answer may be cut off short of its constraint
+    notices: tuple[str, ...] = ()  # about the prompt
 
     @property
     def dummy_space(self) -> str:
@@ -53,8 +68,9 @@ class Step:
     Row `i` continues row `parents[i]` of the step before; at first there is one, the prompt.
     The first `len(tokens)` rows are live, and the model reads `tokens[i]` into each: one token,
     or more where a constraint forces them. Any further rows read nothing: they are finished
-    answers, held so that the next turn can reuse them. A live row's parent is a live row
-    or, for ChoiceScorer, the prompt's row, which it holds in the same way.
+    answers, held so that the next turn can reuse them. A live row's parent is a live row,
+    the prompt's row, which a search may hold in the same way, or the finished row of the
+    reasoning that an answer follows.
     The last step has no tokens, and a row for each answer, if any. That row holds a prefix of the
     answer's tokens: as a rule all but the last, and for ChoiceScorer none.
     """

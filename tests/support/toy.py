@@ -154,7 +154,8 @@ def drive(search, model, watch=False):
         assert len(step.tokens) <= search.max_live_rows
         assert len(step.tokens) <= len(step.parents) <= search.max_rows
         assert all(0 <= parent < len(run.rows) for parent in step.parents)
-        assert all(p < live or not run.rows[p] for p in step.parents[: len(step.tokens)])
+        if len(step.parents) > 1:  # a finished row goes on only alone, from reasoning to answer
+            assert all(p < live or not run.rows[p] for p in step.parents[: len(step.tokens)])
         run.rows, live = [run.rows[parent] for parent in step.parents], len(step.tokens)
         shared = len(list(takewhile(lambda c: len(set(c)) == 1, zip(*run.rows, strict=False))))
         logits = []
@@ -167,16 +168,17 @@ def drive(search, model, watch=False):
             return run
 
 
-def task_for(model, prompt=(), strip_space=False, quotable=(), **options):
+def task_for(model, prompt=(), strip_space=False, quotable=(), reasoning=None, **options):
     tokenizer = model.tokenizer
     options = SearchOptions.of(PLAIN | options)
-    return Task(options, prompt, tokenizer.end_ids, tokenizer, strip_space, quotable)
+    return Task(options, prompt, tokenizer.end_ids, tokenizer, strip_space, quotable, reasoning)
 
 
 def search(model, watch=False, baseline=None, **task):
     """Search a toy model, and check what holds for every search."""
     run = drive(start_search(task_for(model, **task), baseline), model, watch)
     assert "".join(run.pieces) == run.texts[0]
+    assert "".join(p.reasoning for p in run.progress) == (run.answers[0].reasoning or "")
     for answer, row in zip(run.answers, run.rows, strict=True):
         assert list(row) == answer.token_ids[: len(row)]
         assert math.isfinite(answer.score)

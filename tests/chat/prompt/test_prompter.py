@@ -4,7 +4,8 @@ import pytest
 from sentencepiece import SentencePieceProcessor
 
 from beamchat.chat.errors import InputError, ModelError, UsageError
-from beamchat.chat.prompt.prompter import MAX_PROMPT_BYTES, Prompter
+from beamchat.chat.prompt.limits import MAX_PROMPT_BYTES
+from beamchat.chat.prompt.prompter import Prompter
 from beamchat.models.checkpoint.folder import FolderCheckpoint
 from beamchat.models.tokenizer import Tokenizer
 from support.vocabularies import save, sentencepiece_model, tokenizer_json

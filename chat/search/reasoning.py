@@ -1,0 +1,236 @@
+"""Reasoning, then an answer: two searches, the second of which carries on from the first's best.
+
+So stop strings, the minimum length and constraints bind the answer alone, scores compare answers
+and not the long text before them, and all the answers share one reasoning.
+"""
+
+from collections.abc import Callable, Generator, Sequence
+from dataclasses import replace
+from functools import lru_cache
+from typing import TypeVar
+
+import numpy as np
+
+from beamchat.chat.errors import ConstraintError
+from beamchat.chat.options.declarations import SearchOptions
+from beamchat.chat.results import Answer, FinishReason, Progress
+from beamchat.chat.search.protocol import ReasoningBlock, Search, Step, Task, TokenTable
+from beamchat.chat.search.scores import Scores
+from beamchat.chat.search.stream import StopStrings
+from beamchat.models.logits import Logits
+
+_MAX_OPENING = 10  # tokens of the opening tag, with any white space before it
+_MAX_GAP = 4  # tokens of white space between the closing tag and the answer
+
+# The options that the reasoning takes from the request. Choices switch the second kind off.
+_SEARCH = ("beams", "patience", "max_lag", "temperature", "seed")
+_PROSE = ("length_penalty", "repetition_penalty", "penalty_on", "no_repeat_ngram")
+
+T = TypeVar("T")
+Stage = Generator[Step, Logits, T]  # yields each step, and is sent the logits after it
+
+
+class ReasoningSearch:
+    def __init__(self, task: Task, block: ReasoningBlock, start: Callable[[Task], Search]) -> None:
+        self._task, self._block, self._start = task, block, start
+        self._table = _with_tags(task.tokenizer, block.markers)
+        end = dict(block.markers).get(block.end)
+        tag = task.tokenizer.encode_fragment(block.end) if end is None else [end]
+        self._closing = [*task.tokenizer.encode_fragment("\n"), *tag]
+
+        self._tokens: list[int] = []  # all that come before the answer
+        self._logprob = 0.0  # theirs
+        self._row = 0  # of the latest step: the one that holds them
+        self._reasoning = ""  # as far as it is settled
+        self._reported = 0  # characters of it
+        self._reasoner: Search | None = None  # while it runs
+        self._answerer: Search | None = None
+        self._finish_reason: FinishReason = "length"  # if there is no answer
+        self._notices: list[str] = []
+
+        self._direct = start(task)  # answers if there turns out to be no reasoning
+        both = start(self._reasoning_task(b"")), self._direct  # later ones are no larger
+        self.max_live_rows = max(search.max_live_rows for search in both)
+        self.max_rows = max(2, *(search.max_rows for search in both))
+        self.max_tail = max(_MAX_OPENING, len(self._closing), *(s.max_tail for s in both))
+        self._steps = self._run()
+        next(self._steps)
+
+    @property
+    def notices(self) -> list[str]:
+        return [*(self._answerer or self._task).notices, *self._notices]
+
+    def advance(self, logits: Logits) -> Step:
+        return self._steps.send(logits)
+
+    def progress(self, watch: bool) -> Progress:
+        progress, draft = Progress("", ""), ""
+        if self._answerer:
+            progress = self._answerer.progress(watch)
+        elif self._reasoner:
+            step = self._reasoner.progress(watch)
+            self._reasoning += step.settled
+            progress, draft = replace(progress, beams=step.beams), step.draft
+        settled, whole = self._reasoning.strip(), (self._reasoning + draft).strip()
+        piece, self._reported = settled[self._reported :], len(settled)
+        return replace(progress, reasoning=piece, reasoning_draft=whole[len(settled) :])
+
+    def answers(self) -> list[Answer]:
+        if self._answerer:
+            answers = self._answerer.answers()
+        elif self._task.options.constrained and not self._task.allow_unfinished:
+            raise ConstraintError(self._notices[-1])
+        else:
+            score = self._task.score(self._logprob, max(len(self._tokens), 1))
+            why = self._finish_reason
+            answers = [Answer(text="", token_ids=[], logprob=0, score=score, finish_reason=why)]
+        return [
+            replace(
+                answer,
+                reasoning=self._reasoning.strip() or None,
+                token_ids=self._tokens + answer.token_ids,
+                logprob=self._logprob + answer.logprob,
+            )
+            for answer in answers
+        ]
+
+    def _run(self) -> Stage[None]:
+        self._logits = yield Step([0], [])  # the prompt's, which need no step of ours
+        text = b"" if self._block.opened else (yield from self._open())
+        if text is None:
+            yield from self._answer(self._direct)
+        elif (text := (yield from self._reason(text))) is not None:
+            task = yield from self._answer_task(text.lstrip())
+            yield from self._answer(self._start(task))
+        else:
+            self._notices.append(_NO_ANSWER[self._finish_reason].format(len(self._tokens)))
+            yield Step([self._row], [])
+
+    def _open(self) -> Stage[bytes | None]:
+        """Follow the likeliest tokens while they spell the opening tag. Returns the text after it.
+
+        The prompt's row is held as row 1, to go back to if they turn out to spell something else.
+        """
+        first, tag, text = self._logits[[0]], self._block.start.encode(), b""  # `first` is a copy
+        while len(self._tokens) < _MAX_OPENING and self._room:
+            token, spelled = self._likeliest()
+            text = (text + spelled).lstrip()
+            if text.startswith(tag):
+                yield from self._read([token])
+                return text.removeprefix(tag)
+            if not spelled or not tag.startswith(text):
+                break
+            yield from self._read([token], held=1 if self._tokens else 0)
+        self._row = 1 if self._tokens else 0
+        self._logits, self._tokens, self._logprob = first, [], 0.0
+        if not self._task.options.constrained and tag in self._table.token_bytes:
+            first.values[0, self._table.token_bytes.index(tag)] = -np.inf  # nor will a runner-up
+        return None
+
+    def _reason(self, text: bytes) -> Stage[bytes | None]:
+        """Go on past the closing tag. Returns the text after it; None if no answer can follow."""
+        if self._block.budget != 0 and self._room:
+            best = yield from self._search_reasoning(text)
+            spelled = text + b"".join(self._table.token_bytes[token] for token in best.token_ids)
+            _, closed, rest = spelled.partition(self._block.end.encode())
+            spent = len(best.token_ids) == self._block.budget and best.finish_reason == "length"
+            if not (self._room and (closed or spent)):
+                self._finish_reason = "length" if closed else best.finish_reason
+                return None
+            self._logits = yield Step([self._row], [(best.token_ids[-1],)])  # scored, not yet read
+            self._row = 0
+            if closed:
+                return rest
+        if self._room <= len(self._closing):
+            return None
+        yield from self._read(self._closing)
+        return b""
+
+    def _search_reasoning(self, text: bytes) -> Stage[Answer]:
+        self._reasoner = search = self._start(self._reasoning_task(text))
+        while True:
+            if self._task.options.constrained:  # an answer is owed
+                self._logits.values[:, list(self._task.end_ids)] = -np.inf
+            if (step := search.advance(self._logits)).done:
+                break
+            self._logits = yield step
+        [best], [self._row], self._reasoner = search.answers(), step.parents, None
+        self._reasoning = best.text
+        if best.finish_reason == "length":  # perhaps in the middle of the closing tag
+            self._reasoning = StopStrings([self._block.end]).hold_back(best.text.encode()).decode()
+        self._tokens += best.token_ids
+        self._logprob += best.logprob
+        return best
+
+    def _reasoning_task(self, text: bytes) -> Task:
+        given = self._task.options
+        kept = {name: getattr(given, name) for name in _SEARCH + (() if given.choice else _PROSE)}
+        limit = min(self._room, self._block.budget or self._room)
+        options = SearchOptions(**kept, max_new_tokens=limit, stop=(self._block.end,))
+        return Task(
+            options, self._task.prompt_ids, self._task.end_ids, self._table, text_so_far=text
+        )
+
+    def _answer_task(self, text: bytes) -> Stage[Task]:
+        """Pass over the white space that the model puts first, which is no part of the answer."""
+        for _ in range(0 if text else min(_MAX_GAP, self._room - 1)):
+            token, spelled = self._likeliest()
+            if not spelled.isspace():
+                break
+            yield from self._read([token])
+        options = self._task.options
+        if options.constrained or StopStrings(options.stop).find(text, 0) is not None:
+            text = b""  # it was written before these could bind it
+        least = min(options.min_new_tokens, self._room)
+        return replace(
+            self._task,
+            options=replace(options, max_new_tokens=self._room, min_new_tokens=least),
+            prompt_ids=[*self._task.prompt_ids, *self._tokens],
+            strip_space=self._likeliest()[1].startswith(b" "),
+            text_so_far=text,
+        )
+
+    def _answer(self, search: Search) -> Stage[None]:
+        if self._task.options.think and self._block.budget != 0 and not self._reasoning.strip():
+            self._notices.append("The model chose to answer without reasoning.")
+        self._answerer = search
+        step = search.advance(self._logits)
+        logits = yield replace(step, parents=[self._row] * len(step.parents))
+        while True:
+            logits = yield search.advance(logits)
+
+    def _read(self, tokens: Sequence[int], held: int | None = None) -> Stage[None]:
+        """Add tokens that no search chose, in one step. Row `held` is kept behind theirs."""
+        self._logprob += Scores(self._logits, 0).score(tokens[0])
+        logits = yield Step([0] if held is None else [0, held], [tuple(tokens)])
+        self._logprob += sum(Scores(logits, row).score(t) for row, t in enumerate(tokens[1:]))
+        self._tokens += tokens
+        self._logits = logits[-1:]
+
+    def _likeliest(self) -> tuple[int, bytes]:
+        token = int(self._logits.values[0, : self._table.size].argmax())
+        return token, b"" if token in self._task.end_ids else self._table.token_bytes[token]
+
+    @property
+    def _room(self) -> int:
+        return self._task.options.max_new_tokens - len(self._tokens)
+
+
+_NO_ANSWER = {
+    "length": "The search was cut off while reasoning, after {} tokens, so there is no answer. "
+    "Raise --max-new-tokens (-n), set a --think-budget below it, or use --no-think.",
+    "stop": "The model ended its turn while reasoning, so there is no answer. Try --no-think.",
+}
+
+
+class _TaggedTokens:
+    """A tokenizer's tokens, with the tags spelled out even where they are markers."""
+
+    def __init__(self, tokenizer: TokenTable, markers: tuple[tuple[str, int], ...]) -> None:
+        self.size, self.encode_fragment = tokenizer.size, tokenizer.encode_fragment
+        self.token_bytes = list(tokenizer.token_bytes)
+        for tag, token in markers:
+            self.token_bytes[token] = tag.encode()
+
+
+_with_tags = lru_cache(maxsize=2)(_TaggedTokens)
