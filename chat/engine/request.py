@@ -21,3 +21,4 @@ class Request:
     prompt_cache: Path | None = None  # a file that keeps the prompt's keys and values
     continue_answer: bool = False  # carry on the last message, the assistant's
     allow_unfinished: bool = False  # at the length limit, return what falls short of a constraint
+    ignore_reasoning: bool = False  # take <think> for ordinary text, unless the options ask for it

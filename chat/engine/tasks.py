@@ -83,12 +83,14 @@ class Tasks:
                 )
             ids = self.prompter.raw(prompt, self.context) if isinstance(prompt, str) else prompt
             return ChatPrompt(list(ids), Reasoning.NONE)
-        return self.prompter.prompt(
+        ignored = request.ignore_reasoning and (options.think, options.think_budget) == (None, None)
+        made = self.prompter.prompt(
             with_system(prompt, self.system),
-            think=self._think(options),
+            think=None if ignored else self._think(options),
             continuing=request.continue_answer,
             context=self.context,
         )
+        return ChatPrompt(made.ids, Reasoning.NONE) if ignored else made
 
     def _think(self, options: SearchOptions) -> bool | None:
         """Whether the model is asked to reason. None leaves it to its template."""

@@ -7,6 +7,7 @@ from typing import Any
 from beamchat.chat.errors import InputError, Notify, UsageError
 from beamchat.chat.options.declarations import SEARCH_OPTIONS, SearchOptions
 from beamchat.chat.options.kinds import parse_options
+from beamchat.chat.options.sources import if_not_unicode
 from beamchat.chat.prompt.messages import Message, check_messages, text_of
 from beamchat.chat.textfiles import read_json
 
@@ -57,7 +58,7 @@ def read_body(given: Mapping[str, Any], notify: Notify) -> tuple[list[Message], 
 
 def read_request_file(path: Path, notify: Notify) -> tuple[list[Message], dict[str, Any]]:
     """Messages and parsed options, from a JSON list of messages, a request or a saved chat."""
-    body = read_json(path)
+    body = read_json(path, notify=if_not_unicode(path, notify))
     if not isinstance(body, dict):
         body = {"messages": body}
     elif "version" in body:  # a saved chat, whose model is only a record

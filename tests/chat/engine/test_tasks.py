@@ -115,6 +115,11 @@ def test_raw_text_is_not_split(make):
     assert task(make(OPENING, "token"), "<think>").reasoning is None
 
 
+def test_reasoning_can_be_taken_for_ordinary_text(make):
+    made = make(OPENING).task(Request(HI, SearchOptions.of(SHAPED), ignore_reasoning=True))
+    assert (made.reasoning, text(made)[-8:]) == (None, "<think>\n")
+
+
 def test_a_variable_stands_in_for_the_option_and_yields_to_it(make):
     tasks = make(SWITCHED, variables={"enable_thinking": True})
     assert task(tasks, **SHAPED).reasoning.budget is None

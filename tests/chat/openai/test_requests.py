@@ -79,6 +79,13 @@ def test_a_files_options_are_honoured(tmp_path):
     assert options == {"max_new_tokens": 9, "top": 7, "beams": 7, **OBJECT}
 
 
+def test_a_file_that_is_not_unicode_gets_a_notice(tmp_path):
+    messages, notices = [{"role": "user", "content": "Où est le café ?"}], []
+    (tmp_path / "chat.json").write_text(json.dumps(messages, ensure_ascii=False), "cp1252")
+    assert read_request_file(tmp_path / "chat.json", notices.append) == (messages, {})
+    assert "1252" in notices[0]
+
+
 def test_a_saved_chat_needs_no_notice():
     saved = Path(__file__).parents[2] / "fixtures/conversations/version-1.json"
     assert read_request_file(saved, pytest.fail) == (json.loads(saved.read_bytes())["messages"], {})
