@@ -17,7 +17,8 @@ DRAFT_STYLE = "dim"
 
 
 class Page:
-    def __init__(self) -> None:
+    def __init__(self, *, dimmed: bool = False) -> None:
+        self.dimmed = dimmed  # for reasoning, in the place of Markdown's styles
         self._styler = MarkdownStyler()
         self._written = ""  # the start of the current line, already given out as final rows
         self._open = ""  # the settled text after that
@@ -55,9 +56,12 @@ class Page:
         return [paint(row) for row in rows[-size.lines :]]
 
     def _styled(self) -> Text:
+        if self.dimmed:
+            return Text.assemble((self._open, DRAFT_STYLE))
         return self._styler.style(self._written + self._open).divide([len(self._written)])[-1]
 
 
-def text_rows(text: str, size: terminal_size) -> list[str]:
+def text_rows(text: str, size: terminal_size, reasoning: str | None = None) -> list[str]:
     """A whole answer, laid out as if it had been streamed."""
-    return Page().add(text + "\n", size)
+    before = Page(dimmed=True).add(reasoning + "\n\n", size) if reasoning else []
+    return before + Page().add(text + "\n", size)

@@ -21,16 +21,17 @@ _WORD = re.compile(r"\s*(?:\w+|\S)|\s+")
 def answer_rows(answers: Sequence[Answer], size: terminal_size) -> list[str]:
     """The answers in full. Of several, each is under its score, or beside it if all are short."""
     if len(answers) == 1:
-        return text_rows(answers[0].text, size)
+        return text_rows(answers[0].text, size, answers[0].reasoning)
     captions = [_caption(rank, answer) for rank, answer in enumerate(answers, start=1)]
     texts = [displayed(answer.text) for answer in answers]
     column = max(map(len, captions)) + 2
-    if all("\n" not in text and column + cell_len(text) <= size.columns for text in texts):
+    short = all("\n" not in text and column + cell_len(text) <= size.columns for text in texts)
+    if short and not any(answer.reasoning for answer in answers):
         pairs = zip(captions, texts, strict=True)
         return [paint(caption) + " " * (column - len(caption)) + text for caption, text in pairs]
     rows: list[str] = []
     for caption, answer in zip(captions, answers, strict=True):
-        rows += ["", paint(caption), *text_rows(answer.text, size)]
+        rows += ["", paint(caption), *text_rows(answer.text, size, answer.reasoning)]
     return rows[1:]
 
 

@@ -1,4 +1,4 @@
-"""An answer as a terminal shows it: settled text final, the draft dimmed, the beams below."""
+"""An answer as a terminal shows it: reasoning and draft dimmed, settled text final, beams below."""
 
 import time
 from collections.abc import Sequence
@@ -18,9 +18,9 @@ class ScreenView:
         """Without `settle`, all text is drawn as a draft until the search ends."""
         self._area = area
         self._settle = settle
-        self._page = Page()
-        self._settled = ""
-        self._on_page = 0  # characters of the settled text
+        self._page = Page(dimmed=True)  # the reasoning's, until the answer begins
+        self._reasoning = self._settled = ""
+        self._on_page = 0  # characters of the text that the page is for
         self._latest = Progress("", "")
         self._next_frame = 0.0
         area.draw([], self._page.live("…", area.size))  # a long prompt takes a while to read
@@ -30,6 +30,7 @@ class ScreenView:
         return self._settled + self._latest.draft
 
     def update(self, progress: Progress) -> None:
+        self._reasoning += progress.reasoning
         self._settled += progress.settled
         self._latest = progress
         if (now := time.monotonic()) >= self._next_frame:
@@ -38,27 +39,42 @@ class ScreenView:
 
     def finish(self, answers: Sequence[Answer]) -> None:
         if len(answers) == 1:
-            self._end_with(answers[0].text)
+            self._end_with(answers[0].reasoning or "", answers[0].text)
         else:
             self._area.draw(answer_rows(answers, self._area.size), [])
 
     def stop(self) -> None:
-        if self.shown:
-            self._end_with(self.shown)
+        reasoning = self._reasoning + self._latest.reasoning_draft
+        if reasoning or self.shown:
+            self._end_with(reasoning, self.shown)
 
-    def _end_with(self, text: str) -> None:
-        self._area.draw(self._page.add(text[self._on_page :] + "\n", self._area.size), [])
+    def _end_with(self, reasoning: str, text: str) -> None:
+        size = self._area.size
+        self._area.draw(self._add(reasoning, text, size) + self._page.add("\n", size), [])
+
+    def _add(self, reasoning: str, text: str, size: terminal_size) -> list[str]:
+        """Put what is new on the page, and return the rows that are now final."""
+        rows = []
+        if self._page.dimmed:
+            gap = "\n\n" if reasoning and text else ""
+            rows = self._page.add(reasoning[self._on_page :] + gap, size)
+            self._on_page = len(reasoning)
+            if not text:
+                return rows
+            self._page, self._on_page = Page(), 0
+        rows += self._page.add(text[self._on_page :], size)
+        self._on_page = len(text)
+        return rows
 
     def _draw(self) -> None:
         size = columns, lines = self._area.size
-        final: list[str] = []
-        if self._settle:
-            final = self._page.add(self._settled[self._on_page :], size)
-            self._on_page = len(self._settled)
-        tree = draw_tree(
-            self._latest.beams, len(self._settled), terminal_size((columns, lines // 2))
-        )
+        latest = self._latest
+        final = self._add(self._reasoning, self._settled, size) if self._settle else []
+        alike = len(self._settled if self.shown else self._reasoning)
+        tree = draw_tree(latest.beams, alike, terminal_size((columns, lines // 2)))
         tree = ["", *tree] if tree else []
-        draft = self._settled[self._on_page :] + self._latest.draft
-        text = self._page.live(draft, terminal_size((columns, max(lines - len(tree), 1))))
-        self._area.draw(final, text + tree)
+        draft = self.shown
+        if self._page.dimmed:
+            draft = "\n\n".join(filter(None, [self._reasoning + latest.reasoning_draft, draft]))
+        room = terminal_size((columns, max(lines - len(tree), 1)))
+        self._area.draw(final, self._page.live(draft[self._on_page :], room) + tree)

@@ -100,10 +100,11 @@ def on_terminal(columns=40, lines=10):
         yield terminal
 
 
-def result_of(*texts, notices=(), probabilities=None):
+def result_of(*texts, notices=(), probabilities=None, reasoning=None):
     answers = [
         Answer(
             text=text,
+            reasoning=reasoning,
             token_ids=[0],
             logprob=-1.0,
             score=-0.25 * (rank + 1),

@@ -332,3 +332,46 @@ def test_ctrl_c_takes_the_progress_bar_away(stream):
     with on_terminal() as terminal, pytest.raises(KeyboardInterrupt):
         show_answer(events(), stream=stream)
     assert (terminal.screen.text, terminal.screen.cursor.hidden) == ("", False)
+
+
+def reasoned(*texts, look=lambda _: None):
+    yield Progress("", "", reasoning="So **2**\nand", reasoning_draft=" three")
+    look("So **2**\nand three")
+    yield Progress("", "It", reasoning=" 2", reasoning_draft=".")
+    look("So **2**\nand 2.\n\nIt")
+    yield Progress("It ", "was", reasoning=".")
+    look("So **2**\nand 2.\n\nIt was")
+    yield result_of(*texts, reasoning="So **2**\nand 2.")
+
+
+@pytest.mark.parametrize("how", [{}, {"stream": False}, {"ranked": True}])
+def test_reasoning_is_dimmed_before_the_answer(how):
+    def look(expected):
+        assert terminal.screen.text == (expected if how.get("stream", True) else "")
+
+    with on_terminal() as terminal:
+        show_answer(reasoned("It is 4.", look=look), **how)
+    assert terminal.screen.text == "So **2**\nand 2.\n\nIt is 4."
+    assert terminal.screen.dimmed == "So **2**and 2."
+
+
+def test_each_of_several_answers_has_its_reasoning():
+    with on_terminal() as terminal:
+        show_answer(reasoned("It is 4.", "It is four."), ranked=True)
+    assert terminal.screen.dimmed == "So **2**and 2." * 2
+
+
+def test_a_pipe_gets_no_reasoning(capsys):
+    show_answer(reasoned("It is 4."))
+    assert capsys.readouterr() == ("It is 4.\n", "")
+
+
+def test_ctrl_c_while_reasoning_keeps_no_answer():
+    def events():
+        yield Progress("", "", reasoning="Let me\x1b ", reasoning_draft="see")
+        raise KeyboardInterrupt
+
+    with on_terminal() as terminal, pytest.raises(Interrupted) as stop:
+        show_answer(events())
+    assert stop.value.shown == ""
+    assert terminal.screen.text == terminal.screen.dimmed == r"Let me\x1b see"
