@@ -20,6 +20,7 @@ from beamchat.chat.options.kinds import options_of, parse_options
 from beamchat.chat.repl.settings import ChatSettings
 
 Settings = TypeVar("Settings")
+Named = dict[str, Any]  # options by name
 _PROMPTING = ("system", "chat_template", "template_var", "date")
 
 
@@ -43,26 +44,38 @@ def _answering_flags() -> list[click.Parameter]:
     return [*_model_flags(), *flags(SearchOptions, "Search options")]
 
 
-def _take(group: type[Settings], typed: dict[str, Any]) -> Settings:
+def _take(group: type[Settings], typed: Named) -> Settings:
     """Remove a command's own settings from what was typed."""
     known = options_of(group)
     return group(**parse_options(known, {n: typed.pop(n) for n in known if n in typed}))
 
 
-def _options(typed: dict[str, Any], raw: bool = False) -> tuple[ModelOptions, dict[str, Any]]:
+def _read_messages(settings: PromptSettings) -> tuple[list[dict[str, str]], Named]:
+    """The messages of --messages, and the search options that it has if it is a whole request."""
+    if settings.messages is None:
+        return [], {}
+    with uninterrupted():
+        from beamchat.chat.openai.requests import read_request_file
+
+    return read_request_file(settings.messages, notice)
+
+
+def _options(
+    typed: Named, raw: bool = False, requested: Named | None = None
+) -> tuple[ModelOptions, Named]:
     with uninterrupted():
         from beamchat.chat.options.sources import with_preferences
 
     for name in typed.keys() & (_PROMPTING if raw else ()):
         raise UsageError(f"--raw uses no template, so not --{name.replace('_', '-')} either.")
-    return with_preferences(typed, notice)
+    return with_preferences(typed, notice, requested)
 
 
 def _search_options(
-    typed: dict[str, Any], raw: bool = False
-) -> tuple[ModelOptions, dict[str, Any]]:
+    typed: Named, raw: bool = False, requested: Named | None = None
+) -> tuple[ModelOptions, Named]:
     """A bad combination is refused here, before anything is loaded."""
-    model, search = _options(typed, raw)
+    model, search = _options(typed, raw, requested)
     options = SearchOptions.of(search)
     if options.groups == 1 and "diversity_penalty" in typed:
         raise UsageError("--diversity-penalty needs --groups above 1.")
@@ -143,11 +156,13 @@ def generate(prompt: str | None, **typed: Any) -> None:
       beamchat generate "Write a subject line for a late invoice." --preset diverse --top 5
     """
     settings = _take(GenerateSettings, typed)
-    model, search = _search_options(typed, settings.raw)
+    messages, requested = _read_messages(settings)
+    model, search = _search_options(typed, settings.raw, requested)
     with uninterrupted():
         from beamchat.chat.commands import generate
 
-    generate.generate(prompt, typed.get("system"), model, SearchOptions.of(search), settings)
+    request = generate.make_request(prompt, typed.get("system"), messages, search, settings)
+    generate.generate(request, model, settings)
 
 
 @commands.command(params=[*flags(BatchSettings), *_answering_flags()])
@@ -168,7 +183,13 @@ def batch(source: str, **typed: Any) -> int:
     return run_batch(source, model, search, settings)
 
 
-@commands.command(params=[*flags(PromptSettings), *_model_flags("model", *_PROMPTING)])
+@commands.command(
+    params=[
+        *flags(PromptSettings),
+        *_model_flags("model", *_PROMPTING),
+        *flags(SearchOptions, "Search options", ["think"]),
+    ]
+)
 @click.argument("prompt", required=False)
 def tokenize(prompt: str | None, **typed: Any) -> None:
     """Show the tokens that the model would see.
@@ -178,11 +199,14 @@ def tokenize(prompt: str | None, **typed: Any) -> None:
       beamchat tokenize --raw "Hello, world"
     """
     settings = _take(PromptSettings, typed)
-    model, _ = _options(typed, settings.raw)
+    messages, requested = _read_messages(settings)
+    model, search = _options(typed, settings.raw, requested)
     with uninterrupted():
         from beamchat.chat.commands import generate
 
-    generate.tokenize(prompt, typed.get("system"), model, settings)
+    thinking = {"think": search.get("think")}  # the search option that changes a prompt
+    request = generate.make_request(prompt, typed.get("system"), messages, thinking, settings)
+    generate.tokenize(request, model, settings)
 
 
 @commands.command(params=_model_flags())

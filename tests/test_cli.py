@@ -40,7 +40,14 @@ def test_json(bot, tiny_model):
     printed = json.loads(beamchat("generate", "hello", "-n", 9, "--top", 2, "--json").stdout)
     expected = bot.generate("hello", max_new_tokens=9, top=2)
     assert printed["answers"] == [answer.to_dict() for answer in expected.answers]
-    assert list(printed["answers"][0]) == ["text", "token_ids", "logprob", "score", "finish_reason"]
+    assert list(printed["answers"][0]) == [
+        "text",
+        "token_ids",
+        "logprob",
+        "score",
+        "finish_reason",
+        "reasoning",
+    ]
     assert list(printed) == ["model", "backend", "answers", "usage", "timing", "notices"]
     assert list(printed["usage"]) == ["prompt_tokens", "reused_tokens", "completion_tokens"]
     assert list(printed["timing"]) == ["load_s", "prefill_s", "decode_s", "steps"]

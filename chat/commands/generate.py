@@ -3,6 +3,8 @@
 import dataclasses
 import json
 import sys
+from collections.abc import Mapping
+from typing import Any
 
 from beamchat.chat.commands.settings import GenerateSettings, PromptSettings
 from beamchat.chat.commands.stdin import read_stdin
@@ -13,24 +15,12 @@ from beamchat.chat.engine.request import BLANK, Request
 from beamchat.chat.engine.tasks import Tasks
 from beamchat.chat.errors import UsageError
 from beamchat.chat.options.declarations import ModelOptions, SearchOptions
-from beamchat.chat.prompt.messages import read_messages
+from beamchat.chat.prompt.messages import Message
 from beamchat.models.tokenizer.tokenizer import well_formed
 
 
-def generate(
-    text: str | None,
-    system: str | None,
-    model: ModelOptions,
-    search: SearchOptions,
-    settings: GenerateSettings,
-) -> None:
-    if settings.watch and (settings.json or settings.no_stream):
-        raise UsageError("--watch shows the search as it runs, so not with --json or --no-stream.")
-    request = dataclasses.replace(
-        _request(text, system, search, settings),
-        watch=settings.watch,
-        prompt_cache=settings.prompt_cache,
-    )
+def generate(request: Request, model: ModelOptions, settings: GenerateSettings) -> None:
+    request = dataclasses.replace(request, watch=settings.watch, prompt_cache=settings.prompt_cache)
     engine = load_engine(model, notice)
     if settings.json:
         result = run_search(engine.events(request), visible=False)
@@ -38,7 +28,7 @@ def generate(
         for line in result.notices:
             notice(line)
     else:
-        stream, ranked = not settings.no_stream, search.top > 1
+        stream, ranked = not settings.no_stream, request.options.top > 1
         result = show_answer(
             engine.events(request), stream=stream, watch=settings.watch, ranked=ranked
         )
@@ -46,10 +36,7 @@ def generate(
         notice(stats_line(result))
 
 
-def tokenize(
-    text: str | None, system: str | None, model: ModelOptions, settings: PromptSettings
-) -> None:
-    request = _request(text, system, SearchOptions(), settings)
+def tokenize(request: Request, model: ModelOptions, settings: PromptSettings) -> None:
     prompter = load_prompter(model)
     ids = Tasks(prompter, model.system).prompt_ids(request)
     if settings.json:
@@ -67,17 +54,19 @@ def print_json(value: object) -> None:
     print(json.dumps(value, ensure_ascii=sys.stdout.isatty()))
 
 
-def _request(
-    text: str | None, system: str | None, search: SearchOptions, settings: PromptSettings
+def make_request(
+    text: str | None,
+    system: str | None,
+    messages: list[Message],
+    named: Mapping[str, Any],
+    settings: PromptSettings,
 ) -> Request:
     """`system` is the flag's value, which unlike a standing one beats that of --messages."""
     if any(typed and typed != well_formed(typed) for typed in (text, system)):
         raise UsageError("The prompt holds bytes that are not UTF-8 text.")
-    if settings.raw and settings.messages:
-        raise UsageError("--raw continues a text, so it can't be given --messages.")
-    messages = read_messages(settings.messages) if settings.messages else []
+    search = SearchOptions.of(named)
     if system is not None and messages and messages[0]["role"] == "system":
-        del messages[0]
+        messages = messages[1:]
     piped = "" if settings.no_stdin else read_stdin(settings.encoding)
     if text or not settings.raw:
         piped = piped.rstrip("\n")
@@ -86,8 +75,10 @@ def _request(
         raise UsageError("There is no prompt. Give one, pipe one in, or use --messages.")
     if settings.raw:
         return Request(said, search)
+    if said and settings.continue_answer:
+        raise UsageError("--continue-answer carries on the last message, so it takes no prompt.")
     if said:
-        messages.append({"role": "user", "content": said})
+        messages = [*messages, {"role": "user", "content": said}]
     if piped and text:  # the pipe brings the input, and the argument says what to do with it
         return Request(messages, search, quotable=(piped,), blanked=f"{BLANK}\n\n{text}")
-    return Request(messages, search)
+    return Request(messages, search, continue_answer=settings.continue_answer)

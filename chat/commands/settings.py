@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from pathlib import Path
 
+from beamchat.chat.errors import UsageError
 from beamchat.chat.options.kinds import ENCODING, PATH, SWITCH, option
 
 
@@ -19,6 +20,12 @@ class PromptSettings:
     encoding: str | None = option(None, ENCODING, "The encoding of piped text, such as cp1251.")
     json: bool = option(False, SWITCH, "Print JSON.")
 
+    def __post_init__(self) -> None:
+        if self.raw and self.messages:
+            raise UsageError("--raw continues a text, so it can't be given --messages.")
+        if self.continue_answer and not self.messages:
+            raise UsageError("--continue-answer needs --messages that end with the assistant's.")
+
 
 @dataclass(frozen=True)
 class GenerateSettings(PromptSettings):
@@ -28,3 +35,10 @@ class GenerateSettings(PromptSettings):
     prompt_cache: Path | None = option(
         None, PATH, "Keep the prompt's keys and values in this file for the next run."
     )
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.watch and (self.json or self.no_stream):
+            raise UsageError(
+                "--watch shows the search as it runs, so not with --json or --no-stream."
+            )

@@ -16,11 +16,11 @@ from beamchat.chat.conversation.alternatives import (
 from beamchat.chat.conversation.record import Conversation, Turn
 from beamchat.chat.conversation.trimming import turns_to_skip
 from beamchat.chat.engine.request import Request
-from beamchat.chat.errors import InputError, UsageError
+from beamchat.chat.errors import UsageError
 from beamchat.chat.options.declarations import SEARCH_OPTIONS, SearchOptions, merge
 from beamchat.chat.options.kinds import parse_options
 from beamchat.chat.options.sources import read_files
-from beamchat.chat.prompt.messages import Message
+from beamchat.chat.prompt.messages import Message, PromptTooLong
 from beamchat.chat.results import Progress, Result
 
 if TYPE_CHECKING:
@@ -172,8 +172,10 @@ class Chat:
 
         def prompt_tokens(skip: int) -> float:
             try:
-                return len(engine.prompter.chat(_prompt(history, message, skip)))
-            except InputError:  # past a limit on prompts; any other cause, the engine will report
+                return len(
+                    engine.prompt_ids(Request(_prompt(history, message, skip), self.options))
+                )
+            except PromptTooLong:
                 return math.inf
 
         context = engine.context

@@ -23,11 +23,16 @@ _OPTIONS = {
 
 
 def with_preferences(
-    flags: Mapping[str, Any], notify: Notify | None = None
+    flags: Mapping[str, Any],
+    notify: Notify | None = None,
+    requested: Mapping[str, Any] | None = None,
 ) -> tuple[ModelOptions, dict[str, Any]]:
-    """The model options, and the search options that the user named anywhere."""
+    """The model options, and the search options that the user named anywhere.
+
+    `requested` has the options of a request in a file, which only the flags override.
+    """
     typed = parse_options(_OPTIONS, read_files(flags, notify))
-    named = merge(_from_config(notify), _from_environment(notify), typed)
+    named = merge(_from_config(notify), _from_environment(notify), requested or {}, typed)
     model = {name: named.pop(name) for name in MODEL_OPTIONS if name in named}
     standing = "template_var" in model and "template_var" not in flags
     return ModelOptions(**model, template_var_optional=standing), named

@@ -16,7 +16,7 @@ from beamchat.chat.conversation import store
 from beamchat.chat.conversation.record import Conversation, Turn
 from beamchat.chat.conversation.store import SavedFile, session_names
 from beamchat.chat.errors import InputError, UsageError
-from beamchat.chat.prompt.messages import read_messages
+from beamchat.chat.openai.requests import read_request_file
 from beamchat.models.files import replacing
 
 VERSION_1 = Path(__file__).parents[2] / "fixtures" / "conversations" / "version-1.json"
@@ -36,7 +36,7 @@ def test_version_1_is_read_and_written_unchanged():
     assert conversation.system == "Be brief."
     assert conversation.turns == (Turn("Où est le Louvre ?", "À Paris.\n"),)
     assert conversation.to_json() == VERSION_1.read_bytes()
-    assert read_messages(VERSION_1) == conversation.messages()
+    assert read_request_file(VERSION_1, pytest.fail) == (conversation.messages(), {})
 
 
 TEXT = st.text() | st.just("half a pair: \\\udc80")

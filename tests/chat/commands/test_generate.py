@@ -1,0 +1,65 @@
+"""Where `generate` gets its prompt and its options, in this process."""
+
+import json
+
+import pytest
+
+from beamchat import Chatbot, InputError, UsageError
+from beamchat.chat.command_line import commands
+
+ASKED = [{"role": "user", "content": "one"}]
+BEGUN = [*ASKED, {"role": "assistant", "content": "the fox"}]
+
+
+@pytest.fixture
+def run(tiny_model, tmp_path, capsys):
+    def run(command, body, *words):
+        (tmp_path / "request.json").write_text(json.dumps(body))
+        common = ["--json", "--no-stdin", "-m", tiny_model, "--messages", tmp_path / "request.json"]
+        commands.main([command, *map(str, common), *words], standalone_mode=False)
+        return json.loads(capsys.readouterr().out)
+
+    return run
+
+
+def test_a_request_beats_the_config_and_a_flag_beats_both(run, home):
+    (home / "config.toml").write_text("max_new_tokens = 9\nmin_new_tokens = 2")
+    body = {"messages": ASKED, "max_tokens": 3}
+    assert run("generate", body)["usage"]["completion_tokens"] == 3
+    assert run("generate", body, "-n", "2")["usage"]["completion_tokens"] == 2
+
+
+def test_a_requests_response_format_holds_until_a_flag_replaces_it(run):
+    wanted = {"type": "json_schema", "json_schema": {"name": "n", "schema": {"const": 7}}}
+    body = {"messages": ASKED, "response_format": wanted}
+    assert run("generate", body)["answers"][0]["text"] == "7"
+    assert run("generate", body, "--json-schema", '{"const": 8}')["answers"][0]["text"] == "8"
+
+
+def test_a_requests_system_prompt_holds_until_a_flag_replaces_it(run):
+    body = {"messages": ASKED, "system": "fox"}
+    assert run("tokenize", body) == run("tokenize", ASKED, "-s", "fox")
+    assert run("tokenize", body, "-s", "dog") == run("tokenize", ASKED, "-s", "dog")
+
+
+def test_continue_answer_leaves_the_last_message_open(run, tiny_model):
+    ids = run("tokenize", BEGUN, "--continue-answer")
+    raw = "<|im_start|>user\none<|im_end|>\n<|im_start|>assistant\nthe fox"
+    expected = Chatbot.load(tiny_model).tokenize(raw, raw=True)
+    assert ids[-len(expected) :] == expected
+    assert "--continue-answer" in run("generate", BEGUN, "-n", "1")["notices"][0]
+    with pytest.raises(UsageError, match="takes no prompt"):
+        run("generate", BEGUN, "--continue-answer", "more")
+
+
+def test_a_template_variable_that_no_template_uses_is_refused_only_as_a_flag(run, home):
+    plain = run("tokenize", ASKED)
+    (home / "config.toml").write_text("template_var = { enable_thinking = false }")
+    assert run("tokenize", ASKED) == plain
+    with pytest.raises(UsageError, match="enable_thinking"):
+        run("tokenize", ASKED, "--template-var", "enable_thinking=false")
+
+
+def test_a_15_mb_prompt_is_refused_without_being_tokenized(run):
+    with pytest.raises(InputError, match="has more than 4,096 tokens"):
+        run("generate", [{"role": "user", "content": "fox " * (15 << 18)}])
