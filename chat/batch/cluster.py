@@ -20,7 +20,7 @@ from types import ModuleType
 from typing import Any
 from urllib.parse import urlsplit
 
-from beamchat.chat.batch.resume import fingerprint
+from beamchat.chat.batch.manifest import fingerprint
 from beamchat.chat.batch.settings import BatchSettings
 from beamchat.chat.batch.write import Outcome
 from beamchat.chat.engine.engine import Engine
@@ -74,7 +74,8 @@ def connect(address: str, local_cpus: int, stack: ExitStack) -> ModuleType:
     except Exception as error:  # Ray raises many kinds, from Python, Cython and gRPC
         raise BeamchatError(
             f"Can't use Ray at {address}: {_first_line(error)}\n"
-            "Check the address, and that the cluster has this machine's Python and Ray."
+            "Check the address, and that this machine has the cluster's Python, Ray and token "
+            "(~/.ray/auth_token, or RAY_AUTH_MODE=disabled if the cluster was started so)."
         ) from error
     return ray
 
@@ -87,13 +88,16 @@ def _private_cluster(cpus: int, stack: ExitStack) -> dict[str, Any]:
     dead.bind(("127.0.0.1", 0))
     proxy = f"http://127.0.0.1:{dead.getsockname()[1]}"
     os.environ |= _LOCALLY | {"http_proxy": proxy, "HTTP_PROXY": proxy}
+    # Ray puts sockets 70 bytes deep in its folder, and a socket's path may have about 100.
+    parent = None if len(os.fsencode(tempfile.gettempdir())) <= 20 else "/tmp"
+    folder = tempfile.TemporaryDirectory(dir=parent, ignore_cleanup_errors=True)
     return {
         "num_cpus": cpus,
         "resources": {"TPU": 0},  # on finding one, Ray asks the cloud's metadata service about it
         "object_store_memory": 128 << 20,  # only prompts and answers pass through it
         "include_dashboard": False,
         "_node_ip_address": "127.0.0.1",
-        "_temp_dir": stack.enter_context(tempfile.TemporaryDirectory(ignore_cleanup_errors=True)),
+        "_temp_dir": stack.enter_context(folder),
     }
 
 
@@ -177,11 +181,11 @@ class Cluster:
             outcomes, notices = self._ray.get(reference)
         except self._ray.exceptions.RayError as error:
             cause = getattr(error, "cause", None) or error
-            if isinstance(cause, BeamchatError):
+            if isinstance(cause, BeamchatError | MemoryError):
                 raise cause from None
             raise BeamchatError(
-                f"Ray could not finish some rows: {_first_line(cause)}\nCheck the workers' memory "
-                "and that they have this beamchat, then run the same command again."
+                f"Ray could not finish some rows: {_first_line(cause)}\nCheck that the workers "
+                "have this beamchat and enough memory (or lower --batch-size), then run it again."
             ) from error
         for notice in notices:
             self._notify(notice)

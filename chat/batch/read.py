@@ -68,7 +68,7 @@ def open_source(
     name: str, encoding: str | None, notify: Notify, *, twice: bool = False
 ) -> Iterator[InputFile]:
     """Open a path, or stdin for "-". With `twice`, a pipe is first copied to a scratch file."""
-    if name == "-" and sys.stdin.isatty():
+    if name == "-" and (sys.stdin is None or sys.stdin.isatty()):
         raise UsageError("Nothing is piped in. Give a file, or pipe the prompts in.")
     shown = "the piped input" if name == "-" else name
     with ExitStack() as stack:

@@ -14,6 +14,7 @@ from beamchat.chat.errors import BeamchatError
 
 MAX_NOTICES = 40
 MAX_ROW_REPORTS = 5  # of failures, and again of notices about single rows
+MAX_SILENT_FAILURES = 50
 
 
 class Notices:
@@ -32,9 +33,11 @@ class Notices:
 class Tally:
     """Counts rows as they are written. Speeds are this run's, without the rows `done` before."""
 
-    def __init__(self, done: Done, total: int | None, shown: bool = False) -> None:
+    def __init__(self, done: Done, total: int | None) -> None:
         self.rows, self.failed = done.rows, done.failed
         self._before, self._tokens = done, 0
+        self._errors: list[str] = []
+        self._errors_said = 0
         self._noticed: set[str] = set()
         self._started = time.monotonic()
         self.bar = Progress(
@@ -46,23 +49,37 @@ class Tally:
             refresh_per_second=2,  # drawing takes time from the search
             transient=True,
             redirect_stdout=False,
-            disable=not shown,
         )
         self._task = self.bar.add_task("", total=total, completed=done.rows)
 
-    def add(self, row: Row, outcome: Outcome) -> None:
-        self.rows += 1
+    def add(self, row: Row, outcome: Outcome, *, again: bool = False) -> None:
+        """With `again`, the row has been counted already, as a failure."""
+        self.rows += not again
+        self.failed += isinstance(outcome, BeamchatError) - again
         if isinstance(outcome, BeamchatError):
-            self.failed += 1
-            if self.failed - self._before.failed <= MAX_ROW_REPORTS:
-                messages.error(describe_failure(row, outcome))
+            if len(self._errors) < MAX_ROW_REPORTS:
+                self._errors.append(describe_failure(row, outcome))
         else:
             self._tokens += outcome.usage.completion_tokens
             for notice in outcome.notices:
                 if notice not in self._noticed and len(self._noticed) < MAX_ROW_REPORTS:
                     self._noticed.add(notice)
                     messages.notice(f"line {row.record.line}: {notice}")
-        self.bar.update(self._task, advance=1, description=self._failures() + self._speed())
+        # If every row fails alike, one message at the end says it better.
+        if self.answered or self.failed >= MAX_SILENT_FAILURES:
+            self.say_errors()
+        self.bar.update(
+            self._task, completed=self.rows, description=self._failures() + self._speed()
+        )
+
+    @property
+    def answered(self) -> int:
+        return self.rows - self.failed
+
+    def say_errors(self) -> None:
+        for error in self._errors[self._errors_said :]:
+            messages.error(error)
+        self._errors_said = len(self._errors)
 
     def summary(self) -> str:
         text = messages.counted(self.rows, "row") + self._failures()

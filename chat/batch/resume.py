@@ -1,123 +1,30 @@
 """An output file that survives being cut off at any byte.
 
-The file is its own record of progress: entries are only appended, in input order, and each
-begins with its row. To resume is to walk the input and the file together.
+The file is its own record of progress: entries are in input order, and each begins with its row.
+To resume is to walk the input and the file together. Entries are only appended; any other change
+is made in a draft, which then takes the file's place whole.
 """
 
-import dataclasses
-import hashlib
-import json
+import io
+import itertools
 import os
+import shutil
+import tempfile
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, BinaryIO, Self
+from typing import BinaryIO
 
 from filelock import FileLock, Timeout
 
+from beamchat.chat.batch.manifest import START_AFRESH, Manifest
 from beamchat.chat.batch.row import Row
-from beamchat.chat.batch.settings import BATCH_OPTIONS, BatchSettings
-from beamchat.chat.batch.write import OutputFormat
+from beamchat.chat.batch.write import Entry, OutputFormat
 from beamchat.chat.errors import BeamchatError, InputError
-from beamchat.chat.options.declarations import (
-    MODEL_OPTIONS,
-    SEARCH_OPTIONS,
-    ModelOptions,
-    SearchOptions,
-)
-from beamchat.chat.textfiles import read_json, read_text
-from beamchat.models.checkpoint.find import find_checkpoint
-from beamchat.models.files import replacing, user_path
 
-VERSION = 1
 SYNC_SECONDS = 5  # the most work that a power cut can undo
-START_AFRESH = "Give another -o, or --overwrite to start afresh."
-
-# These decide how fast answers come. An option added later counts until it is listed here.
-_SPEED_OPTIONS = ("backend", "device", "threads", "prefix_cache_mb")
-# How the input is read is left out too: the rows themselves are compared with the output.
-_OPTIONS = {
-    name: option
-    for name, option in (MODEL_OPTIONS | SEARCH_OPTIONS).items()
-    if name not in _SPEED_OPTIONS and not name.endswith("_fn") and name != "choices_file"
-} | {name: BATCH_OPTIONS[name] for name in ("template", "prompt_column")}
-
-
-@dataclass(frozen=True)
-class Manifest:
-    """The settings that an output was made with, kept beside it."""
-
-    named: frozenset[str]  # the options that the user gave
-    options: Mapping[str, Any]  # every option that bears on answers, defaults included
-    fingerprint: str = ""  # of the model
-
-    @classmethod
-    def of(cls, model: ModelOptions, search: Mapping[str, Any], settings: BatchSettings) -> Self:
-        values = vars(model) | vars(SearchOptions.of(search)) | vars(settings)
-        named = {"choice" if name == "choices_file" else name for name in search}
-        named |= {
-            n for n in _OPTIONS if n not in SEARCH_OPTIONS and values[n] != _OPTIONS[n].default
-        }
-        return cls(frozenset(named & _OPTIONS.keys()), {name: values[name] for name in _OPTIONS})
-
-    @classmethod
-    def load(cls, path: Path) -> Self:
-        try:
-            stored = read_json(path)
-            if stored["version"] == VERSION and stored["options"].keys() <= _OPTIONS.keys():
-                options = {n: _OPTIONS[n].parse(value) for n, value in stored["options"].items()}
-                return cls(frozenset(stored["named"]), options, stored["fingerprint"])
-            problem = "was written by a newer beamchat. Upgrade to resume."
-        except (KeyError, TypeError, AttributeError, ValueError):
-            problem = "is damaged, so the output can't be resumed."
-        raise InputError(f"{path} {problem}\n{START_AFRESH}")
-
-    def save(self, path: Path) -> None:
-        stored = {"version": VERSION, **dataclasses.asdict(self), "named": sorted(self.named)}
-        with replacing(path) as scratch:
-            scratch.write_text(json.dumps(stored, indent=2) + "\n", encoding="utf-8")
-
-    def kept_for(self, now: "Manifest", output: Path) -> dict[str, Any]:
-        """The values to carry on with where a default has changed since this was saved.
-
-        An option that the user named, then or now, must still have its value.
-        """
-        kept = {}
-        for name, value in now.options.items():
-            before = self.options.get(name, _OPTIONS[name].default)  # it may be a new option
-            if json.dumps(before) == json.dumps(value):  # a schema's order matters
-                continue
-            if name not in self.named | now.named:
-                kept[name] = before
-            elif name != "model":  # one model has many names: the fingerprint tells
-                raise InputError(
-                    f"{output} was made with {_OPTIONS[name].flag} {before!r:.60}, "
-                    f"not {value!r:.60}.\n{START_AFRESH}"
-                )
-        return kept
-
-    def check_model(self, model: ModelOptions, output: Path) -> None:
-        if fingerprint(model) != self.fingerprint:
-            raise InputError(
-                f"{output} was made by another model than {model.model}, or its files or its chat "
-                f"template have changed.\n{START_AFRESH}"
-            )
-
-
-def fingerprint(model: ModelOptions) -> str:
-    """Tells a model from another, or from a retrained self, without reading all its weights."""
-    checkpoint = find_checkpoint(model.model)
-    digest = hashlib.sha256()
-    if model.chat_template and user_path(model.chat_template).is_file():
-        digest.update(read_text(user_path(model.chat_template)).encode())
-    for part in checkpoint.identity():
-        digest.update(part)
-    return digest.hexdigest()
-
-
-Write = Callable[[bytes], None]
 
 
 @dataclass(frozen=True)
@@ -126,14 +33,16 @@ class Done:
 
     rows: int = 0
     failed: int = 0
-    size: int = 0  # bytes, up to the end of the last whole entry
 
 
 class OutputFile:
-    def __init__(self, path: Path) -> None:
-        self.path = path
-        self._real = Path(os.path.realpath(path))  # every link to it shares the lock and manifest
-        self._manifest = self._real.with_name(f"{self._real.name}.resume")
+    def __init__(self, path: Path, layout: OutputFormat) -> None:
+        self.path, self._layout = path, layout
+        real = Path(os.path.realpath(path))  # every link to it shares the lock and the manifest
+        self._real, self._manifest = real, real.with_name(f"{real.name}.resume")
+        self._draft = real.with_name(f".{real.name}.draft")
+        self._draft_manifest = real.with_name(f".{real.name}.draft.resume")
+        self._size = 0  # up to the end of the last whole entry that `entries` has yielded
 
     @contextmanager
     def locked(self) -> Iterator[None]:
@@ -142,73 +51,132 @@ class OutputFile:
             raise InputError(f"Can't write {self.path}: there is no folder {self.path.parent}.")
         if self._real.exists() and not self._real.is_file():
             raise InputError(f"Can't write {self.path}: it is not a regular file.")
-        lock = FileLock(self._real.with_name(f".{self._real.name}.lock"))
         with self._explaining():
-            held = lock.acquire(blocking=False)
+            held = FileLock(self._real.with_name(f".{self._real.name}.lock")).acquire(timeout=0)
         with held:
-            yield
+            self._settle()
+            try:
+                yield
+            finally:
+                self._settle()
 
     def earlier_manifest(self) -> Manifest | None:
-        """The settings of what is in the file; None if it holds nothing."""
-        if not self._real.exists() or not self._real.stat().st_size:
-            return None
-        if not self._manifest.exists():
+        """The settings of what is in the file; None if it holds nothing worth keeping."""
+        if self._real.exists() and self._real.stat().st_size and not self._manifest.exists():
             raise InputError(
                 f"{self.path} exists, and has no {self._manifest.name} beside it to resume from."
                 f"\n{START_AFRESH}"
             )
-        return Manifest.load(self._manifest)
+        return Manifest.load(self._manifest) if self.is_worth_keeping() else None
 
-    def skip_done(self, rows: Iterator[Row], layout: OutputFormat) -> Done:
+    def is_worth_keeping(self) -> bool:
+        """Whether the file holds anything but our own error rows."""
+        try:
+            return self._real.exists() and any(e.annotated or not e.failed for e in self.entries())
+        except InputError:
+            return True
+
+    def entries(self) -> Iterator[Entry]:
+        """The file's whole entries. Only a torn one may follow them."""
+        with self._explaining(), self._real.open("rb") as file:
+            header = self._layout.read_header(file)
+            if header is None:
+                file.seek(0)
+                if self._layout.header.startswith(file.read(len(self._layout.header))):
+                    return
+                raise self._mismatch("its columns differ. Columns of your own go last")
+            count, self._size = 0, len(header)
+            for entry in self._layout.entries(file):
+                count, self._size = count + 1, self._size + len(entry.written)
+                yield entry
+            file.seek(self._size)
+            tail = file.read().strip(b"\0").lstrip()  # a power cut can leave zeros
+            if not self._layout.may_be_torn(tail):
+                raise self._mismatch(f"what follows row {count} is not a valid row")
+
+    def skip_done(self, rows: Iterator[Row], retrying: bool) -> Done:
         """Take from `rows` those that have a whole entry, checking each against it."""
         count = failed = 0
-        with self._explaining(), self._real.open("rb") as file:
-            header = file.read(len(layout.header))
-            if header != layout.header:
-                if layout.header.startswith(header):
-                    return Done()
-                raise self._mismatch("its columns differ")
-            size = len(header)
-            for entry in layout.entries(file):
-                row = next(rows, None)
-                if row is None:
-                    raise self._mismatch(f"it goes on after row {count}, the input's last")
-                try:
-                    matches = entry.startswith(layout.start(row))
-                    failed += matches and layout.failed(entry)
-                except ValueError:
-                    matches = False
-                if not matches:
-                    raise self._mismatch(f"the row from line {row.record.line} differs")
-                count += 1
-                size += len(entry)
-        return Done(count, failed, size)
+        for entry in self.entries():
+            if (row := next(rows, None)) is None:
+                raise self._mismatch(f"it goes on after row {count}, the input's last")
+            where = f"the row from line {row.record.line}"
+            if retrying and entry.failed:  # its row may have been corrected
+                if entry.annotated:
+                    raise InputError(f"Retrying would lose your notes on {where}, in {self.path}.")
+            elif not self._layout.is_for(entry, row):
+                hint = ". If you corrected it, give --retry-errors" if entry.failed else ""
+                raise self._mismatch(f"{where} differs{hint}")
+            count, failed = count + 1, failed + entry.failed
+        return Done(count, failed)
 
-    @contextmanager
-    def appending(self, done: Done, manifest: Manifest, header: bytes) -> Iterator[Write]:
-        """Drop whatever follows `done`, and yield a function that adds an entry."""
+    def start(self, entries: Iterable[bytes], manifest: Manifest) -> None:
+        """Replace the file by one with these entries, unless producing them fails."""
+        self._write_draft(itertools.chain([self._layout.header], entries))
+        with self._explaining():
+            manifest.save(self._draft_manifest)
+            self._draft.replace(self._real)
+        self._settle()
+
+    def append(self, entries: Iterable[bytes]) -> None:
+        """Add entries after the last whole one."""
+        with self._explaining():
+            file = self._real.open("ab+", buffering=0)
+        with file:
+            with self._explaining():
+                file.truncate(self._size)
+                file.seek(self._size - 1)
+                line_end = {b"\n": b"", b"\r": b"\n"}.get(file.read(1), self._layout.line_end)
+            self._write(file, itertools.chain([line_end], entries))
+
+    def replace_errors(self, entries: Iterable[bytes]) -> None:
+        """Put each entry in the next error row's place: as many as come, if they break off."""
+        with tempfile.TemporaryFile(dir=self._real.parent, buffering=0) as retried:
+            try:
+                self._write(retried, entries)
+            finally:
+                retried.seek(0)
+                with self._explaining(), self._real.open("rb") as old:
+                    header = self._layout.read_header(old) or b""
+                    new = self._layout.entries(io.BufferedReader(retried))
+                    merged = (next(new, e) if e.failed else e for e in self._layout.entries(old))
+                    self._write_draft(itertools.chain([header], (e.written for e in merged)))
+                with self._explaining():
+                    self._draft.replace(self._real)
+
+    def _write_draft(self, entries: Iterable[bytes]) -> None:
+        with self._explaining():
+            if self._real.exists():
+                self._real.open("ab").close()  # a rename would not respect a read-only file
+                self._draft.touch()
+                shutil.copymode(self._real, self._draft)
+            file = self._draft.open("wb", buffering=0)
+        with file:
+            self._write(file, entries)
+            self._size = file.tell()
+
+    def _settle(self) -> None:
+        """Undo a replacement that was broken off or, once its draft is in place, complete it.
+
+        So entries are never seen under another run's manifest.
+        """
+        with self._explaining():
+            if self._draft.exists():
+                self._draft_manifest.unlink(missing_ok=True)
+                self._draft.unlink()
+            elif self._draft_manifest.exists():
+                self._draft_manifest.replace(self._manifest)
+
+    def _write(self, file: BinaryIO, entries: Iterable[bytes]) -> None:
         synced = time.monotonic()
-
-        def write(entry: bytes) -> None:
-            nonlocal synced
+        for entry in entries:
             with self._explaining():
                 _append(file, entry)
                 if time.monotonic() - synced > SYNC_SECONDS:
                     os.fsync(file.fileno())
                     synced = time.monotonic()
-
         with self._explaining():
-            file = self._real.open("ab", buffering=0)
-        with file:
-            with self._explaining():
-                file.truncate(done.size)
-                if not done.size:
-                    os.fsync(file.fileno())  # old entries must never be seen under a new manifest
-                    manifest.save(self._manifest)
-                    _append(file, header)
-            yield write
-            with self._explaining():
-                os.fsync(file.fileno())
+            os.fsync(file.fileno())
 
     def _mismatch(self, reason: str) -> InputError:
         return InputError(

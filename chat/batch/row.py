@@ -7,14 +7,14 @@ import itertools
 import math
 import re
 import unicodedata
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
 from beamchat.chat.batch.read import InputFile, read_records
 from beamchat.chat.batch.records import Record, as_text, listed, matching, to_json
 from beamchat.chat.batch.settings import BatchSettings
-from beamchat.chat.batch.table import UNNAMED
+from beamchat.chat.batch.table import MAX_COLUMNS, UNNAMED
 from beamchat.chat.engine.request import BLANK, Request
 from beamchat.chat.errors import BeamchatError, InputError, UsageError
 from beamchat.chat.openai.requests import read_body
@@ -23,8 +23,10 @@ from beamchat.chat.prompt.messages import Message, check_messages, with_system
 from beamchat.chat.textfiles import UNDECODED
 
 LOOK_AHEAD = 100  # rows searched for a readable one, which shows what kind of file this is
+MAX_ROW_TEMPERATURE = 5  # above it the answer is noise, so the field must mean something else
 CHOICES = "choices"  # the hole that lists the search's choices
 
+_SETTABLE = {*SEARCH_OPTIONS, "system"}  # by a JSON row, for itself
 _BRACES = re.compile(r'\{\{|\}\}|\{([^{}"\n]+)\}|[{}]')
 
 
@@ -88,30 +90,57 @@ class RowOptions:
 
 
 class RowReader:
-    """One pass over the input. Flags that don't fit it are refused here, before any row is used."""
+    """The input's rows. Each iteration is a pass from its start, of which a pipe allows one."""
 
     def __init__(self, source: InputFile, settings: BatchSettings, options: RowOptions) -> None:
-        self._options = options
-        self._notify = source.notify
+        self.options = options
+        self._source, self._settings, self._notify = source, settings, source.notify
         self._template = None if settings.template is None else RowTemplate(settings.template)
         self._wanted = [] if settings.prompt_column is None else [settings.prompt_column]
         if self._template:
             self._wanted = [name for name in self._template.names if name != CHOICES]
-        self._format, records = read_records(source, self._wanted, settings)
-        self._is_json = self._format in ("json", "jsonl")
+        self._announced: set[str] = set()  # the fields that we have said are taken as options
 
+    def __iter__(self) -> Iterator[Row]:
+        return self._rows(self._records())
+
+    def survey(self, columns_too: bool) -> tuple[int, list[str]]:
+        """How many rows to answer, and the fields of all. A file that breaks off is refused."""
+        total, limit = 0, self._settings.limit
+        columns: dict[str, None] = {}
+        options: set[str] = set()
+        for record in itertools.islice(self._records(), None if columns_too else limit):
+            total += 1
+            options |= self._spare(record.fields).keys() & _SETTABLE
+            columns |= dict.fromkeys(record.fields if columns_too else ())
+            if len(columns) > MAX_COLUMNS:
+                raise InputError(f"The rows have over {MAX_COLUMNS:,} fields in all. Write .jsonl.")
+        self._announce(options)
+        return min(total, limit or total), list(columns)
+
+    def blank_request(self) -> Request:
+        """A request with nothing of any row's in it: if this fails, the settings are at fault."""
+        if not self._template:
+            return Request(_turn(BLANK, None), self.options.shared)
+        fields = dict.fromkeys(("prompt", *self._template.names), BLANK)
+        return self._filled(fields, self.options.shared, None)
+
+    def _records(self) -> Iterator[Record]:
+        """Flags that don't fit the input are refused here, before any row is used."""
+        self._format, records = read_records(self._source, self._wanted, self._settings)
+        self._is_json = self._format in ("json", "jsonl")
         head: list[Record] = []
         for record in itertools.islice(records, LOOK_AHEAD):
             head.append(record)
             if record.fields:
                 break
         if not head:
-            raise InputError(f"There are no rows in {source.name}.")
+            raise InputError(f"There are no rows in {self._source.name}.")
         self._first = head[-1].fields
-        self.records = itertools.chain(head, records)
+        return itertools.chain(head, records)
 
-    def __iter__(self) -> Iterator[Row]:
-        for number, record in enumerate(self.records, 1):
+    def _rows(self, records: Iterator[Record]) -> Iterator[Row]:
+        for number, record in enumerate(records, 1):
             fields = record.fields
             ordinary = fields.keys() & {"prompt", "messages"}
             openai = _is_openai(fields) or (_is_openai(self._first) and not ordinary)
@@ -132,7 +161,7 @@ class RowReader:
         if openai:
             return self._openai_request(fields)
         spare = self._spare(fields)
-        options, system = self._options.with_own(self._own_options(spare)), spare.get("system")
+        options, system = self._options_of(spare), spare.get("system")
         if self._template:
             return self._filled(fields, options, system)
         if self._is_json and not self._wanted and fields.get("messages") is not None:
@@ -151,21 +180,34 @@ class RowReader:
         if not isinstance(fields["body"], dict) or "messages" not in fields["body"]:
             raise InputError('The "body" should be an object with "messages".')
         messages, own = read_body(fields["body"], self._notify)
-        return Request(_chat(messages), self._options.with_own(own, widen=True))
+        return Request(_chat(messages), self.options.with_own(own, widen=True))
 
     def _spare(self, fields: Mapping[str, Any]) -> dict[str, Any]:
         """What a JSON row may set for itself. A field that the prompt is made of is only data."""
-        if not self._is_json:
+        if not self._is_json or self._settings.no_row_options or _is_openai(fields):
             return {}
         names = self._wanted if self._template else [self._prompt_name(fields)]
         used = {key for name in names for key in matching(name, fields)}
         return {key: v for key, v in fields.items() if key not in used and v is not None}
 
-    def _own_options(self, spare: Mapping[str, Any]) -> dict[str, Any]:
+    def _options_of(self, spare: Mapping[str, Any]) -> SearchOptions:
         for key in spare:
             if key not in SEARCH_OPTIONS and (near := _nearest_option(key[:40])):
                 self._notify(f'The rows\' "{key:.40}" is kept as data. The option is "{near}".')
-        return {key: value for key, value in spare.items() if key in SEARCH_OPTIONS}
+        self._announce(spare.keys() & _SETTABLE)
+        own = {key: value for key, value in spare.items() if key in SEARCH_OPTIONS}
+        try:
+            options = self.options.with_own(own)
+            if "temperature" in own and options.temperature > MAX_ROW_TEMPERATURE:
+                raise UsageError(f"No one samples at a temperature of {options.temperature:g}.")
+        except BeamchatError as error:
+            raise InputError(f"{_taken_as_options(own)} {error}") from error
+        return options
+
+    def _announce(self, fields: set[str]) -> None:
+        if new := fields - self._announced:
+            self._announced |= new
+            self._notify(_taken_as_options(new))
 
     def _prompt_name(self, fields: Mapping[str, Any]) -> str:
         """The column that was asked for, else "prompt", else the only one."""
@@ -210,6 +252,11 @@ class RowReader:
     def _text(self, name: str, fields: Mapping[str, Any]) -> str:
         text = unicodedata.normalize("NFC", as_text(self._field(name, fields)))
         return text if self._is_json else text.strip()  # only JSON shows that a space is meant
+
+
+def _taken_as_options(fields: Iterable[str]) -> str:
+    names = listed(sorted(fields))
+    return f"Fields taken as options: {names}. If they are data, give --no-row-options."
 
 
 def _is_openai(fields: Mapping[str, Any]) -> bool:

@@ -1,23 +1,24 @@
 """`beamchat batch`: read the rows, skip those that are done, answer and write the rest."""
 
 import dataclasses
+import functools
 import itertools
 import os
+import re
 import sys
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator, Mapping
-from contextlib import AbstractContextManager, ExitStack, closing, nullcontext, suppress
-from dataclasses import dataclass
+from contextlib import ExitStack, closing, suppress
 from pathlib import Path
 from typing import Any
 
+from beamchat.chat.batch.manifest import OPTIONS, Manifest, dated, fingerprint
 from beamchat.chat.batch.read import InputFile, open_source
 from beamchat.chat.batch.records import to_json
 from beamchat.chat.batch.report import Notices, Tally
-from beamchat.chat.batch.resume import Done, Manifest, OutputFile, Write, fingerprint
+from beamchat.chat.batch.resume import Done, OutputFile
 from beamchat.chat.batch.row import Row, RowOptions, RowReader
 from beamchat.chat.batch.settings import BatchSettings
-from beamchat.chat.batch.table import MAX_COLUMNS
 from beamchat.chat.batch.write import (
     Csv,
     JsonLines,
@@ -29,10 +30,11 @@ from beamchat.chat.batch.write import (
 from beamchat.chat.display import messages
 from beamchat.chat.display.terminal import is_screen
 from beamchat.chat.engine.request import Request
-from beamchat.chat.errors import BeamchatError, InputError, UsageError
-from beamchat.chat.options.declarations import MODEL_OPTIONS, SEARCH_OPTIONS, ModelOptions
+from beamchat.chat.errors import BeamchatError, ConstraintError, InputError, Notify, UsageError
+from beamchat.chat.options.declarations import MODEL_OPTIONS, ModelOptions
 from beamchat.chat.prompt.messages import with_system
 from beamchat.models.checkpoint.find import find_checkpoint
+from beamchat.models.errors import OutOfMemoryError
 
 MAX_BAD_ROWS_AHEAD = 256
 
@@ -44,108 +46,163 @@ def run_batch(
     source: str, model: ModelOptions, search: Mapping[str, Any], settings: BatchSettings
 ) -> int:
     """Answer every row of a file, or of stdin for "-". Returns 1 if any row failed, else 0."""
-    options = RowOptions(search)
-    path = None if str(settings.output) == "-" else settings.output
-    if path and path.suffix.lower() not in (".jsonl", ".ndjson", ".csv"):
-        raise UsageError(f"The output's name should end in .jsonl or .csv, unlike {path}.")
+    options, path, notify = RowOptions(search), settings.path, Notices()
     as_csv = path is not None and path.suffix.lower() == ".csv"
-    # CSV's header needs every row's fields before the first row is answered.
-    with open_source(source, settings.encoding, Notices(), twice=as_csv) as opened:
+    twice = as_csv or settings.retry_errors  # CSV's header needs every row's fields beforehand
+    with (
+        open_source(source, settings.encoding, notify, twice=twice) as opened,
+        ExitStack() as stack,
+    ):
         _refuse_writing_to(opened, path)
+        reader = RowReader(opened, settings, options)
+        total, columns = reader.survey(as_csv) if opened.stream.seekable() else (None, [])
         if settings.dry_run:
-            return _dry_run(RowReader(opened, settings, options), model.system)
-        total, layout = _survey(opened, settings, options, as_csv)
-        batch = _Batch(opened, model, search, options, settings, layout, total)
-        tally = batch.to_file(OutputFile(path)) if path else batch.to_stdout()
-    messages.notice(tally.summary() + (f": {path}" if path else "."))
-    return int(tally.failed > 0)
+            return _dry_run(itertools.islice(reader, settings.limit), model.system)
+        layout = Csv(columns) if as_csv else JsonLines()
+        batch = _Batch(reader, model, search, settings, layout, total, notify, stack)
+        try:
+            if path:
+                batch.to_file(OutputFile(path, layout))
+            else:
+                batch.to_stdout()
+        except (MemoryError, OutOfMemoryError) as error:
+            raise BeamchatError(
+                "Out of memory. Lower --batch-size or --beams, or try a --kv-budget or a smaller "
+                "model.\nWith -o, finished rows are kept, and --batch-size may change on resuming."
+            ) from error
+    batch.tally.say_errors()
+    messages.notice(batch.tally.summary() + (f": {path}" if path else "."))
+    return int(batch.tally.failed > 0)
 
 
-@dataclass
+@dataclasses.dataclass
 class _Batch:
-    source: InputFile
+    reader: RowReader
     model: ModelOptions
     search: Mapping[str, Any]
-    options: RowOptions
     settings: BatchSettings
     layout: OutputFormat
     total: int | None  # rows; unknown for a pipe
+    notify: Notify
+    stack: ExitStack  # of what lasts until the run ends
 
-    def to_stdout(self) -> Tally:
-        rows = iter(RowReader(self.source, self.settings, self.options))
-        # On one screen, the bar would draw over the rows.
-        return self._answer(rows, Done(), nullcontext(_print), bar=not sys.stdout.isatty())
+    def __post_init__(self) -> None:
+        self.tally = Tally(Done(), self.total)
+        self._failures: dict[str, str] = {}  # the first of each kind, described
 
-    def to_file(self, output: OutputFile) -> Tally:
+    def to_stdout(self) -> None:
+        self.model = dated(self.model)
+        for entry in self._entries(itertools.islice(self.reader, self.settings.limit)):
+            _print(entry)
+
+    def to_file(self, output: OutputFile) -> None:
         with output.locked():
-            manifest = Manifest.of(self.model, self.search, self.settings)
-            earlier = None if self.settings.overwrite else output.earlier_manifest()
-            if earlier:
-                self._keep(earlier.kept_for(manifest, output.path))
-                earlier.check_model(self.model, output.path)
-            manifest = earlier or dataclasses.replace(manifest, fingerprint=fingerprint(self.model))
-            rows = iter(RowReader(self.source, self.settings, self.options))
-            done = output.skip_done(rows, self.layout) if earlier else Done()
-            writing = output.appending(done, manifest, self.layout.header)
             try:
-                return self._answer(rows, done, writing, bar=True)
+                if not self.settings.overwrite and (earlier := output.earlier_manifest()):
+                    self._resume(output, earlier)
+                else:
+                    self._start(output)
             except KeyboardInterrupt:
-                without = " without --overwrite" if self.settings.overwrite else ""
+                begun = self.settings.overwrite and self.tally.answered
+                without = " without --overwrite" if begun else ""
                 messages.notice(f"Stopped. To carry on, run the same command{without}.")
                 raise
 
+    def _start(self, output: OutputFile) -> None:
+        """Whatever is in the output stays there until this run has an answer."""
+        named = Manifest.of(self.model, self.search, self.settings).named
+        self.model = dated(self.model)
+        values = Manifest.of(self.model, self.search, self.settings).options
+        manifest = Manifest(named, values, fingerprint(self.model))
+        entries = self._entries(itertools.islice(self.reader, self.settings.limit))
+
+        def to_first_answer() -> Iterator[bytes]:
+            for entry in entries:
+                yield entry
+                if self.tally.answered:
+                    return
+            all_alike = len(self._failures) == 1 < self.tally.rows
+            if all_alike or output.is_worth_keeping():
+                first = next(iter(self._failures.values()))
+                raise InputError(f"No row has an answer, so {output.path} is not written: {first}")
+
+        output.start(to_first_answer(), manifest)
+        output.append(entries)
+
+    def _resume(self, output: OutputFile, earlier: Manifest) -> None:
+        now = Manifest.of(self.model, self.search, self.settings)
+        self._keep(earlier.kept_for(now, output.path))
+        earlier.check_model(self.model, output.path)
+        limit, retrying = self.settings.limit, self.settings.retry_errors
+        done = output.skip_done(rows := iter(self.reader), retrying)
+        self.tally = Tally(done, self.total)
+        if retrying and done.failed:
+            pairs = zip(itertools.islice(self.reader, limit), output.entries(), strict=False)
+            failed = (row for row, entry in pairs if entry.failed)
+            output.replace_errors(self._entries(failed, again=True))
+            output.skip_done(rows := iter(self.reader), retrying)
+        elif self.total is None or done.rows < self.total:
+            messages.notice(f"Resuming after row {done.rows:,}.")
+        output.append(self._entries(itertools.islice(rows, limit and max(limit - done.rows, 0))))
+
     def _keep(self, kept: Mapping[str, Any]) -> None:
-        """Go back to the defaults that the batch began with."""
-        for name, value in kept.items():
-            flag = (MODEL_OPTIONS | SEARCH_OPTIONS)[name].flag
-            messages.notice(f"Keeping {flag} {value}, which this batch began with.")
+        """Go back to the defaults, and the day, that the batch began with."""
+        for name in kept.keys() - {"date"}:
+            messages.notice(
+                f"Keeping {OPTIONS[name].flag} {kept[name]}, which this batch began with."
+            )
         for_model = {name: value for name, value in kept.items() if name in MODEL_OPTIONS}
         self.model = dataclasses.replace(self.model, **for_model)
-        self.options = RowOptions(self.search, {n: kept[n] for n in kept.keys() - for_model})
+        self.reader.options = RowOptions(self.search, {n: kept[n] for n in kept.keys() - for_model})
 
-    def _answer(
-        self, rows: Iterator[Row], done: Done, writing: AbstractContextManager[Write], *, bar: bool
-    ) -> Tally:
-        first = next(rows, None)
-        if first is None:
-            with writing:  # there may still be a torn end to drop
-                return Tally(done, self.total)
-        if done.rows:
-            messages.notice(f"Resuming after row {done.rows:,}.")
-        name = find_checkpoint(self.model.model).name
-        with ExitStack() as stack:
-            answerer = self._answerer(stack)
-            tally = Tally(done, self.total, shown=bar and is_screen(sys.stderr))
-            stack.enter_context(tally.bar)
-            answered = _outcomes(itertools.chain([first], rows), answerer)
-            write = None
-            for row, outcome in stack.enter_context(closing(answered)):
-                if tally.rows == tally.failed:  # no answer has shown yet that the flags work
-                    self._refuse_if_misused(row, outcome)
-                # Opened this late, an old output outlives a model or a flag that doesn't work.
-                write = write or stack.enter_context(writing)
-                write(self.layout.start(row) + self.layout.end(row, outcome, name))
-                tally.add(row, outcome)
-        return tally
+    def _entries(self, rows: Iterator[Row], *, again: bool = False) -> Iterator[bytes]:
+        """Answer rows. The model is loaded only if there are any."""
+        if (first := next(rows, None)) is None:
+            return
+        answerer, name = self._answerer, find_checkpoint(self.model.model).name
+        # On one screen, the bar would draw over the rows.
+        if is_screen(sys.stderr) and (self.settings.path or not sys.stdout.isatty()):
+            self.stack.enter_context(self.tally.bar)
+        answered = _outcomes(itertools.chain([first], rows), answerer)
+        for row, outcome in self.stack.enter_context(closing(answered)):
+            if isinstance(outcome, BeamchatError):
+                if self._is_fault_of_run(row, outcome):
+                    raise outcome
+                self._failures.setdefault(_kind(outcome), describe_failure(row, outcome))
+            self.tally.add(row, outcome, again=again)
+            yield self.layout.start(row) + self.layout.end(row, outcome, name)
 
-    def _refuse_if_misused(self, row: Row, outcome: Outcome) -> None:
-        """Only the engine can tell that, say, --regex is invalid, and every row would say so."""
-        if isinstance(outcome, UsageError) and isinstance(request := row.request, Request):
-            assert isinstance(request.prompt, list)
-            has_own_system = request.prompt[0]["role"] == "system"  # it may be what fills a budget
-            if request.options is self.options.shared and not has_own_system:
-                raise outcome
+    def _is_fault_of_run(self, row: Row, error: BeamchatError) -> bool:
+        """Whether the settings or the machine would fail any row in this way."""
+        request = row.request
+        if not isinstance(request, Request) or isinstance(error, ConstraintError):
+            return False
+        assert isinstance(request.prompt, list)
+        sets_own = request.options is not self.reader.options.shared
+        sets_own |= request.prompt[0]["role"] == "system"
+        if isinstance(error, UsageError) and not sets_own and not self.tally.answered:
+            return True
+        if _kind(error) in self._failures:
+            return False
+        [blank] = self._answerer([self.reader.blank_request()])
+        return isinstance(blank, BeamchatError) and _kind(blank) == _kind(error)
 
-    def _answerer(self, stack: ExitStack) -> Answerer:
+    @functools.cached_property
+    def _answerer(self) -> Answerer:
         # Imported late, so that a dry run need not wait for them.
         if self.settings.ray is not None:
             from beamchat.chat.batch.cluster import Cluster
 
-            return Cluster(self.model, self.settings, self.source.notify, stack).results
+            return Cluster(self.model, self.settings, self.notify, self.stack).results
         from beamchat.chat.engine.loading import load_engine
 
-        engine = load_engine(self.model, self.source.notify)
+        engine = load_engine(self.model, self.notify)
         return lambda requests: engine.results(requests, self.settings.batch_size)
+
+
+def _kind(error: BeamchatError) -> str:
+    """What two errors with one cause share: their first words, less any figures and quotations."""
+    return " ".join(re.findall(r"[a-zA-Z-]+", re.sub("'[^']*'", "", str(error)[:200]))[:5])
 
 
 def _outcomes(
@@ -173,26 +230,9 @@ def _outcomes(
                     yield waiting.popleft(), outcome
 
 
-def _survey(
-    source: InputFile, settings: BatchSettings, options: RowOptions, as_csv: bool
-) -> tuple[int | None, OutputFormat]:
-    """The number of rows, and the layout for them. A file that breaks off is refused here."""
-    if not source.stream.seekable():
-        return None, JsonLines()
-    total = 0
-    columns: dict[str, None] = {}
-    for record in RowReader(source, settings, options).records:
-        total += 1
-        if as_csv:
-            columns |= dict.fromkeys(record.fields)
-        if len(columns) > MAX_COLUMNS:
-            raise InputError(f"The rows have over {MAX_COLUMNS:,} different fields. Write .jsonl.")
-    return total, Csv(list(columns)) if as_csv else JsonLines()
-
-
-def _dry_run(reader: RowReader, system: str | None) -> int:
+def _dry_run(rows: Iterable[Row], system: str | None) -> int:
     failed = 0
-    for row in reader:
+    for row in rows:
         shown: dict[str, Any] = {"id": row.id, "messages": None}
         if isinstance(row.request, Request):
             assert isinstance(row.request.prompt, list)

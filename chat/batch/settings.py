@@ -15,7 +15,7 @@ from beamchat.chat.options.kinds import (
     options_of,
     text,
 )
-from beamchat.chat.textfiles import encoding_name
+from beamchat.chat.textfiles import UNDECODED, encoding_name
 
 FORMATS = ("text", "jsonl", "json", "csv", "tsv")
 
@@ -52,6 +52,10 @@ class BatchSettings:
     header_line: int | None = option(
         None, integer(0), "The line that names a table's columns; 0 if there is none."
     )
+    no_row_options: bool = option(False, SWITCH, "Take all of a JSON row's fields as data.")
+    limit: int | None = option(
+        None, integer(1), "Only the first N rows; a later run without it carries on."
+    )
     batch_size: int | None = option(None, integer(1, 1024), "Rows to search for at once.")
     ray: str | None = option(
         None, text("ADDRESS"), "Spread the rows over a Ray cluster; local starts one here."
@@ -60,6 +64,7 @@ class BatchSettings:
         None, integer(1, 4096), "Models to load with --ray; else as many as the cluster fits."
     )
     overwrite: bool = option(False, SWITCH, "Start the output afresh instead of resuming it.")
+    retry_errors: bool = option(False, SWITCH, "Answer the output's error rows again.")
     dry_run: bool = option(False, SWITCH, "Print each row's messages and load no model.")
 
     def __post_init__(self) -> None:
@@ -67,6 +72,17 @@ class BatchSettings:
             raise UsageError("--prompt-column and --template can't be combined: give one of them.")
         if self.ray_workers is not None and self.ray is None:
             raise UsageError("--ray-workers needs --ray.")
+        if self.retry_errors and (self.overwrite or not self.path):
+            raise UsageError("--retry-errors mends an earlier output: give -o, and no --overwrite.")
+        if self.path and self.path.suffix.lower() not in (".jsonl", ".ndjson", ".csv"):
+            raise UsageError(f"The output's name should end in .jsonl or .csv, unlike {self.path}.")
+        if UNDECODED.search(self.template or ""):
+            raise UsageError("--template has bytes that are not UTF-8. Set the terminal to UTF-8.")
+
+    @property
+    def path(self) -> Path | None:
+        """The output file; None for stdout."""
+        return None if str(self.output) == "-" else self.output
 
 
 BATCH_OPTIONS = options_of(BatchSettings)

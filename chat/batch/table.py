@@ -26,10 +26,14 @@ csv.field_size_limit(max(csv.field_size_limit(), 2 * MAX_ROW_CHARS))
 @dataclass(frozen=True)
 class Cells:
     line: int
-    last_line: int
     text: str  # the first line, as written
     values: list[str]
     problem: str | None = None
+    more: Sequence[Line] = ()  # the further lines that quoted cells run over
+
+    @property
+    def last_line(self) -> int:
+        return self.line + len(self.more)
 
     @property
     def filled(self) -> int:
@@ -62,9 +66,25 @@ def read_table(
     # A spare empty cell betrays an unquoted delimiter, unless the writer ends each row with one.
     width = max(len(columns), statistics.median_low([len(row.values) for row in sample[1:]] or [0]))
     for row in rows:
+        if _holds_rows(row, len(columns), delimiter, spaced):
+            notify(
+                f"Lines {row.line} to {row.last_line} are read as one row, since quotes join them, "
+                'but each looks like a row. If the quotes are text, write them "" in a quoted cell.'
+            )
         if not row.problem and len(row.values) < len(columns):
             notify("Some rows have fewer cells than the header. Their last cells count as empty.")
         yield _record(row, columns, width, delimiter)
+
+
+def _holds_rows(row: Cells, width: int, delimiter: str, spaced: bool) -> bool:
+    """Whether a stray quote may have been closed by another, some rows further down."""
+    lines = [line.text for line in row.more if line.text.strip()]
+    if not lines or width == 1:  # then any line looks like a row, but 12" still gives it away
+        return bool(lines and re.search(r'\d"$', lines[-1]))
+    # In prose a space follows a comma, so the lines of a letter don't pass for rows.
+    separator = re.escape(delimiter) + ("" if spaced or delimiter == "\t" else "(?! )")
+    alike = sum(len(re.split(separator, line)) == width for line in lines)
+    return 2 * alike >= len(lines)
 
 
 def _columns(names: list[str], wanted: Sequence[str]) -> list[str]:
@@ -128,7 +148,7 @@ def _split(lines: Iterable[Line], delimiter: str, spaced: bool = True) -> Iterat
             again.extendleft(reversed(taken[1:]))
             row = _without_quoting(taken[0], delimiter)
         else:
-            row = Cells(taken[0].number, taken[-1].number, taken[0].text, values)
+            row = Cells(*taken[0], values, more=taken[1:])
         if row.filled or row.problem:
             yield row
 
@@ -137,12 +157,12 @@ def _without_quoting(line: Line, delimiter: str) -> Cells:
     """A line that breaks the rules of quoting. Many writers know none: `"Hi" she said` is text."""
     number, text = line
     if len(text) > MAX_ROW_CHARS:
-        return Cells(number, number, text, [], TOO_LONG)
+        return Cells(number, text, [], TOO_LONG)
     values = text.removesuffix("\n").split(delimiter)
     if any(value.count('"') % 2 for value in values):
         problem = 'A quote is not closed where its cell ends. Write a quote in a cell as "".'
-        return Cells(number, number, text, [], problem)
-    return Cells(number, number, text, values)
+        return Cells(number, text, [], problem)
+    return Cells(number, text, values)
 
 
 def _find_header(

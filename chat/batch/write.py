@@ -1,14 +1,18 @@
 """How a row and its outcome are written, as JSONL or CSV, and recognised again when resuming.
 
-An entry is a row's `start`, which depends on the input alone, and then its `end`.
+An entry is a row's `start`, which depends on the input alone, and then its `end`. People edit
+outputs, so reading one back allows for other line ends, blank lines and added notes.
 """
 
+import codecs
 import csv
 import hashlib
 import io
 import json
 import re
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
 from typing import Any
 
 from beamchat.chat.batch.records import as_text, fold, to_json
@@ -22,8 +26,19 @@ Outcome = Result | BeamchatError
 
 ANSWER_COLUMNS = ("answer", "score", "finish_reason", "error")
 
+_KEYS = {"id", "input", "answer", "answers", "usage", "error", "custom_id", "response"}
 _FORMULA = re.compile(r"[\t\r]|\s*[=+\-@＝＋－＠]")
 _NUMBER = re.compile(r"\s*[+-][0-9]+([.,][0-9]+)*([eE][+-]?[0-9]+)?%?\s*")
+
+
+@dataclass(frozen=True)
+class Entry:
+    """A row of an output, read back."""
+
+    written: bytes  # with any blank lines before it; the file's last may lack its line end
+    failed: bool  # and no one has filled in an answer since
+    annotated: bool  # it has cells or keys that are not ours
+    cells: Sequence[str] = ()
 
 
 def describe_failure(row: Row, error: BeamchatError) -> str:
@@ -35,7 +50,7 @@ def encode(text: str) -> bytes:
 
 
 class JsonLines:
-    header = b""
+    header, line_end = b"", b"\n"
 
     def start(self, row: Row) -> bytes:
         return encode(to_json(self._identity(row)).removesuffix("}") + ", ")
@@ -43,11 +58,26 @@ class JsonLines:
     def end(self, row: Row, outcome: Outcome, model: str) -> bytes:
         return encode(to_json(self._outcome(row, outcome, model)).removeprefix("{") + "\n")
 
-    def entries(self, lines: Iterable[bytes]) -> Iterator[bytes]:
-        return (line for line in lines if line.endswith(b"\n"))
+    def read_header(self, lines: Iterable[bytes]) -> bytes | None:
+        return b""
 
-    def failed(self, entry: bytes) -> bool:
-        return json.loads(entry).get("error") is not None
+    def entries(self, lines: Iterable[bytes]) -> Iterator[Entry]:
+        """The whole entries, up to the first that is torn or damaged."""
+        blank = b""
+        with suppress(ValueError, RecursionError, AttributeError):
+            for line in lines:
+                if line.strip():
+                    fields = json.loads(line)
+                    failed = fields.get("error") is not None and not fields.get("answer")
+                    yield Entry(blank + line, failed, annotated=bool(fields.keys() - _KEYS))
+                blank = b"" if line.strip() else blank + line
+
+    def may_be_torn(self, tail: bytes) -> bool:
+        """Whether these bytes could be the start of an entry, rather than a spoilt one."""
+        return b'{"id": '.startswith(tail[:7]) and not re.search(rb'\n|"error": null}\s*\Z', tail)
+
+    def is_for(self, entry: Entry, row: Row) -> bool:
+        return entry.written.removeprefix(codecs.BOM_UTF8).lstrip().startswith(self.start(row))
 
     def _identity(self, row: Row) -> dict[str, Any]:
         given = row.record.excerpt if row.record.problem else row.record.fields
@@ -81,6 +111,8 @@ class JsonLines:
 class Csv:
     """As Excel wants it: a byte order mark, CRLF, and no cell that it would run as a formula."""
 
+    line_end = b"\r\n"
+
     def __init__(self, columns: Sequence[str]) -> None:
         self._columns = columns
         taken = {fold(name) for name in (*columns, *ANSWER_COLUMNS)}
@@ -103,20 +135,50 @@ class Csv:
         best = outcome.answers[0]
         return _cells([best.text, f"{best.score:.4f}", best.finish_reason, ""])
 
-    def entries(self, lines: Iterable[bytes]) -> Iterator[bytes]:
-        entry, quotes = bytearray(), 0
-        for line in lines:
-            entry += line
-            quotes += line.count(b'"')
-            if quotes % 2 == 0 and line.endswith(b"\n"):
-                yield bytes(entry)
-                entry.clear()
+    def read_header(self, lines: Iterable[bytes]) -> bytes | None:
+        """The header as written, if it begins with our columns."""
+        ours = _parsed(self.header)
+        written, names = next(_csv_rows(lines), (b"", []))
+        return written if names[: len(ours)] == ours and written.endswith(b"\n") else None
 
-    def failed(self, entry: bytes) -> bool:
-        return not entry.endswith(b",\r\n")  # the last cell is the error
+    def entries(self, lines: Iterable[bytes]) -> Iterator[Entry]:
+        """The whole entries, up to the first that is torn or damaged."""
+        for written, cells in _csv_rows(lines):
+            own = cells[len(self._columns) :]
+            answer, _, finish_reason, error, *notes = own + [""] * len(ANSWER_COLUMNS)
+            # An error's text may have been cut anywhere; after an answer, the last cell is empty.
+            is_complete = len(own) >= len(ANSWER_COLUMNS) and (answer or finish_reason or notes[0])
+            if written.endswith(b"\n") or is_complete:
+                yield Entry(written, bool(error and not answer), any(notes), cells)
+
+    def may_be_torn(self, tail: bytes) -> bool:
+        """Whether these bytes could be the start of an entry, rather than a spoilt one."""
+        return not re.search(rb"\.\d{4},(stop|length),(\r?\n|\Z)", tail)
+
+    def is_for(self, entry: Entry, row: Row) -> bool:
+        return entry.cells[: len(self._columns)] == _parsed(self.start(row) + b"end")[:-1]
 
 
 OutputFormat = JsonLines | Csv
+
+
+def _csv_rows(lines: Iterable[bytes]) -> Iterator[tuple[bytes, list[str]]]:
+    """Each row's bytes and cells, up to the first that breaks the rules of quoting."""
+    written = bytearray()
+
+    def texts() -> Iterator[str]:
+        for line in lines:
+            written.extend(line)
+            yield line.decode("utf-8-sig", "replace")
+
+    with suppress(csv.Error):
+        for cells in filter(None, csv.reader(texts(), strict=True)):
+            yield bytes(written), cells
+            written.clear()
+
+
+def _parsed(row: bytes) -> list[str]:
+    return next(_csv_rows(io.BytesIO(row)))[1]
 
 
 def _cells(values: Iterable[str]) -> bytes:

@@ -22,6 +22,7 @@ class EchoEngine:
         self.requests = []
         self.loaded = []
         self.before_answer = lambda request: None
+        self.fault = lambda request: None  # or the error that a request gets
 
     def load(self, options, notify):
         self.loaded.append(options)
@@ -33,7 +34,7 @@ class EchoEngine:
             for request in batch:
                 self.before_answer(request)
                 self.requests.append(request)
-                yield echo(request)
+                yield self.fault(request) or echo(request)
 
 
 def echo(request):

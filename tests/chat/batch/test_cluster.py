@@ -1,6 +1,7 @@
 """The real command and the real engine, in processes that get killed, with and without Ray."""
 
 import ipaddress
+import os
 import signal
 import socket
 import subprocess
@@ -27,7 +28,7 @@ with contextlib.ExitStack() as stack:
 """
 
 
-def get_environ_proxy(environment):
+def proxy_of(environment):
     assert not environment["no_proxy"] + environment["NO_PROXY"]
     return urlsplit(environment["http_proxy"])
 
@@ -47,7 +48,10 @@ class Job:
         """The process, once it has added to the output."""
         before = max(1000, output.stat().st_size if output.exists() else 0)
         command = [*self.command, "-o", str(output), *flags]
-        with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as process:
+        scratch = output.with_name("too long a path for a socket " * 3)
+        scratch.mkdir(exist_ok=True)
+        env = os.environ | {"TMPDIR": str(scratch), "no_proxy": "*"}
+        with subprocess.Popen(command, stderr=subprocess.PIPE, text=True, env=env) as process:
             try:
                 while not (output.exists() and output.stat().st_size > before):
                     assert process.poll() is None, process.stderr.read()
@@ -99,7 +103,7 @@ def test_local_ray_keeps_to_loopback_and_outlives_a_worker(job, tmp_path):
         for member in family:
             with suppress(psutil.Error):
                 if any(word.endswith("dashboard.py") for word in member.cmdline()):
-                    proxies.append(get_environ_proxy(member.environ()))
+                    proxies.append(proxy_of(member.environ()))
                 for link in member.net_connections():
                     hosts |= {
                         end.ip.removeprefix("::ffff:") for end in (link.laddr, link.raddr) if end

@@ -112,3 +112,29 @@ def test_the_prompt_is_tidied_but_the_field_is_kept_as_written():
         " cafe\u0301 ",
     )
     assert prompts("a.jsonl", jsonl({"prompt": "  indented\n"})) == ["  indented\n"]
+
+
+def test_one_notice_names_all_the_fields_taken_as_options(batch, capsys, tmp_path):
+    rows = [{"city": "Oslo", "seed": 1}, {"city": "Bern", "stop": "Central", "system": "metro"}]
+    (tmp_path / "in.jsonl").write_text(jsonl(*rows))
+    assert batch("in.jsonl", template="Describe {city}") == 0
+    [notice] = [line for line in capsys.readouterr().err.splitlines() if "--no-row-options" in line]
+    assert "'seed', 'stop', 'system'" in notice
+
+
+@pytest.mark.parametrize(
+    "field", [{"temperature": 21}, {"temperature": -4}, {"top": "shirt"}, {"quote": "To be"}]
+)
+def test_a_value_that_no_one_could_mean_as_an_option_is_an_error(field):
+    row, notices = {"city": "Oslo", "system": "metro", **field}, []
+    error = request_for(row, template="{city}")
+    assert isinstance(error, BeamchatError)
+    assert "--no-row-options" in str(error) and next(iter(field)) in str(error)
+    as_data = request_for(row, template="{city}", no_row_options=True, notices=notices)
+    assert as_data == request_for({"city": "Oslo"}, template="{city}")
+    assert not notices
+
+
+def test_a_template_in_undecodable_bytes_is_refused():
+    with pytest.raises(UsageError, match="--template has bytes that are not UTF-8"):
+        read_rows("a.txt", "a\n", template="\udcc3\udce4\udce5: {text}")

@@ -134,3 +134,24 @@ def test_text_that_may_be_a_table_under_a_title_gets_a_notice():
 def test_with_one_column_a_comma_is_text_wherever_it_stands():
     rows = ["Hello, world", "Dear Sir,", '"Hi" she said, smiling', "Bye", "Ok", "Fine", "Good"]
     assert prompts("rows.csv", "\n".join(["prompt", *rows])) == rows
+
+
+@pytest.mark.parametrize(
+    "table",
+    [
+        'id\tprompt\n1\t"Hi there\n2\tplain\n3\ta pipe of 12"\n4\tlast\n',
+        'id,prompt,n\n1,"Hi there,1\n2,plain,2\n3,a pipe of 12",3\n',
+        'prompt;n\n"Hi there;1\nplain;2\na pipe;12"\n',
+        'prompt\n"Hi there\nplain\na pipe of 12"\n',
+    ],
+)
+def test_rows_that_two_stray_quotes_join_get_a_notice(table):
+    notices = []
+    read_rows("a.csv", table, notices=notices)
+    assert "Lines 2 to 4" in notices[0]
+
+
+def test_a_letter_in_a_cell_gets_no_notice():
+    notices = []
+    read_rows("a.csv", 'id,prompt\n1,"Dear Sir,\nIt broke, again.\nBye, Jo"\n', notices=notices)
+    assert not notices
