@@ -24,6 +24,11 @@ class Constraint(ABC):
     def after(self, token: int) -> "Constraint | None":
         """The place after an allowed token, or None if on a closer look it leads nowhere."""
 
+    @property
+    def notices(self) -> tuple[str, ...]:
+        """What the user should be told about the constraint itself. Asked at its start."""
+        return ()
+
     def forced(self) -> tuple[int, ...]:
         """The tokens that must come next. The model reads them all in one step."""
         return ()

@@ -42,7 +42,7 @@ class Grammar(Constraint):
         return np.unpackbits(bits, count=self._size, bitorder="little").view(np.bool_)
 
     def after(self, token: int) -> "Grammar | None":
-        if not self._accepts(token):
+        if not self.accepts(token):
             return None
         matcher = self._matcher.deep_copy()
         consumed = matcher.consume_token(token)
@@ -52,12 +52,15 @@ class Grammar(Constraint):
     def forced(self) -> tuple[int, ...]:
         return tuple(takewhile(lambda token: token < self._size, self._matcher.compute_ff_tokens()))
 
+    def forced_bytes(self) -> bytes:
+        return self._matcher.compute_ff_bytes()
+
     def after_slot(self) -> "Grammar | None":
         """The place after SLOT, if the grammar asks for it here by name."""
         slot, decoy = self._size, self._size + 1
-        return None if self._accepts(decoy) else self.after(slot)
+        return None if self.accepts(decoy) else self.after(slot)
 
-    def _accepts(self, token: int) -> bool:
+    def accepts(self, token: int) -> bool:
         return self._matcher.validate_tokens([token]) == 1
 
     @staticmethod
@@ -74,8 +77,22 @@ def regex_grammar(spelling: Spelling, regex: str, space: str) -> Grammar:
 
 
 def json_grammar(spelling: Spelling, schema: Mapping[str, Any], space: str) -> Grammar:
-    laid_out = json.dumps({**schema, "x-guidance": _JSON_LAYOUT})
-    return _grammar(spelling, f"%json {laid_out}", space, "--json-schema")
+    return _grammar(spelling, _json_rule(schema), space, "--json-schema")
+
+
+def json_problem(schema: Mapping[str, Any]) -> str:
+    """Why llguidance can't compile this schema, if it can't."""
+    return _problem(f"start: {_json_rule(schema)}")
+
+
+def _json_rule(schema: Mapping[str, Any]) -> str:
+    return f"%json {json.dumps({**schema, 'x-guidance': _JSON_LAYOUT})}"
+
+
+@functools.lru_cache(maxsize=64)
+def _problem(lark: str) -> str:
+    error = LLMatcher.validate_grammar(LLMatcher.grammar_from_lark(lark), limits=_LIMITS)
+    return error and _reason(error)
 
 
 def _grammar(spelling: Spelling, rule: str, space: str, flag: str) -> Grammar:
@@ -84,7 +101,7 @@ def _grammar(spelling: Spelling, rule: str, space: str, flag: str) -> Grammar:
     return Grammar(_compile(spelling, lark, flag).deep_copy(), len(spelling.token_bytes))
 
 
-@functools.lru_cache(maxsize=16)
+@functools.lru_cache(maxsize=64)
 def _compile(spelling: Spelling, lark: str, flag: str) -> LLMatcher:
     grammar = LLMatcher.grammar_from_lark(lark)
     matcher = LLMatcher(_tokenizer(spelling), grammar, log_level=0, limits=_LIMITS)
@@ -96,8 +113,6 @@ def _compile(spelling: Spelling, lark: str, flag: str) -> LLMatcher:
 
 def _reason(error: str) -> str:
     """The gist of an llguidance error, which also quotes the grammar that it was given."""
-    if "oneOf" in error:
-        return "the branches of a oneOf may overlap, so use anyOf"
     found = re.search(r"^error: (.*)", error, re.M) or re.match(r"(?:at \S+: )?(.*)", error)
     return (found[1] if found else error)[:200].rstrip(".")
 

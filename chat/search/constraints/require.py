@@ -52,6 +52,10 @@ class Required(Constraint):
     def verbatim(self) -> bool:
         return self.shape is not None and self.shape.verbatim
 
+    @property
+    def notices(self) -> tuple[str, ...]:
+        return self.shape.notices if self.shape else ()
+
     def allowed(self) -> Mask:
         return self.shape.allowed() if self.shape else self.spelling.has_text.copy()
 

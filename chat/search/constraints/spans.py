@@ -13,8 +13,11 @@ MAX_QUOTABLE = 4_000_000  # characters
 
 # Scripts that put no space between words, or none before a word's particles.
 _UNSPACED = r"\p{Han}\p{Hiragana}\p{Katakana}\p{Hangul}\p{Line_Break=SA}\p{Tibetan}ー"
-# What a quote takes whole or not at all: a word, a number like 1,299.50, or any other grapheme.
-_UNIT = regex.compile(rf"(?:[\w--[{_UNSPACED}]]|(?<=\d)[.,](?=\d))+|\X", regex.V1)
+# What joins digits, as in 1,299.50, 555-0188, 12:30 and 1/2, and what begins -5 and .5.
+_IN_NUMBER = r"(?<=\d)[.,:/'’٫٬\-\u2010-\u2013\u2212\xa0\u2009\u202f](?=\d)"
+_BEFORE_NUMBER = r"(?<![\w.\-])(?:[\-\u2212]\.?|\.)(?=\d)"
+# What a quote takes whole or not at all: a word, a number, or any other grapheme.
+_UNIT = regex.compile(rf"(?:[\w--[{_UNSPACED}]]|{_IN_NUMBER}|{_BEFORE_NUMBER})+|\X", regex.V1)
 _BETWEEN_TEXTS = b"\xff"  # never in UTF-8, so no span crosses it
 
 
@@ -75,6 +78,10 @@ class Spans:
                 return spans, text[index:]
             spans = spans.branches[byte]
         return spans, b""
+
+    def includes(self, text: bytes) -> bool:
+        spans, rest = self.follow(text)
+        return spans.may_end and not rest
 
     @functools.cached_property
     def tokens(self) -> list[int]:

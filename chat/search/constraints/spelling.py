@@ -1,6 +1,7 @@
 """Which tokens spell which bytes."""
 
 import functools
+import re
 
 import numpy as np
 
@@ -25,6 +26,15 @@ class Spelling:
             if spelled:
                 tokens[spelled] = (*tokens.get(spelled, ()), token)
         return tokens
+
+    @functools.cached_property
+    def closing_tokens(self) -> dict[bytes, list[int]]:
+        """The tokens that could close a JSON string, by their bytes up to and with the mark."""
+        closing: dict[bytes, list[int]] = {}
+        for token, spelled in enumerate(self.token_bytes):
+            for mark in re.finditer(b'"', spelled):
+                closing.setdefault(spelled[: mark.end()], []).append(token)
+        return closing
 
     def mask(self, tokens: list[int]) -> Mask:
         mask = np.zeros_like(self.has_text)

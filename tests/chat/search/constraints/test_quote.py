@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from beamchat.chat.errors import InputError, UsageError
+from beamchat.chat.errors import ConstraintError, InputError, UsageError
 from support.toy import Intent, Noise, ToyTokenizer, byte_tokenizer, search
 
 BYTES = byte_tokenizer('{"', '":', ' "', '",', '"}', '."}', '"]', "null", " the", "cat", "at")
@@ -145,3 +145,58 @@ def test_rules_may_lie_below_the_mark(rule, way):
 def test_a_misplaced_mark_is_refused(field):
     with pytest.raises(UsageError, match=r"x-quote.*#/properties/a"):
         search(Noise(BYTES), json_schema=record(field), quotable=(TEXT,))
+
+
+@pytest.mark.parametrize("number", ["555-0188", "12:30", "1/2", "1’299", "1\xa0299", "-5", "-.5"])
+def test_a_number_is_quoted_whole(number):
+    assert every_quote(number) == {number}
+
+
+def test_a_hyphen_beside_a_letter_is_no_part_of_a_number():
+    assert every_quote("A-1") == {"A", "A-", "A-1", "-", "-1", "1"}
+
+
+CALL = "Order 55 or 5551 is late, call 555-0188 today"
+FOUR_DIGITS = QUOTED | {"pattern": "^[0-9]{4}$"}
+
+
+def extract(wish, schema, text, beams=1):
+    model = Intent(BYTES, json.dumps(wish))
+    run = search(model, json_schema=schema, quotable=(text,), max_new_tokens=99, beams=beams)
+    return json.loads(run.texts[0])
+
+
+@pytest.mark.parametrize("beams", [1, 2])
+@pytest.mark.parametrize(
+    ("wish", "rules", "found"),
+    [
+        ("0188", FOUR_DIGITS, "5551"),
+        ("555-0188", FOUR_DIGITS, "5551"),
+        ("5551", {"pattern": r"^\d{3}-\d{4}$"}, "555-0188"),
+        ("today", {"pattern": r"^[a-z]+ \d+-\d+$"}, "call 555-0188"),
+        ("today", {"minLength": len(CALL)}, CALL),
+    ],
+)
+def test_the_only_quote_that_fits_is_found(wish, rules, found, beams):
+    assert extract({"a": wish}, record(QUOTED | rules), CALL, beams) == {"a": found}
+
+
+def test_a_string_that_no_quote_fits_is_null_or_absent_or_an_error():
+    wish, text = {"a": "0188"}, "call 555-0188"
+    assert extract(wish, record(FOUR_DIGITS | {"type": ["string", "null"]}), text) == {"a": None}
+    assert extract(wish, record(FOUR_DIGITS | {"nullable": True}), text) == {"a": None}
+    assert extract(wish, record(FOUR_DIGITS, required=[]), text) == {}
+    assert extract(["0188"], {"type": "array", "items": FOUR_DIGITS}, text) == []
+    with pytest.raises(ConstraintError, match="nothing to quote that fits"):
+        extract(wish, record(FOUR_DIGITS), text)
+
+
+def test_optional_quotes_come_in_any_order():
+    schema = record(QUOTED, required=[]) | {"properties": {"a": QUOTED, "b": FOUR_DIGITS}}
+    assert list(extract({"b": "5551", "a": "late"}, schema, CALL).values()) == ["5551", "late"]
+
+
+def test_a_mark_that_the_grammar_does_not_see_still_holds():
+    schema = {"type": "array", "items": {"enum": ["cat", "dog"]}, "contains": QUOTED}
+    assert say(["dog", "cat"], schema) == ["dog", "cat"]
+    assert "cat" in say(["dog"], schema)
