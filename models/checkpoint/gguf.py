@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     from beamchat.models.tokenizer import Tokenizer
 
 _PART = re.compile(r"-(\d{5})-of-(\d{5})(?=\.gguf$)", re.IGNORECASE)
+_MAX_DEPTH = 4  # publisher/model/quantisation/file
 _TEMPLATE_KEY = "tokenizer.chat_template"
 _END_KEYS = ("eos_token_id", "eot_token_id", "eom_token_id", "eos_token_ids")
 _FLOAT_NAMES = {"F32": "float32", "F16": "float16", "BF16": "bfloat16"}
@@ -167,5 +168,7 @@ def gguf_models(files: Iterable[str]) -> list[str]:
 
 
 def gguf_files(folder: Path) -> list[str]:
-    """The GGUF models at any depth under a folder, which need not exist, relative to it."""
-    return gguf_models(file.relative_to(folder).as_posix() for file in folder.rglob("*"))
+    """The GGUF models under a folder, which need not exist, relative to it."""
+    # Not rglob, which passes over linked folders: that is how programs share their models.
+    files = (file for depth in range(_MAX_DEPTH) for file in folder.glob("*/" * depth + "*"))
+    return gguf_models(file.relative_to(folder).as_posix() for file in files)

@@ -34,10 +34,9 @@ def read_vocabulary(path: Path) -> Vocabulary:
         if file.exists() and (model := _parse(file)):
             adapted = adapt_model(model, declared)
             if "model" in declared.spec:
+                named = replace(declared, config=adapted.named | declared.config)
                 with suppress(ModelError):  # a kind that only SentencePiece's own file gives us
-                    return _import_json(
-                        path, replace(declared, config=adapted.named | declared.config)
-                    )
+                    return _import_json(path, named)
             return adapted
         if declared.spec:  # some of Llama 3's copies have a tiktoken file called tokenizer.model
             return _import_json(path, declared)

@@ -118,7 +118,7 @@ def test_templates_and_end_tokens(save_gguf):
     prompter = load_prompter(ModelOptions(model=path))
     tokenizer = prompter.tokenizer
     assert prompter.chat(chat) == tokenizer.encode_marked("<s>hi")
-    assert prompter.end_ids >= {7, tokenizer.markers["<|im_end|>"]}
+    assert prompter.end_ids == {7, tokenizer.markers["<|im_end|>"], tokenizer.markers["</s>"]}
     named = load_prompter(ModelOptions(model=path, chat_template="rag"))
     assert named.chat(chat) == tokenizer.encode("hi?")
 

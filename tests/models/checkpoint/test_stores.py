@@ -150,11 +150,14 @@ def test_what_is_wrong_in_the_store_is_named(pull, store):
         assert said in refusal()
 
 
-def test_models_lists_each_by_the_name_that_opens_it(pull, save_gguf, capsys):
+def test_models_lists_each_by_the_name_that_opens_it(pull, save_gguf, tmp_path, capsys):
     pull(f"{LIBRARY}/tiny/1b")
     pull(f"{LIBRARY}/embedder/latest", architecture="bert")
     pull(f"{LIBRARY}/broken/latest").write_text("{")
     folder = ".lmstudio/models/owner/tiny-GGUF"
+    (tmp_path / "shared").mkdir()
+    (tmp_path / ".lmstudio/models").mkdir(parents=True)
+    (tmp_path / ".lmstudio/models/owner").symlink_to(tmp_path / "shared")
     save_gguf(f"{folder}/mmproj-F16.gguf")
     split = save_gguf(f"{folder}/tiny.gguf", split_max_tensors=6)
     first, second = sorted(split.parent.glob("tiny-*"))
