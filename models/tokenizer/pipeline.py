@@ -9,7 +9,7 @@ from beamchat.models.errors import ModelError
 from beamchat.models.tokenizer.steps import BEHAVIORS
 from beamchat.models.tokenizer.vocabulary import SPACE, DummySpace, TextStep
 
-Stage = dict[str, Any]
+JsonStage = dict[str, Any]
 
 # The pattern that a ByteLevel stage implies: GPT-2's.
 _WORDS = r"'(?:[stmd]|re|ve|ll)| ?\p{L}+| ?\p{N}+| ?[^\s\p{L}\p{N}]+|\s+(?!\S)|\s+"
@@ -37,7 +37,7 @@ class Pipeline:
         if not self.byte_level and ["replace", " ", SPACE] not in self.normalizers + self.splitters:
             raise unsupported("BPE that is neither byte-level nor SentencePiece-style")
 
-    def _normalizer(self, stage: Stage) -> Iterator[TextStep]:
+    def _normalizer(self, stage: JsonStage) -> Iterator[TextStep]:
         match stage:
             case {"type": "NFC" | "NFD" | "NFKC" | "NFKD" as form}:
                 yield ["unicode", form]
@@ -49,7 +49,7 @@ class Pipeline:
             case _:
                 raise unsupported(f"a {stage['type']} normalizer")
 
-    def _splitter(self, stage: Stage) -> Iterator[TextStep]:
+    def _splitter(self, stage: JsonStage) -> Iterator[TextStep]:
         match stage:
             case {"type": "ByteLevel"} if not self.byte_level:
                 self.byte_level = True
@@ -78,7 +78,7 @@ class Pipeline:
                 raise unsupported(f"a {stage['type']} pre-tokenizer")
 
 
-def _flatten(stage: Stage | None, members: str) -> Iterator[Stage]:
+def _flatten(stage: JsonStage | None, members: str) -> Iterator[JsonStage]:
     if stage and stage["type"] == "Sequence":
         for member in stage[members]:
             yield from _flatten(member, members)
