@@ -1,22 +1,37 @@
 """A checkpoint's config.json or GGUF metadata, read as settings of the one forward pass."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any, Self
 
 from beamchat.models.errors import ModelError
-from beamchat.models.families.family import FULL, SLIDING, ConfigJson, Family, Multipliers
+from beamchat.models.families.family import (
+    CONV,
+    FULL,
+    LINEAR,
+    SLIDING,
+    ConfigJson,
+    Family,
+    Multipliers,
+    size,
+)
 from beamchat.models.families.from_gguf import TensorIndex, translate
 from beamchat.models.families.names import TensorNames
 from beamchat.models.families.records import FAMILIES
+from beamchat.models.families.recurrence import DeltaNetConfig, RecurrenceConfig, ShortConvConfig
 from beamchat.models.files import read_model_json
 from beamchat.models.rope import Rope
 
 _MAX_LAYERS, _MAX_HEAD_DIM = 4096, 65_536
 _DEFAULTS: ConfigJson = {"rms_norm_eps": 1e-6, "rope_theta": 10_000.0, "hidden_act": "silu"}
 _ACTIVATIONS = {"silu": "silu", "swish": "silu", "gelu_pytorch_tanh": "gelu", "gelu_new": "gelu"}
+_RECURRENCES: dict[str, Callable[[ConfigJson], RecurrenceConfig]] = {
+    CONV: ShortConvConfig.of,
+    LINEAR: DeltaNetConfig.of,
+}
 _UNSUPPORTED = {
     "quantization_config": "Quantised checkpoints are not supported: use the original weights.",
     "quantization": "Quantised checkpoints are not supported: use the original weights.",
@@ -27,9 +42,12 @@ _UNSUPPORTED = {
 
 
 @dataclass(frozen=True)
-class LayerConfig:
+class AttentionConfig:
     rope: Rope
     sliding_window: int | None
+
+
+LayerConfig = AttentionConfig | RecurrenceConfig
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -49,6 +67,7 @@ class ModelConfig:
     rms_norm_eps: float
     tie_word_embeddings: bool
     layers: tuple[LayerConfig, ...]
+    draft_layers: int  # further ones in the file, which guess tokens ahead and are not run
     activation: str  # silu or gelu
     multipliers: Multipliers
 
@@ -86,43 +105,56 @@ class ModelConfig:
         if raw["hidden_act"] not in _ACTIVATIONS:
             raise ModelError(f"The activation {raw['hidden_act']!r} is not supported.")
 
-        hidden, heads = _size(raw, "hidden_size"), _size(raw, "num_attention_heads")
-        kv_heads = _size(raw, "num_key_value_heads", heads)
-        head_dim = _size(raw, "head_dim", hidden // heads)
+        hidden, heads = size(raw, "hidden_size"), size(raw, "num_attention_heads")
+        kv_heads = size(raw, "num_key_value_heads", heads)
+        head_dim = size(raw, "head_dim", hidden // heads)
         if heads % kv_heads or head_dim % 2 or head_dim > _MAX_HEAD_DIM:
             raise ValueError(f"{heads} heads of size {head_dim} with {kv_heads} key heads")
         dtype = raw.get("dtype") or raw.get("torch_dtype")
-        context = _size(raw, "max_position_embeddings")
+        context = size(raw, "max_position_embeddings")
         layers = _layers(family, raw, head_dim)
-        scaled = [layer.rope.context for layer in layers if layer.rope.context]
+        ropes = [layer.rope for layer in layers if isinstance(layer, AttentionConfig)]
         return cls(
             model_type=raw["model_type"],
             names=names,
             dtype=dtype if dtype in ("bfloat16", "float16") else "float32",
-            vocab_size=_size(raw, "vocab_size"),
+            vocab_size=size(raw, "vocab_size"),
             hidden_size=hidden,
-            intermediate_size=_size(raw, "intermediate_size"),
+            intermediate_size=size(raw, "intermediate_size"),
             num_attention_heads=heads,
             num_key_value_heads=kv_heads,
             head_dim=head_dim,
-            max_position_embeddings=min(scaled, default=context),
+            max_position_embeddings=min((r.context for r in ropes if r.context), default=context),
             rms_norm_eps=float(raw["rms_norm_eps"]),
             tie_word_embeddings=bool(raw.get("tie_word_embeddings")),
             layers=layers,
+            draft_layers=int(raw.get("num_nextn_predict_layers") or 0),
             activation=_ACTIVATIONS[raw["hidden_act"]],
             multipliers=family.multipliers(raw),
         )
+
+    @cached_property
+    def attention_layers(self) -> tuple[AttentionConfig, ...]:
+        """Those that have keys and values."""
+        return tuple(layer for layer in self.layers if isinstance(layer, AttentionConfig))
+
+    @cached_property
+    def recurrent_layers(self) -> tuple[RecurrenceConfig, ...]:
+        """A hybrid's others, which have a state of fixed size."""
+        return tuple(layer for layer in self.layers if not isinstance(layer, AttentionConfig))
 
     @property
     def parameters(self) -> int:
         """Those of the matrices, which is all but a few in ten thousand."""
         heads = 2 * (self.num_attention_heads + self.num_key_value_heads)
-        layer = heads * self.head_dim + 3 * self.intermediate_size
+        heads += self.num_attention_heads if self.names.attention_gate else 0
+        mixers = len(self.attention_layers) * heads * self.head_dim
+        mixers += sum(sum(layer.projections) + layer.outputs for layer in self.recurrent_layers)
         tables = self.vocab_size * (1 if self.tie_word_embeddings else 2)
-        return (len(self.layers) * layer + tables) * self.hidden_size
+        return (mixers + len(self.layers) * 3 * self.intermediate_size + tables) * self.hidden_size
 
     def cache_shape(self, slots: int) -> tuple[int, int, int, int, int]:
-        return len(self.layers), 2, self.num_key_value_heads, slots, self.head_dim
+        return len(self.attention_layers), 2, self.num_key_value_heads, slots, self.head_dim
 
 
 @contextmanager
@@ -141,15 +173,8 @@ def _text_config(wrapper: ConfigJson) -> ConfigJson:
     return {**wrapper["text_config"], **{key: wrapper[key] for key in whole if wrapper.get(key)}}
 
 
-def _size(raw: ConfigJson, key: str, if_null: int | None = None) -> int:
-    size = if_null if if_null and raw.get(key) is None else raw[key]
-    if not isinstance(size, int) or not 0 < size < 2**31:
-        raise ValueError(f"{key} is {size!r}")
-    return size
-
-
 def _layers(family: Family, raw: ConfigJson, head_dim: int) -> tuple[LayerConfig, ...]:
-    count = _size(raw, "num_hidden_layers")
+    count = size(raw, "num_hidden_layers")
     if count > _MAX_LAYERS:
         raise ValueError(f"num_hidden_layers is {count}")
     kinds = raw.get("layer_types") or [family.layer_type(raw, index) for index in range(count)]
@@ -158,13 +183,17 @@ def _layers(family: Family, raw: ConfigJson, head_dim: int) -> tuple[LayerConfig
     for kind in kinds:
         if kind not in family.layer_types:
             raise ModelError(f"{family.model_type} with {kind!r} in layer_types is not supported.")
-    ropes = {kind: Rope.of(_rope_parameters(family, raw, kind), head_dim) for kind in {*kinds}}
+    if not (attending := {*kinds} - {*_RECURRENCES}):
+        raise ModelError(f"{family.model_type} with no attention layer is not supported.")
+    ropes = {kind: Rope.of(_rope_parameters(family, raw, kind), head_dim) for kind in attending}
     unrotated = Rope.none(head_dim)
     windowed = family.windowed(raw) and raw.get("sliding_window") is not None
     return tuple(
-        LayerConfig(
+        _RECURRENCES[kind](raw)
+        if kind in _RECURRENCES
+        else AttentionConfig(
             ropes[kind] if family.rotates(raw, index) else unrotated,
-            _size(raw, "sliding_window") if windowed and kind == SLIDING else None,
+            size(raw, "sliding_window") if windowed and kind == SLIDING else None,
         )
         for index, kind in enumerate(kinds)
     )

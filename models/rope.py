@@ -50,14 +50,16 @@ def _slowed(frequencies: Floats, factor: float, shares: Floats) -> Floats:
     """`shares` say how fully each pair is slowed by `factor`, from 0 to 1."""
     if not factor > 0:
         raise ValueError(f"RoPE's factor is {factor}")
-    return (frequencies * (1 - shares) + frequencies / factor * shares).astype(np.float32)
+    slowed: Floats = frequencies * (1 - shares) + frequencies / factor * shares
+    return slowed.astype(np.float32)
 
 
 def _divided(frequencies: Floats, listed: ArrayLike) -> Floats:
     divisors = np.asarray(listed, np.float32)
     if divisors.shape != frequencies.shape or not (divisors > 0).all():
         raise ValueError(f"RoPE needs {len(frequencies)} positive factors")
-    return (frequencies / divisors).astype(np.float32)
+    divided: Floats = frequencies / divisors
+    return divided
 
 
 def _linear(parameters: Parameters, frequencies: Floats) -> Rope:

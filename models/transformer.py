@@ -6,11 +6,15 @@ from collections.abc import Sequence
 import numpy as np
 
 from beamchat.models.cache.cache import Cache
+from beamchat.models.cache.hybrid import HybridCache
+from beamchat.models.cache.states import Stretch
 from beamchat.models.cache.window import Window
 from beamchat.models.checkpoint.tensors import Tensors
 from beamchat.models.config import ModelConfig
 from beamchat.models.kernels.protocol import Array, Kernels, Layout, Matrix, Norm
+from beamchat.models.layers.layer import SelfAttention
 from beamchat.models.layers.loader import LayerLoader
+from beamchat.models.layers.recurrent import sigmoid
 from beamchat.models.logits import Logits
 
 PREFILL_CHUNK = 240  # tokens a pass, so that a long prompt needs no more memory than a short one
@@ -28,11 +32,12 @@ class Transformer:
             self._layers = [load.layer(index) for index in range(len(config.layers))]
             self._final_norm = load.final_norm()
         self._residual_multiplier = config.multipliers.residual
-        self._ropes = {layer.rope for layer in self._layers}
+        self._ropes = {layer.rope for layer in config.attention_layers}
 
     def init_cache(self, slots: int, window: Window | None = None) -> Cache:
+        kind = HybridCache if self.config.recurrent_layers else Cache
         with self.kernels.running():
-            return Cache(self.config, self.kernels, slots, window)
+            return kind(self.config, self.kernels, slots, window)
 
     def prefill(self, tokens: Sequence[int], cache: Cache) -> Logits:
         """Read `tokens` into the trunk. Returns the logits after the last one."""
@@ -41,7 +46,7 @@ class Transformer:
             while done < len(tokens):
                 layout = cache.append(tokens[done : done + PREFILL_CHUNK])
                 chunk = tokens[done : done + len(layout.trunks)]
-                last = self._hidden_states(chunk, [layout], outputs=1)
+                last = self._hidden_states(chunk, [cache], [layout], outputs=1)
                 cache.commit()
                 done += len(chunk)
             return self._logits(last)
@@ -57,7 +62,7 @@ class Transformer:
         layouts, distinct, places = zip(*grown, strict=True)
         flat = list(itertools.chain(*distinct))
         with self.kernels.running():
-            logits = self._logits(self._hidden_states(flat, layouts, outputs=len(flat)))
+            logits = self._logits(self._hidden_states(flat, caches, layouts, outputs=len(flat)))
         bounds = itertools.pairwise(itertools.accumulate(map(len, distinct), initial=0))
         return [
             logits[start:end] if len(rows) == end - start else logits[start:end][rows]
@@ -65,22 +70,35 @@ class Transformer:
         ]
 
     def _hidden_states(
-        self, tokens: Sequence[int], layouts: Sequence[Layout], outputs: int
+        self,
+        tokens: Sequence[int],
+        caches: Sequence[Cache],
+        layouts: Sequence[Layout],
+        outputs: int,
     ) -> Array:
         """Of the last `outputs` tokens."""
         kernels, config = self.kernels, self.config
         positions = np.concatenate([layout.positions for layout in layouts])
         angles = {rope: [*map(kernels.array, rope.at(positions))] for rope in self._ropes}
         attend = kernels.attention(layouts)
+        stretches = _stretches(caches, layouts)
 
         x = kernels.embed(self._embeddings, tokens, config.hidden_size)  # [tokens, hidden]
         x *= config.multipliers.embedding
         for layer in self._layers:
-            qkv = kernels.linear(x, layer.qkv, layer.attention_norm)
-            mixed = attend(qkv, layer.attention, *angles[layer.rope])
+            mixer = layer.mixer
+            projected = kernels.linear(x, mixer.projection, layer.mixer_norm)
+            if isinstance(mixer, SelfAttention):
+                mixed = attend(projected, mixer.attention, *angles[mixer.rope])
+                if mixer.gate is not None:
+                    gate = kernels.linear(x, mixer.gate, layer.mixer_norm)
+                    mixed = mixed * kernels.array(sigmoid(kernels.host(gate)))
+            else:
+                on_host = np.ascontiguousarray(kernels.host(projected))
+                mixed = kernels.array(mixer.mix(on_host, stretches))
             if layer is self._layers[-1]:  # no later layer needs the other tokens
                 x, mixed = x[-outputs:], mixed[-outputs:]
-            self._add(x, mixed, layer.attention_out, layer.attention_out_norm)
+            self._add(x, mixed, mixer.out, layer.mixer_out_norm)
             hidden = kernels.gated_linear(x, layer.gate_up, layer.mlp_norm, config.activation)
             self._add(x, hidden, layer.down, layer.down_norm)
         return x
@@ -90,9 +108,18 @@ class Transformer:
             self.kernels.add_linear(residual, x, matrix)
             return
         output = self.kernels.linear(x, matrix)
-        residual += (
-            self.kernels.norm(output, norm) if norm else output
-        ) * self._residual_multiplier
+        output = self.kernels.norm(output, norm) if norm else output
+        residual += output * self._residual_multiplier
 
     def _logits(self, x: Array) -> Logits:
         return self.kernels.logits(self.kernels.linear(x, self._head, self._final_norm))
+
+
+def _stretches(caches: Sequence[Cache], layouts: Sequence[Layout]) -> list[Stretch]:
+    """What a hybrid's recurrent layers read in a pass."""
+    stretches, start = [], 0
+    for cache, layout in zip(caches, layouts, strict=True):
+        if isinstance(cache, HybridCache):
+            stretches += cache.take_stretches(start)
+            start += len(layout.positions)
+    return stretches

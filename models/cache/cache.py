@@ -273,7 +273,7 @@ class Cache:
             start, end = window.kept + window.block, max([self.trunk - 1, *self._token_in]) + 1
             with self._kernels.running():
                 survivors = self._index(range(start, end))
-                for kv, layer in zip(self.kv, self._config.layers, strict=True):
+                for kv, layer in zip(self.kv, self._config.attention_layers, strict=True):
                     moved = kv[:, :, survivors]
                     rotate(
                         moved[0],

@@ -39,7 +39,7 @@ class FixedMemoryCache(Cache):
         self._window = _window(budget, keep, model.max_position_embeddings)
         self._padding = torch.zeros(0, dtype=torch.long)  # [rows]: slots before each one's text
         self._has_gaps = False
-        self._layers = [_WindowLayer(self._window, layer.rope) for layer in model.layers]
+        self._layers = [_WindowLayer(self._window, layer.rope) for layer in model.attention_layers]
         super().__init__(layers=[*self._layers])
 
     @property
@@ -187,7 +187,8 @@ class _WindowLayer(CacheLayerMixin):
                 self._first_keys[row] = keys[row, :, start : start + kept]
             first_keys = self._first_keys[row].to(torch.float32, copy=True)
             angles = np.stack(reverse_rotation(self._rope, -max(forgotten - padded, 0)))
-            rotate(first_keys, *torch.from_numpy(angles).to(self.device))
+            turning = first_keys[..., : 2 * len(self._rope.frequencies)]
+            rotate(turning, *torch.from_numpy(angles).to(self.device))
             for buffer, first, source in (
                 (self.keys, first_keys.to(keys.dtype), keys),
                 (self.values, values[row, :, start : start + kept], values),
@@ -203,7 +204,14 @@ def _read(config: object) -> ModelConfig:
     if not isinstance(config, transformers.PreTrainedConfig):
         raise ModelError(f"FixedMemoryCache needs model.config, not a {type(config).__name__}.")
     # transformers runs the weights, so how they are stored is no concern of ours.
-    return ModelConfig.of(config.to_dict() | {"quantization_config": None})
+    model = ModelConfig.of(config.to_dict() | {"quantization_config": None})
+    if model.recurrent_layers:
+        raise ModelError(f"FixedMemoryCache can't hold the recurrent layers of {model.model_type}.")
+    if any(layer.rope.switches for layer in model.attention_layers):
+        raise ModelError(
+            "FixedMemoryCache can't follow 'longrope', whose frequencies change as a text grows."
+        )
+    return model
 
 
 def _window(budget: int, keep: int, context: int) -> Window:

@@ -8,6 +8,8 @@ from beamchat.models.families.names import TRANSFORMERS, TensorNames
 
 FULL, SLIDING = "full_attention", "sliding_attention"
 
+CONV, LINEAR = "conv", "linear_attention"  # the layers of hybrids
+
 ConfigJson = Mapping[str, Any]  # a model's settings, under the keys that config.json has for them
 GgufKeys = Mapping[str, Any]  # a GGUF file's, under its keys less the architecture's name
 
@@ -26,6 +28,12 @@ class GgufDialect(NamedTuple):
     names: TensorNames
     # What the keys that all families share leave unsaid.
     settings: Callable[[GgufKeys], ConfigJson] = lambda _: {}
+    amend: Callable[[GgufKeys], GgufKeys] = lambda keys: keys  # makes another converter's alike
+
+
+def every(index: int, period: int) -> bool:
+    """Whether a layer is one of every `period`, counting from 1."""
+    return (index + 1) % period == 0
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -52,3 +60,10 @@ class Family:
     rope_types: tuple[str, ...] = ("default", "linear", "llama3", "yarn")
     partial_rotation: bool = False  # whether it heeds `partial_rotary_factor`
     sliding_theta: str | None = None  # the key, if sliding layers have their own unscaled RoPE
+
+
+def size(config: ConfigJson, key: str, if_null: int | None = None) -> int:
+    value = if_null if if_null and config.get(key) is None else config[key]
+    if not isinstance(value, int) or not 0 < value < 2**31:
+        raise ValueError(f"{key} is {value!r}")
+    return value

@@ -14,7 +14,6 @@ from beamchat.models.logits import Floats
 _REQUIRED = {
     "hidden_size": "embedding_length",
     "intermediate_size": "feed_forward_length",
-    "num_hidden_layers": "block_count",
     "num_attention_heads": "attention.head_count",
     "max_position_embeddings": "context_length",
     "rms_norm_eps": "attention.layer_norm_rms_epsilon",
@@ -54,12 +53,15 @@ def translate(
             f"Architecture {architecture!r} is not supported, only {', '.join(known)}."
         )
     family, dialect = known[architecture]
-    keys = _own_keys(metadata, architecture)
+    keys = _checked(dialect.amend(_own_keys(metadata, architecture)), architecture)
     config = {ours: keys[theirs] for ours, theirs in _REQUIRED.items()}
     heads = config["num_attention_heads"]
     head_dim = keys.get("attention.key_length") or config["hidden_size"] // heads
+    draft_layers = keys.get("nextn_predict_layers", 0)
     config |= {
         "model_type": family.model_type,
+        "num_hidden_layers": keys["block_count"] - draft_layers,
+        "num_nextn_predict_layers": draft_layers,
         # Whatever a file's type, the model was almost surely trained in bfloat16, and may need
         # its range.
         "dtype": "bfloat16" if metadata.get("general.file_type") else "float32",
@@ -78,11 +80,15 @@ def translate(
 
 
 def _own_keys(metadata: Mapping[str, Any], architecture: str) -> GgufKeys:
-    keys = {
+    return {
         key.removeprefix(f"{architecture}."): np.asarray(value).tolist()
         for key, value in metadata.items()
         if key.startswith(f"{architecture}.")
     }
+
+
+def _checked(stated: GgufKeys, architecture: str) -> GgufKeys:
+    keys = dict(stated)
     for key, reason in _UNSUPPORTED.items():
         if keys.get(key):
             raise ModelError(f"This GGUF file sets {architecture}.{key}. {reason}")

@@ -1,4 +1,4 @@
-"""The supported architectures."""
+"""The supported architectures. Those with much to say have a file beside this one."""
 
 from dataclasses import replace
 
@@ -8,24 +8,23 @@ from beamchat.models.families.family import (
     ConfigJson,
     Family,
     GgufDialect,
-    GgufKeys,
-    Multipliers,
+    every,
 )
-from beamchat.models.families.names import GGUF, TRANSFORMERS
-
-_INTERLEAVED = replace(GGUF, interleaved=True)
-_HEAD_NORMS = replace(TRANSFORMERS, head_norms=("self_attn.q_norm", "self_attn.k_norm"))
-_GGUF_HEAD_NORMS = replace(GGUF, head_norms=("attn_q_norm", "attn_k_norm"))
-
-
-def _ends_a_run(index: int, period: int) -> bool:
-    return (index + 1) % period == 0
-
+from beamchat.models.families.gemma import GEMMA3
+from beamchat.models.families.granite import GRANITE, GRANITE4
+from beamchat.models.families.hybrids import LFM2, QWEN3_5
+from beamchat.models.families.names import (
+    GGUF,
+    GGUF_HEAD_NORMS,
+    GGUF_INTERLEAVED,
+    HEAD_NORMS,
+    TRANSFORMERS,
+)
 
 LLAMA = Family(
     model_type="llama",
     defaults={"max_position_embeddings": 2048},
-    gguf=GgufDialect("llama", _INTERLEAVED),
+    gguf=GgufDialect("llama", GGUF_INTERLEAVED),
 )
 
 MISTRAL = Family(
@@ -53,128 +52,15 @@ QWEN3 = replace(
     QWEN2,
     model_type="qwen3",
     defaults={**QWEN2.defaults, "head_dim": 128},
-    names=_HEAD_NORMS,
-    gguf=GgufDialect("qwen3", _GGUF_HEAD_NORMS),
-)
-
-
-def _gemma3_from_gguf(keys: GgufKeys) -> ConfigJson:
-    # No key holds the scale of the scores. It is the usual one but for 27B, which has 62 layers.
-    width = keys["embedding_length"] // keys["attention.head_count"]
-    head_dim = keys.get("attention.key_length", width)
-    window = keys.get("attention.sliding_window") or None
-    return {
-        "query_pre_attn_scalar": width if keys["block_count"] == 62 else head_dim,
-        "sliding_window": window,
-        "sliding_window_pattern": keys.get("attention.sliding_window_pattern", 6) if window else 1,
-        "rope_local_base_freq": keys.get("rope.freq_base_swa", 10_000.0),
-    }
-
-
-GEMMA3 = Family(
-    model_type="gemma3_text",
-    wrapper="gemma3",
-    defaults={
-        "vocab_size": 262_208,
-        "hidden_size": 2304,
-        "intermediate_size": 9216,
-        "num_hidden_layers": 26,
-        "num_attention_heads": 8,
-        "num_key_value_heads": 4,
-        "head_dim": 256,
-        "max_position_embeddings": 131_072,
-        "sliding_window": 4096,
-        "sliding_window_pattern": 6,
-        "rope_theta": 1_000_000.0,
-        "rope_local_base_freq": 10_000.0,
-        "query_pre_attn_scalar": 256,
-        "hidden_activation": "gelu_pytorch_tanh",
-        "tie_word_embeddings": True,
-    },
-    respell=lambda config: {"hidden_act": config["hidden_activation"]},
-    names=replace(
-        _HEAD_NORMS,
-        attention_out_norm="post_attention_layernorm",
-        mlp_norm="pre_feedforward_layernorm",
-        down_norm="post_feedforward_layernorm",
-        norm_offset=1.0,  # which the converter adds for GGUF
-    ),
-    gguf=GgufDialect(
-        "gemma3",
-        replace(
-            _GGUF_HEAD_NORMS, attention_out_norm="post_attention_norm", down_norm="post_ffw_norm"
-        ),
-        _gemma3_from_gguf,
-    ),
-    multipliers=lambda config: Multipliers(
-        attention=config["query_pre_attn_scalar"] ** -0.5, embedding=config["hidden_size"] ** 0.5
-    ),
-    layer_type=lambda config, index: (
-        FULL if _ends_a_run(index, config["sliding_window_pattern"]) else SLIDING
-    ),
-    windowed=lambda _: True,
-    sliding_theta="rope_local_base_freq",
-)
-
-
-def _granite_from_gguf(keys: GgufKeys) -> ConfigJson:
-    head_dim = keys["embedding_length"] // keys["attention.head_count"]
-    return {
-        "attention_multiplier": keys.get("attention.scale") or head_dim**-0.5,
-        "embedding_multiplier": keys.get("embedding_scale") or 1.0,
-        "residual_multiplier": keys.get("residual_scale") or 1.0,
-        "logits_scaling": keys["logit_scale"],
-    }
-
-
-GRANITE = Family(
-    model_type="granite",
-    defaults={
-        "max_position_embeddings": 2048,
-        "attention_multiplier": 1.0,
-        "embedding_multiplier": 1.0,
-        "residual_multiplier": 1.0,
-        "logits_scaling": 1.0,
-    },
-    gguf=GgufDialect("granite", _INTERLEAVED, _granite_from_gguf),
-    multipliers=lambda config: Multipliers(
-        attention=float(config["attention_multiplier"]),
-        embedding=float(config["embedding_multiplier"]),
-        residual=float(config["residual_multiplier"]),
-        logits=1 / config["logits_scaling"],
-    ),
-)
-
-
-def _granite4_spelling(config: ConfigJson) -> ConfigJson:
-    listed = config.get("layer_types") or []
-    return {
-        "intermediate_size": config["shared_intermediate_size"],
-        "layer_types": [FULL if kind == "attention" else kind for kind in listed],
-    }
-
-
-# Only those that have neither experts nor Mamba layers.
-GRANITE4 = replace(
-    GRANITE,
-    model_type="granitemoehybrid",
-    defaults={**GRANITE.defaults, "num_local_experts": 8, "shared_intermediate_size": 1024},
-    respell=_granite4_spelling,
-    unsupported={"num_local_experts": "Mixtures of experts are not supported."},
-    names=replace(
-        TRANSFORMERS, gate_up=("shared_mlp.input_linear",), down="shared_mlp.output_linear"
-    ),
-    gguf=None,
-    layer_types=(FULL,),
-    layer_type=lambda _, __: "mamba",
-    rotates=lambda config, _: config.get("position_embedding_type") == "rope",
+    names=HEAD_NORMS,
+    gguf=GgufDialect("qwen3", GGUF_HEAD_NORMS),
 )
 
 
 def _smollm3_rotates(config: ConfigJson, index: int) -> bool:
     if listed := config.get("no_rope_layers"):  # despite its name, 1 for a layer that rotates
         return bool(listed[index])
-    return not _ends_a_run(index, config["no_rope_layer_interval"])
+    return not every(index, config["no_rope_layer_interval"])
 
 
 SMOLLM3 = Family(
@@ -188,7 +74,9 @@ SMOLLM3 = Family(
         "tie_word_embeddings": True,
     },
     gguf=GgufDialect(
-        "smollm3", _INTERLEAVED, lambda keys: {"no_rope_layers": keys.get("attention.rope_pattern")}
+        "smollm3",
+        GGUF_INTERLEAVED,
+        lambda keys: {"no_rope_layers": keys.get("attention.rope_pattern")},
     ),
     layer_type=lambda config, index: FULL if _smollm3_rotates(config, index) else SLIDING,
     windowed=lambda config: config["use_sliding_window"],
@@ -223,4 +111,4 @@ PHI3 = Family(
     partial_rotation=True,
 )
 
-FAMILIES = (LLAMA, MISTRAL, QWEN2, QWEN3, GEMMA3, GRANITE, GRANITE4, SMOLLM3, PHI3)
+FAMILIES = (LLAMA, MISTRAL, QWEN2, QWEN3, GEMMA3, GRANITE, GRANITE4, SMOLLM3, PHI3, LFM2, QWEN3_5)

@@ -1,19 +1,29 @@
-"""One layer's weights, laid out for a backend."""
+"""One layer's weights, as a backend holds them: a mixer, which sees earlier tokens, and an MLP."""
 
 from dataclasses import dataclass
 
 from beamchat.models.kernels.protocol import Attention, Matrix, Norm
+from beamchat.models.layers.recurrent import DeltaNet, ShortConv
 from beamchat.models.rope import Rope
 
 
 @dataclass(frozen=True, kw_only=True)
-class Layer:
-    attention_norm: Norm
-    qkv: Matrix
+class SelfAttention:
+    projection: Matrix  # to queries, keys and values
     rope: Rope
     attention: Attention
-    attention_out: Matrix
-    attention_out_norm: Norm | None
+    gate: Matrix | None  # its sigmoid multiplies the heads' outputs
+    out: Matrix
+
+
+Mixer = SelfAttention | ShortConv | DeltaNet
+
+
+@dataclass(frozen=True, kw_only=True)
+class Layer:
+    mixer_norm: Norm
+    mixer: Mixer
+    mixer_out_norm: Norm | None
     mlp_norm: Norm
     gate_up: Matrix
     down: Matrix

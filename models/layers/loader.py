@@ -6,11 +6,14 @@ from collections.abc import Sequence
 import numpy as np
 
 from beamchat.models.checkpoint.tensors import Tensors
-from beamchat.models.config import ModelConfig
+from beamchat.models.config import AttentionConfig, ModelConfig
 from beamchat.models.errors import ModelError
+from beamchat.models.families.names import DeltaNetNames, ShortConvNames
+from beamchat.models.families.recurrence import DeltaNetConfig, ShortConvConfig
 from beamchat.models.formats import Weight
 from beamchat.models.kernels.protocol import Attention, Kernels, Matrix, Norm, Role
-from beamchat.models.layers.layer import Layer
+from beamchat.models.layers.layer import Layer, Mixer, SelfAttention
+from beamchat.models.layers.recurrent import CausalConv, DeltaNet, ShortConv
 
 
 class LayerLoader:
@@ -19,7 +22,8 @@ class LayerLoader:
         names = self._names = config.names
         present = (root for root in names.roots if f"{root}{names.final_norm}.weight" in tensors)
         self._root = next(present, next(iter(names.roots)))
-        if (extra := f"{self._prefix(len(config.layers))}{names.mlp_norm}.weight") in tensors:
+        beyond = self._prefix(len(config.layers) + config.draft_layers)
+        if (extra := f"{beyond}{names.mlp_norm}.weight") in tensors:
             raise ModelError(f"The weights have more layers than the config says: {extra}.")
 
     def embeddings_and_head(self) -> tuple[Matrix, Matrix]:
@@ -44,36 +48,96 @@ class LayerLoader:
 
     def layer(self, index: int) -> Layer:
         config, names, prefix = self._config, self._names, self._prefix(index)
-        hidden, inner, head_dim = config.hidden_size, config.intermediate_size, config.head_dim
-        queries, keys = config.num_attention_heads * head_dim, config.num_key_value_heads * head_dim
-        matrix = self._kernels.matrix
+        settings, inner = config.layers[index], config.intermediate_size
+        # Its place among the layers of its kind, and so in the cache.
+        place = sum(type(earlier) is type(settings) for earlier in config.layers[:index])
+        mixer: Mixer
+        match settings:
+            case AttentionConfig():
+                mixer = self._attention(prefix, settings, place)
+            case ShortConvConfig():
+                mixer = self._short_conv(prefix, settings, place)
+            case DeltaNetConfig():
+                mixer = self._delta_net(prefix, settings, place)
 
-        def norm(name: str, size: int = hidden) -> Norm:
-            return self._norm(prefix + name, size)
+        def norm(name: str) -> Norm:
+            return self._norm(prefix + name, config.hidden_size)
 
-        def output(name: str, inputs: int) -> Matrix:
-            return matrix([self._tensors.linear(prefix + name, hidden, inputs)])
+        return Layer(
+            mixer_norm=norm(names.mixer_norm),
+            mixer=mixer,
+            mixer_out_norm=norm(names.attention_out_norm) if names.attention_out_norm else None,
+            mlp_norm=norm(names.mlp_norm),
+            gate_up=self._kernels.matrix(self._parts(prefix, names.gate_up, [inner] * 2), "gated"),
+            down=self._output(prefix + names.down, inner),
+            down_norm=norm(names.down_norm) if names.down_norm else None,
+        )
 
-        q, k, v = self._parts(prefix, names.qkv, (queries, keys, keys))
+    def _attention(self, prefix: str, settings: AttentionConfig, place: int) -> SelfAttention:
+        config, names = self._config, self._names
+        heads, head_dim = config.num_attention_heads, config.head_dim
+        queries, keys = heads * head_dim, config.num_key_value_heads * head_dim
+        q_rows = 2 * queries if names.attention_gate else queries
+        q, k, v = self._parts(prefix, names.qkv, (q_rows, keys, keys))
+        gate = None
+        if names.attention_gate:
+            rows = np.arange(q_rows).reshape(heads, 2, head_dim)
+            q, gate = q.rows(rows[:, 0].ravel()), self._kernels.matrix([q.rows(rows[:, 1].ravel())])
         if names.interleaved:
             q, k = _halves_apart(q, head_dim), _halves_apart(k, head_dim)
         head_norms = None
         if names.head_norms:
-            head_norms = norm(names.head_norms[0], head_dim), norm(names.head_norms[1], head_dim)
+            of_queries, of_keys = (self._norm(prefix + name, head_dim) for name in names.head_norms)
+            head_norms = of_queries, of_keys
         scale = config.multipliers.attention or head_dim**-0.5
-        window = config.layers[index].sliding_window
-        return Layer(
-            attention_norm=norm(names.attention_norm),
-            qkv=matrix([q, k, v]),
-            rope=config.layers[index].rope,
-            attention=Attention(index, config.num_attention_heads, scale, window, head_norms),
-            attention_out=output(names.attention_out, queries),
-            attention_out_norm=norm(names.attention_out_norm) if names.attention_out_norm else None,
-            mlp_norm=norm(names.mlp_norm),
-            gate_up=matrix(self._parts(prefix, names.gate_up, (inner, inner)), "gated"),
-            down=output(names.down, inner),
-            down_norm=norm(names.down_norm) if names.down_norm else None,
+        return SelfAttention(
+            projection=self._kernels.matrix([q, k, v]),
+            rope=settings.rope,
+            attention=Attention(place, heads, scale, settings.sliding_window, head_norms),
+            gate=gate,
+            out=self._output(prefix + names.attention_out, queries),
         )
+
+    def _short_conv(self, prefix: str, settings: ShortConvConfig, place: int) -> ShortConv:
+        names = self._names.recurrence
+        assert isinstance(names, ShortConvNames)
+        parts = self._parts(prefix, (names.projection,), settings.projections)
+        return ShortConv(
+            place=place,
+            projection=self._kernels.matrix(parts),
+            conv=self._conv(prefix + names.conv, settings.channels, settings.taps),
+            out=self._output(prefix + names.out, settings.outputs),
+        )
+
+    def _delta_net(self, prefix: str, settings: DeltaNetConfig, place: int) -> DeltaNet:
+        names, tensors, heads = self._names.recurrence, self._tensors, settings.value_heads
+        assert isinstance(names, DeltaNetNames)
+        parts = self._parts(prefix, names.qkv_and_gate, settings.projections[:2])
+        parts += self._parts(prefix, names.beta_and_step, settings.projections[2:])
+        bias = next((n for n in names.step_bias if prefix + n in tensors), names.step_bias[0])
+        rate = tensors.vector(prefix + names.rate, heads)
+        return DeltaNet(
+            place=place,
+            config=settings,
+            projection=self._kernels.matrix(parts),
+            conv=self._conv(prefix + names.conv, settings.channels, settings.taps),
+            step_bias=tensors.vector(prefix + bias, heads),
+            rate=np.exp(rate) if names.rate_is_log else -rate,
+            norm=Norm(  # with no offset, unlike the family's other norms
+                tensors.vector(f"{prefix}{names.norm}.weight", settings.value_dim),
+                self._config.rms_norm_eps,
+            ),
+            out=self._output(prefix + names.out, settings.outputs),
+        )
+
+    def _conv(self, name: str, channels: int, taps: int) -> CausalConv:
+        in_torch = len(self._tensors.shape(f"{name}.weight")) == 3
+        shape = (channels, 1, taps) if in_torch else (channels, taps)
+        weights = self._tensors.vector(f"{name}.weight", *shape).reshape(channels, taps)
+        return CausalConv(weights.T.copy(), self._tensors.bias(name, channels))
+
+    def _output(self, name: str, inputs: int) -> Matrix:
+        return self._kernels.matrix([self._tensors.linear(name, self._config.hidden_size, inputs)])
 
     def _prefix(self, index: int) -> str:
         return f"{self._root}{self._names.layers}.{index}."

@@ -1,7 +1,5 @@
-import json
 import shutil
 
-import numpy as np
 import pytest
 import torch
 from safetensors.torch import load_file, save_file
@@ -10,20 +8,22 @@ from beamchat import Chatbot, ModelError
 from beamchat.models.checkpoint.tensors import Tensors
 from beamchat.models.config import ModelConfig
 from beamchat.models.kernels.reference import TorchKernels
-from beamchat.models.tokenizer import Tokenizer
 from beamchat.models.transformer import PREFILL_CHUNK, Transformer
 from support.checkpoints import random_model, save_tokenizer
-from support.models import KERNELS, load_oracle, load_transformer, oracle_logits, random_ids
+from support.models import (
+    KERNELS,
+    assert_same_beams,
+    assert_same_logits,
+    edit_config,
+    load_oracle,
+    load_transformer,
+)
 
 SHORT = {"original_max_position_embeddings": 32, "rope_theta": 500.0, "factor": 4.0}
 LLAMA3 = {**SHORT, "rope_type": "llama3", "low_freq_factor": 1.0, "high_freq_factor": 4.0}
 LINEAR = {"rope_type": "linear", "factor": 3.0, "rope_theta": 900.0}
 YARN = {**SHORT, "rope_type": "yarn"}
 GEMMA = {"head_dim": 16, "sliding_window": 6, "query_pre_attn_scalar": 24, "num_hidden_layers": 3}
-GRANITE = {"attention_multiplier": 0.2, "embedding_multiplier": 3.0}
-GRANITE |= {"residual_multiplier": 0.6, "logits_scaling": 1.5}
-GRANITE4 = GRANITE | {"num_local_experts": 0, "num_experts_per_tok": 0, "mamba_n_heads": 4}
-GRANITE4 |= {"layer_types": ["attention"] * 2, "shared_intermediate_size": 72}
 MODELS = {
     "llama": ("llama", {}),
     "tied": ("llama", {"tie_word_embeddings": True}),
@@ -50,15 +50,6 @@ MODELS = {
     ),
     "qwen3": ("qwen3", {"head_dim": 20}),
     "gemma3": ("gemma3_text", GEMMA | {"sliding_window_pattern": 2}),
-    "granite": ("granite", GRANITE),
-    "granite4": ("granitemoehybrid", GRANITE4 | {"position_embedding_type": "rope"}),
-    "granite4-unrotated": ("granitemoehybrid", GRANITE4),
-    "smollm3": ("smollm3", {"no_rope_layer_interval": 2}),
-    "smollm3-windowed": (
-        "smollm3",
-        {"no_rope_layers": [0, 1], "use_sliding_window": True, "sliding_window": 5},
-    ),
-    "phi3": ("phi3", {"sliding_window": 7}),
 }
 
 
@@ -73,21 +64,6 @@ def saved(request, tmp_path_factory, tiny_model):
     return folder, oracle
 
 
-def assert_same_logits(model, oracle, prompt=20, steps=12, tolerance=1e-4):
-    ids = random_ids(prompt + steps)
-    cache = model.init_cache(len(ids))
-    ours = [model.prefill(ids[:prompt], cache).values]
-    ours += [model.decode_step([[(token,)]], [cache])[0].values for token in ids[prompt:]]
-    expected = oracle_logits(oracle, ids)[prompt - 1 :]
-    np.testing.assert_allclose(np.concatenate(ours), expected, atol=tolerance, rtol=0)
-
-
-def edit_config(folder, remove=(), **changes):
-    config = json.loads((folder / "config.json").read_text()) | changes
-    kept = {key: value for key, value in config.items() if key not in remove}
-    (folder / "config.json").write_text(json.dumps(kept))
-
-
 @pytest.mark.parametrize("kernels", KERNELS)
 def test_logits_are_transformers(saved, kernels):
     folder, oracle = saved
@@ -97,23 +73,7 @@ def test_logits_are_transformers(saved, kernels):
 @pytest.mark.parametrize("backend", ["native", "torch"])
 def test_beam_answers_are_transformers(saved, backend):
     folder, oracle = saved
-    prompt = random_ids(9, seed=1)
-    result = Chatbot.load(folder, backend=backend).generate(
-        tuple(prompt), preset="exact", beams=4, top=4, max_new_tokens=14, min_new_tokens=14
-    )
-    expected = oracle.generate(
-        torch.tensor([prompt]),
-        num_beams=4,
-        num_return_sequences=4,
-        max_new_tokens=14,
-        min_new_tokens=14,
-        eos_token_id=[2, 4],
-    )
-    # Random bytes can spell one text in two ways, and we list a text once.
-    decode, distinct = Tokenizer.load(folder).decode, {}
-    for ids in expected[:, 9:].tolist():
-        distinct.setdefault(decode(ids), ids)
-    assert [answer.token_ids for answer in result.answers] == list(distinct.values())
+    assert_same_beams([Chatbot.load(folder, backend=backend)], oracle, folder)
 
 
 @pytest.mark.parametrize("kernels", KERNELS)

@@ -1,5 +1,6 @@
 """Tiny random checkpoints, saved by transformers."""
 
+import copy
 import io
 import json
 import random
@@ -24,7 +25,7 @@ def random_model(model_type="llama", seed=0, **settings):
     import torch
     from transformers import AutoConfig, AutoModelForCausalLM
 
-    config = AutoConfig.for_model(model_type, **SIZES | settings)
+    config = AutoConfig.for_model(model_type, **copy.deepcopy(SIZES | settings))  # it edits them
     model = AutoModelForCausalLM.from_config(config, attn_implementation="eager").eval()
     generator = torch.Generator().manual_seed(seed)
     with torch.no_grad():

@@ -1,11 +1,13 @@
 """Our transformer beside transformers' own, on the same checkpoint."""
 
+import json
+
 import numpy as np
 
 from beamchat.models.checkpoint.find import find_checkpoint
-from beamchat.models.config import ModelConfig
 from beamchat.models.kernels import _native
 from beamchat.models.kernels.choice import Backend
+from beamchat.models.tokenizer import Tokenizer
 from beamchat.models.transformer import Transformer
 
 # Each instruction set that this CPU runs, and torch.
@@ -13,9 +15,10 @@ KERNELS = [*_native.instruction_sets(), "torch"]
 
 
 def load_transformer(folder, kernels=KERNELS[0]):
-    config = ModelConfig.read(folder)
+    checkpoint = find_checkpoint(str(folder))
+    config = checkpoint.config()
     backend = Backend("cpu", None if kernels == "torch" else kernels, threads=2)
-    weights = find_checkpoint(str(folder)).tensors()
+    weights = checkpoint.tensors()
     return Transformer(config, weights, backend.kernels(config.dtype))
 
 
@@ -48,3 +51,59 @@ def outcome(result):
 
 def log_softmax(logits):
     return logits - np.logaddexp.reduce(logits.astype(float), axis=-1, keepdims=True)
+
+
+def assert_same_logits(model, oracle, prompt=20, steps=12, tolerance=1e-4):
+    ids = random_ids(prompt + steps)
+    cache = model.init_cache(len(ids))
+    ours = [model.prefill(ids[:prompt], cache).values]
+    ours += [model.decode_step([[(token,)]], [cache])[0].values for token in ids[prompt:]]
+    expected = oracle_logits(oracle, ids)[prompt - 1 :]
+    np.testing.assert_allclose(np.concatenate(ours), expected, atol=tolerance, rtol=0)
+
+
+def edit_config(folder, remove=(), **changes):
+    config = json.loads((folder / "config.json").read_text()) | changes
+    kept = {key: value for key, value in config.items() if key not in remove}
+    (folder / "config.json").write_text(json.dumps(kept))
+
+
+def assert_same_beams(bots, oracle, folder):
+    """`folder` holds the tokenizer."""
+    import torch
+
+    prompt = random_ids(9, seed=1)
+    expected = oracle.generate(
+        torch.tensor([prompt]),
+        num_beams=4,
+        num_return_sequences=4,
+        max_new_tokens=14,
+        min_new_tokens=14,
+        eos_token_id=[2, 4],
+    )
+    # Random bytes can spell one text in two ways, and we list a text once.
+    decode, distinct = Tokenizer.load(folder).decode, {}
+    for ids in expected[:, 9:].tolist():
+        distinct.setdefault(decode(ids), ids)
+    options = {"beams": 4, "top": 4, "max_new_tokens": 14, "min_new_tokens": 14}
+    for bot in bots:
+        result = bot.generate(tuple(prompt), preset="exact", **options)
+        assert [answer.token_ids for answer in result.answers] == list(distinct.values())
+
+
+def wander(model, cache, prompt, rng, steps, longest_run=1):
+    """Reorder and extend rows at random. Yields each new sequence with the logits after it."""
+    rows = [list(prompt)]
+    for _ in range(steps):
+        parents = rng.integers(0, len(rows), rng.integers(1, 5)).tolist()
+        if cache.window and max(map(len, rows)) - len(cache.tokens) > 3:
+            parents = parents[:1] * len(parents)  # as --max-lag keeps tails short
+        cache.reorder(parents)
+        rows = [list(rows[parent]) for parent in parents]
+        # Few distinct tokens, so that rows often coincide.
+        new = [rng.integers(5, 8, rng.integers(1, longest_run + 1)).tolist() for _ in rows]
+        logits = iter(model.decode_step([new], [cache])[0].values)
+        for row, tokens in zip(rows, new, strict=True):
+            for token in tokens:
+                row.append(token)
+                yield list(row), next(logits)

@@ -9,6 +9,7 @@ from transformers import AutoConfig, DynamicCache
 
 from beamchat import Chatbot, FixedMemoryCache, ModelError
 from support.checkpoints import VOCABULARY, random_model, save_tokenizer
+from support.families import GRANITE, GRANITE4, LFM2, LONGROPE
 
 YARN = {"rope_type": "yarn", "rope_theta": 1e4, "factor": 4.0}
 LLAMA3 = YARN | {"rope_type": "llama3", "low_freq_factor": 1.0, "high_freq_factor": 4.0}
@@ -26,6 +27,10 @@ FAMILIES = {
             "layer_types": ["sliding_attention", "full_attention"],
         },
     ),
+    "granite": ("granite", GRANITE),
+    "granite4": ("granitemoehybrid", GRANITE4 | {"position_embedding_type": "rope"}),
+    "smollm3": ("smollm3", {"no_rope_layer_interval": 2}),
+    "phi3": ("phi3", {"partial_rotary_factor": 0.5}),
 }
 
 pytestmark = pytest.mark.usefixtures("no_gradients")
@@ -239,6 +244,13 @@ def test_the_budget_shrinks_to_the_models_context():
             AutoConfig.for_model("llama", rope_parameters=YARN | {"rope_type": "dynamic"}),
             {"budget": 32},
             "'dynamic' is not supported",
+        ),
+        (AutoConfig.for_model("lfm2", **LFM2), {"budget": 32}, "recurrent layers of lfm2"),
+        (AutoConfig.for_model("qwen3_5"), {"budget": 32}, "recurrent layers of qwen3_5"),
+        (
+            AutoConfig.for_model("phi3", hidden_size=384, rope_parameters=dict(LONGROPE)),
+            {"budget": 32},
+            "'longrope'",
         ),
         ({"model_type": "llama"}, {"budget": 32}, "needs model.config"),
         (AutoConfig.for_model("llama"), {"budget": 32, "keep": 29}, "no room"),
