@@ -23,7 +23,7 @@ from beamchat.models.families.names import TensorNames
 from beamchat.models.families.records import FAMILIES
 from beamchat.models.families.recurrence import DeltaNetConfig, RecurrenceConfig, ShortConvConfig
 from beamchat.models.files import read_model_json
-from beamchat.models.rope import Rope
+from beamchat.models.rope import NO_ROPE, Rope
 
 _MAX_LAYERS, _MAX_HEAD_DIM = 4096, 65_536
 _DEFAULTS: ConfigJson = {"rms_norm_eps": 1e-6, "rope_theta": 10_000.0, "hidden_act": "silu"}
@@ -186,13 +186,12 @@ def _layers(family: Family, raw: ConfigJson, head_dim: int) -> tuple[LayerConfig
     if not (attending := {*kinds} - {*_RECURRENCES}):
         raise ModelError(f"{family.model_type} with no attention layer is not supported.")
     ropes = {kind: Rope.of(_rope_parameters(family, raw, kind), head_dim) for kind in attending}
-    unrotated = Rope.none(head_dim)
     windowed = family.windowed(raw) and raw.get("sliding_window") is not None
     return tuple(
         _RECURRENCES[kind](raw)
         if kind in _RECURRENCES
         else AttentionConfig(
-            ropes[kind] if family.rotates(raw, index) else unrotated,
+            ropes[kind] if family.rotates(raw, index) else NO_ROPE,
             size(raw, "sliding_window") if windowed and kind == SLIDING else None,
         )
         for index, kind in enumerate(kinds)

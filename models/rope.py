@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -34,16 +34,15 @@ class Rope:
             plain = _divided(plain, parameters["divisors"])
         return _SCALINGS[parameters["rope_type"]](parameters, plain)
 
-    @classmethod
-    def none(cls, head_dim: int) -> Self:
-        return cls(np.zeros(head_dim // 2, np.float32))
-
     def at(self, positions: ArrayLike) -> tuple[Floats, Floats]:
         """Cosines and sines, [positions, pairs]."""
         # The angles are rounded to float32 as they were in training.
         angles = np.outer(np.asarray(positions, np.float32), self.frequencies).astype(float)
         cos, sin = np.cos(angles) * self.gain, np.sin(angles) * self.gain
         return cos.astype(np.float32), sin.astype(np.float32)
+
+
+NO_ROPE = Rope(np.zeros(0, np.float32))
 
 
 def _slowed(frequencies: Floats, factor: float, shares: Floats) -> Floats:

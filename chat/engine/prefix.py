@@ -1,5 +1,6 @@
 """Hands out caches that already hold as much of a prompt as any earlier search has read."""
 
+from collections import ChainMap
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol
@@ -114,4 +115,4 @@ class PrefixStore:
 
 
 def _bytes_of(caches: Sequence[Cache]) -> int:
-    return sum(buffer.nbytes for buffer in {b for cache in caches for b in cache.buffers})
+    return sum(ChainMap(*(cache.allocations for cache in caches)).values())

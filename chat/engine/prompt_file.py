@@ -15,6 +15,7 @@ from safetensors.numpy import save_file
 
 from beamchat.chat.errors import InputError
 from beamchat.models.cache.cache import Cache
+from beamchat.models.cache.hybrid import HybridCache
 from beamchat.models.cache.window import Window
 from beamchat.models.files import replacing
 from beamchat.models.transformer import Transformer
@@ -62,10 +63,12 @@ class PromptFiles:
         tokens = np.array(cache.tokens, np.int32)
         window = cache.window and dataclasses.asdict(cache.window)
         header = {"version": _VERSION, "model": self.fingerprint, "window": window}
-        header["crc32"] = _checksum(tokens, kv)
+        states = cache.states.to_arrays() if isinstance(cache, HybridCache) else {}
+        header["crc32"] = _checksum(tokens, kv, states)
+        arrays = {"tokens": tokens, "kv": kv, **states}
         try:
             with replacing(path.resolve(), private=True) as scratch:
-                save_file({"tokens": tokens, "kv": kv}, scratch, {_FORMAT: json.dumps(header)})
+                save_file(arrays, scratch, {_FORMAT: json.dumps(header)})
         except (OSError, SafetensorError) as error:
             notices.append(f"Can't write the prompt cache {path}: {error}.")
 
@@ -74,21 +77,26 @@ class PromptFiles:
             header = json.loads(file.metadata()[_FORMAT])
             if (header["version"], header["model"]) != (_VERSION, self.fingerprint):
                 return None
-            tokens, kv = file.get_tensor("tokens"), file.get_tensor("kv")
+            states = {name: file.get_tensor(name) for name in file.offset_keys()}
+        tokens, kv = states.pop("tokens"), states.pop("kv")
         slots = kv.shape[-2]
-        if header["crc32"] != _checksum(tokens, kv) or kv.shape != self.model.config.cache_shape(
-            slots
-        ):
+        shape = self.model.config.cache_shape(slots)
+        if header["crc32"] != _checksum(tokens, kv, states) or kv.shape != shape:
             raise ValueError("the content is not what was written")
         cache = self.model.init_cache(slots, header["window"] and Window(**header["window"]))
         with self.model.kernels.running():
             cache.kv[:] = self.model.kernels.array(kv)
         cache.restore(tokens.tolist(), forgotten=len(tokens) - slots)
+        if isinstance(cache, HybridCache):
+            cache.states.from_arrays(states, cache.tokens)
         return cache
 
 
-def _checksum(tokens: NDArray[Any], kv: NDArray[Any]) -> int:
-    return zlib.crc32(kv.data, zlib.crc32(tokens.data))
+def _checksum(tokens: NDArray[Any], kv: NDArray[Any], states: dict[str, NDArray[Any]]) -> int:
+    crc = zlib.crc32(kv.data, zlib.crc32(tokens.data))
+    for name in sorted(states):
+        crc = zlib.crc32(states[name].data, zlib.crc32(name.encode(), crc))
+    return crc
 
 
 def _set_aside(path: Path) -> Path:

@@ -74,8 +74,12 @@ class Cache:
 
     @property
     def buffers(self) -> list[Buffer]:
-        """All that this cache keeps alive."""
         return [buffer for buffer, _ in self._prefix] + [self._buffer]
+
+    @property
+    def allocations(self) -> dict[object, int]:
+        """The bytes of each thing that it keeps alive. Other caches may hold some of them too."""
+        return {buffer: buffer.nbytes for buffer in self.buffers}
 
     @property
     def nbytes(self) -> int:

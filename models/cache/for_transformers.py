@@ -187,8 +187,7 @@ class _WindowLayer(CacheLayerMixin):
                 self._first_keys[row] = keys[row, :, start : start + kept]
             first_keys = self._first_keys[row].to(torch.float32, copy=True)
             angles = np.stack(reverse_rotation(self._rope, -max(forgotten - padded, 0)))
-            turning = first_keys[..., : 2 * len(self._rope.frequencies)]
-            rotate(turning, *torch.from_numpy(angles).to(self.device))
+            rotate(first_keys, *torch.from_numpy(angles).to(self.device))
             for buffer, first, source in (
                 (self.keys, first_keys.to(keys.dtype), keys),
                 (self.values, values[row, :, start : start + kept], values),

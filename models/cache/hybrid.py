@@ -22,7 +22,11 @@ class HybridCache(Cache):
 
     @property
     def nbytes(self) -> int:
-        return super().nbytes + self.states.nbytes
+        return super().nbytes + sum(state.nbytes for state in self.states.held)
+
+    @property
+    def allocations(self) -> dict[object, int]:
+        return super().allocations | {state: state.nbytes for state in self.states.held}
 
     def append(self, tokens: Sequence[int]) -> Layout:
         layout = super().append(tokens)
@@ -49,15 +53,18 @@ class HybridCache(Cache):
     def reusable(self, prompt: Sequence[int], window: Window | None) -> int:
         return len(self._along(prompt, window)[0][-1].tokens)
 
+    def shareable(self, prompt: Sequence[int]) -> int:
+        return super().shareable(prompt[: self.reusable(prompt, None)])
+
     def rewind(self, prompt: Sequence[int], window: Window | None) -> None:
         states, fork = self._along(prompt, window)
         super().rewind(states[-1].tokens, window)
         self.states.restore(states, fork)
 
-    def copy_from(self, other: Cache, prompt: Sequence[int]) -> None:
+    def start_from(self, other: Cache, prompt: Sequence[int], *, share: bool = True) -> None:
         assert isinstance(other, HybridCache)
         states, fork = other._along(prompt, self.window)
-        super().copy_from(other, states[-1].tokens)
+        super().start_from(other, states[-1].tokens, share=share)
         self.states.restore(states, fork)
 
     def _along(

@@ -6,7 +6,7 @@ along the prompt let another prompt go on from the last one that the two have in
 """
 
 import itertools
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -26,6 +26,10 @@ class RecurrentState:
     tokens: tuple[int, ...]  # all that it has read
     layers: list[tuple[Floats, ...]] = field(default_factory=list)  # filled in by one pass
 
+    @property
+    def nbytes(self) -> int:
+        return sum(array.nbytes for layer in self.layers for array in layer)
+
 
 class Stretch(NamedTuple):
     """Tokens of a pass that follow one another in the text too."""
@@ -44,9 +48,8 @@ class RecurrentStates:
         self.fork = 0  # where this prompt parts from an earlier one, as the next may too
 
     @property
-    def nbytes(self) -> int:
-        each = sum(array.nbytes for layer in self.empty.layers for array in layer)
-        return each * len({*self.rows, *self.snapshots})
+    def held(self) -> set[RecurrentState]:
+        return {*self.rows, *self.snapshots}
 
     def append(self, tokens: Sequence[int]) -> list[Stretch]:
         """Lengthen the only row, with snapshots on the way."""
@@ -104,6 +107,28 @@ class RecurrentStates:
         self.fork = fork
         self.snapshots = self._thinned([state for state in states if state.tokens])
         self.rows = self.snapshots[-1:] or [self.empty]
+
+    def to_arrays(self) -> dict[str, Floats]:
+        """The snapshots for a file, named by their tokens' count, their layer and their part."""
+        return {
+            f"state.{len(state.tokens)}.{index}.{part}": array
+            for state in self.snapshots
+            for index, layer in enumerate(state.layers)
+            for part, array in enumerate(layer)
+        }
+
+    def from_arrays(self, arrays: Mapping[str, Floats], tokens: Sequence[int]) -> None:
+        states = []
+        for count in sorted({int(name.split(".")[1]) for name in arrays}):
+            layers = [
+                tuple(
+                    arrays[f"state.{count}.{index}.{part}"].reshape(z.shape)
+                    for part, z in enumerate(zeros)
+                )
+                for index, zeros in enumerate(self.empty.layers)
+            ]
+            states.append(RecurrentState(tuple(tokens[:count]), layers))
+        self.restore(states)
 
     def _thinned(self, snapshots: list[RecurrentState]) -> list[RecurrentState]:
         """Drop those whose neighbours are nearest, for their distance from the end: prompts

@@ -82,7 +82,7 @@ class LayerLoader:
         gate = None
         if names.attention_gate:
             rows = np.arange(q_rows).reshape(heads, 2, head_dim)
-            q, gate = q.rows(rows[:, 0].ravel()), self._kernels.matrix([q.rows(rows[:, 1].ravel())])
+            q, gate = q.rows(rows[:, 0].ravel()), q.rows(rows[:, 1].ravel())
         if names.interleaved:
             q, k = _halves_apart(q, head_dim), _halves_apart(k, head_dim)
         head_norms = None
@@ -94,7 +94,7 @@ class LayerLoader:
             projection=self._kernels.matrix([q, k, v]),
             rope=settings.rope,
             attention=Attention(place, heads, scale, settings.sliding_window, head_norms),
-            gate=gate,
+            gate=self._kernels.matrix([gate]) if gate else None,
             out=self._output(prefix + names.attention_out, queries),
         )
 

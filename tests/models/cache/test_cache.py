@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 
 from beamchat.models.cache.window import Window
 from support.checkpoints import random_model
-from support.models import KERNELS, load_oracle, load_transformer, oracle_logits, random_ids
+from support.models import KERNELS, load_oracle, load_transformer, oracle_logits, random_ids, wander
 
 
 @pytest.fixture(scope="module")
@@ -16,24 +16,6 @@ def oracle(tiny_model):
 @pytest.fixture(scope="module", params=[KERNELS[0], "torch"])
 def model(request, tiny_model):
     return load_transformer(tiny_model, request.param)
-
-
-def wander(model, cache, prompt, rng, steps, longest_run=1):
-    """Reorder and extend rows at random. Yields each new sequence with the logits after it."""
-    rows = [list(prompt)]
-    for _ in range(steps):
-        parents = rng.integers(0, len(rows), rng.integers(1, 5)).tolist()
-        if cache.window and max(map(len, rows)) - len(cache.tokens) > 3:
-            parents = parents[:1] * len(parents)  # as --max-lag keeps tails short
-        cache.reorder(parents)
-        rows = [list(rows[parent]) for parent in parents]
-        # Few distinct tokens, so that rows often coincide.
-        new = [rng.integers(5, 8, rng.integers(1, longest_run + 1)).tolist() for _ in rows]
-        logits = iter(model.decode_step([new], [cache])[0].values)
-        for row, tokens in zip(rows, new, strict=True):
-            for token in tokens:
-                row.append(token)
-                yield list(row), next(logits)
 
 
 @settings(max_examples=10)

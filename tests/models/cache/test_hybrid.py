@@ -2,6 +2,8 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from safetensors import safe_open
+from safetensors.numpy import load_file, save_file
 
 from beamchat import Chatbot
 from beamchat.models.cache.states import MOST_SNAPSHOTS, SHORT_OF_END
@@ -62,7 +64,7 @@ def test_a_token_is_the_same_to_the_bit_however_it_was_reached(model, seed, wind
     assert cache.reusable([*last, 9], window) == len(last)
     known = last[: rng.choice([len(last), rng.integers(len(last))])]
     copy, reusable = model.init_cache(90, window), cache.reusable(known, window)
-    copy.copy_from(cache, known)
+    copy.start_from(cache, known, share=False)
     cache.rewind(known, window)
     for warm in (copy, cache):
         assert warm.tokens == known[:reusable]
@@ -93,14 +95,14 @@ def test_a_long_prompt_keeps_few_snapshots_but_some_far_back(model):
 
 
 def test_later_prompts_reuse_what_they_share_and_answer_as_if_cold(folder):
-    bot, system, first = load(folder), random_ids(60), random_ids(20, 1)
+    bot, system, first = load(folder), random_ids(70), random_ids(20, 1)
     answer = bot.generate((*system, *first), **SEARCH).answers[0].token_ids
     for prompt, at_least in [
-        ((*system, *first, *answer, 7, 8), 80 + len(answer) - 1),  # a chat's next turn
-        ((*system, *first), 80 - SHORT_OF_END),
+        ((*system, *first, *answer, 7, 8), 90 + len(answer) - 1),  # a chat's next turn
+        ((*system, *first), 90 - SHORT_OF_END),
         ((*system, *random_ids(20, 2)), 0),  # this one shows where prompts part
-        ((*system, *random_ids(20, 3)), 60),
-        ((*system, *random_ids(20, 4)), 60),
+        ((*system, *random_ids(20, 3)), 70),
+        ((*system, *random_ids(20, 4)), 70),
     ]:
         warm = bot.generate(prompt, **SEARCH)
         assert warm.usage.reused_tokens >= at_least
@@ -116,13 +118,22 @@ def test_a_batchs_rows_equal_their_solo_runs(folder, options):
     assert [outcome(result) for result in load(folder).batch(prompts, **options)] == solo
 
 
-@pytest.mark.parametrize("budget", [None, 64])
+@pytest.mark.parametrize("budget", [None, 96])
 def test_a_prompt_cache_file_holds_the_states(folder, tmp_path, budget):
     def ask(prompt, **options):
         return load(folder, kv_budget=budget).generate(prompt, max_lag=4, **SEARCH, **options)
 
     document, file = tuple(random_ids(90)), tmp_path / "prompt.cache"
-    ask((*document, 5, 6), prompt_cache=file)
-    warm = ask((*document, 7), prompt_cache=file)
-    assert warm.usage.reused_tokens >= 92 - SHORT_OF_END
-    assert outcome(warm) == outcome(ask((*document, 7)))
+    ask(document, prompt_cache=file)
+    warm, cold = ask((*document, 7), prompt_cache=file), ask((*document, 7))
+    assert warm.usage.reused_tokens == 90
+    assert outcome(warm) == outcome(cold)
+
+    arrays = load_file(file)
+    with safe_open(file, "numpy") as opened:
+        header = opened.metadata()
+    arrays["state.90.0.0"] = arrays["state.90.0.0"] + 1
+    save_file(arrays, file, header)
+    rebuilt = ask((*document, 7), prompt_cache=file)
+    assert "is damaged" in rebuilt.notices[0]
+    assert outcome(rebuilt) == outcome(cold)
