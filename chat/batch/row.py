@@ -94,6 +94,7 @@ class RowReader:
 
     def __init__(self, source: InputFile, settings: BatchSettings, options: RowOptions) -> None:
         self.options = options
+        self.ignore_reasoning = False  # as in a batch begun before reasoning was set apart
         self._source, self._settings, self._notify = source, settings, source.notify
         self._template = None if settings.template is None else RowTemplate(settings.template)
         self._wanted = [] if settings.prompt_column is None else [settings.prompt_column]
@@ -147,7 +148,9 @@ class RowReader:
             own_id = next(iter(matching("custom_id" if openai else "id", fields)), "")
             row_id = as_text(fields.get(own_id)) if own_id else ""
             try:
-                request: Request | BeamchatError = self._request(record, openai)
+                request: Request | BeamchatError = dataclasses.replace(
+                    self._request(record, openai), ignore_reasoning=self.ignore_reasoning
+                )
             except BeamchatError as error:
                 request = error.with_traceback(None)
             yield Row(row_id if row_id.strip() else str(number), record, request, openai)
@@ -180,7 +183,8 @@ class RowReader:
         if not isinstance(fields["body"], dict) or "messages" not in fields["body"]:
             raise InputError('The "body" should be an object with "messages".')
         messages, own = read_body(fields["body"], self._notify)
-        return Request(_chat(messages), self.options.with_own(own, widen=True))
+        options = self.options.with_own(own, widen=True)
+        return Request(_chat(messages), options, allow_unfinished=True)
 
     def _spare(self, fields: Mapping[str, Any]) -> dict[str, Any]:
         """What a JSON row may set for itself. A field that the prompt is made of is only data."""

@@ -132,6 +132,7 @@ class _Batch:
     def _resume(self, output: OutputFile, earlier: Manifest) -> None:
         now = Manifest.of(self.model, self.search, self.settings)
         self._keep(earlier.kept_for(now, output.path))
+        self.reader.ignore_reasoning = "think" not in earlier.options
         earlier.check_model(self.model, output.path)
         limit, retrying = self.settings.limit, self.settings.retry_errors
         done = output.skip_done(rows := iter(self.reader), retrying)

@@ -17,6 +17,7 @@ from typing import Any
 
 from beamchat.chat.batch.records import as_text, fold, to_json
 from beamchat.chat.batch.row import Row
+from beamchat.chat.engine.request import Request
 from beamchat.chat.errors import BeamchatError
 from beamchat.chat.openai.replies import chat_completion
 from beamchat.chat.results import Result
@@ -99,9 +100,12 @@ class JsonLines:
             body = chat_completion(digest, model, outcome)
             response = {"status_code": 200, "request_id": f"req_{digest}", "body": body}
             return {"response": response, "error": None}
+        answers = [answer.to_dict() for answer in outcome.answers]
+        if isinstance(row.request, Request) and row.request.ignore_reasoning:
+            answers = [{k: v for k, v in each.items() if k != "reasoning"} for each in answers]
         return {
             "answer": outcome.answers[0].text,
-            "answers": [answer.to_dict() for answer in outcome.answers],
+            "answers": answers,
             # Without reused_tokens, which depends on what ran before the row.
             "usage": {n: getattr(outcome.usage, n) for n in ("prompt_tokens", "completion_tokens")},
             "error": None,

@@ -2,6 +2,8 @@
 
 import csv
 import datetime
+import functools
+import itertools
 import json
 import random
 import sys
@@ -258,6 +260,24 @@ def killed_after(calls, work):
                 path.unlink()
             for path, content in snapshot.items():
                 path.write_bytes(content)
+    return snapshot is not None
+
+
+@pytest.mark.filterwarnings("ignore::pytest.PytestUnraisableExceptionWarning")
+@pytest.mark.filterwarnings("ignore::ResourceWarning")
+def test_a_kill_at_any_moment_of_overwriting_leaves_one_runs_rows_and_manifest(batch, output):
+    old = functools.partial(batch, "in.txt", output=output)
+    new = functools.partial(old, template="{text}x")
+    for calls in itertools.count():
+        old(overwrite=True)
+        if not killed_after(calls, functools.partial(new, overwrite=True)):
+            break
+        is_old = answers(output) == ["A", "B", "C"]
+        with pytest.raises(InputError, match="made with --template"):
+            (new if is_old else old)()
+        assert (old if is_old else new)() == 0
+        assert is_old or answers(output) == ["AX", "BX", "CX"]
+    assert calls > 10
 
 
 @pytest.mark.filterwarnings("ignore::pytest.PytestUnraisableExceptionWarning")

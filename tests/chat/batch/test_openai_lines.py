@@ -3,7 +3,7 @@ from pathlib import Path
 import pytest
 from openai.types.chat import ChatCompletion
 
-from support.batches import jsonl, parse_jsonl, read_rows
+from support.batches import jsonl, parse_jsonl, read_rows, run
 
 SCHEMA = {"type": "object", "properties": {"a": {"type": "integer"}}}
 
@@ -71,3 +71,11 @@ def test_a_field_that_is_not_honoured_gets_one_notice(batch, capsys):
     assert batch("in.jsonl") == 0
     said = capsys.readouterr().err
     assert [said.count(name) for name in ('"model"', "top_p", "presence_penalty")] == [1, 1, 0]
+
+
+def test_json_cut_off_by_max_tokens_is_an_answer_as_in_that_api(tiny_model, tmp_path, capsys):
+    schema = {"type": "json_schema", "json_schema": {"schema": {"const": "the quick brown fox"}}}
+    (tmp_path / "in.jsonl").write_text(jsonl(line(max_tokens=1, response_format=schema, seed=-1)))
+    assert run(tmp_path / "in.jsonl", model=tiny_model) == 0
+    [written] = parse_jsonl(capsys.readouterr().out)
+    assert written["response"]["body"]["choices"][0]["finish_reason"] == "length"

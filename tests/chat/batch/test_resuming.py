@@ -215,6 +215,7 @@ def test_version_1_is_resumed(batch, engine, name):
     shutil.copytree(FIXTURES / "v1", ".", dirs_exist_ok=True)
     assert batch("in.jsonl", output=name, beams=2) == 1
     assert [request.prompt[0]["content"] for request in engine.requests] == ["last"]
+    assert engine.requests[0].ignore_reasoning and engine.loaded[0].date is None  # as it began
     assert Path(name).read_bytes().startswith((FIXTURES / "v1" / name).read_bytes())
     if name == "out.jsonl":
         assert len(parse_jsonl(Path(name).read_text("utf-8"))) == 5
