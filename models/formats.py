@@ -59,15 +59,21 @@ class BlockFormat:
     def row_bytes(self, inputs: int) -> int:
         return inputs // self.block_size * self.block_bytes
 
+    def group_scales(self, blocks: Blocks) -> tuple[Floats, Floats | None]:
+        """Each group's scale and offset, [blocks, groups, 1]."""
+        scale, offset, scale_multipliers, offset_multipliers = self.scales(blocks)
+        offsets = None if offset is None else _of_groups(offset, offset_multipliers)
+        return _of_groups(scale, scale_multipliers), offsets
+
     def dequantize(self, blocks: Blocks) -> Floats:
         """[blocks, block_size]"""
         codes = _unpack(blocks, self.block_size, *self.planes)
         integers = np.array(self.codebook, np.int8)[codes] if self.codebook else codes - self.zero
         grouped = integers.view(np.int8).reshape(len(blocks), -1, self.group)
-        scale, offset, scale_multipliers, offset_multipliers = self.scales(blocks)
-        weights = _of_groups(scale, scale_multipliers) * grouped
-        if offset is not None:
-            weights += _of_groups(offset, offset_multipliers)
+        scales, offsets = self.group_scales(blocks)
+        weights = scales * grouped
+        if offsets is not None:
+            weights += offsets
         return weights.reshape(len(blocks), -1)
 
 

@@ -31,11 +31,11 @@ LAYERS = {
         "errors",
     ],
     "models": [
+        "quantize",
         "transformer custom",
         "layers",
         "cache",
         "kernels",
-        "quantize",
         "checkpoint",
         "config tokenizer",
         "families",

@@ -13,7 +13,7 @@ from beamchat.models.checkpoint.folder import FolderCheckpoint
 from beamchat.models.custom import CustomCache, CustomModel
 from beamchat.models.tokenizer import Tokenizer
 
-_PROMPT_OPTIONS = ("system", "chat_template", "template_var")
+_PROMPT_OPTIONS = ("system", "chat_template", "template_var", "template_var_optional", "date")
 _INSTEAD = {
     "model": "Chatbot.load(model) loads a checkpoint",
     "backend": "it runs on torch",
@@ -48,7 +48,7 @@ def custom_engine(module: object, tokenizer_file: Path, given: Mapping[str, obje
     folder = (
         FolderCheckpoint(str(tokenizer_file), tokenizer_file) if tokenizer_file.is_dir() else None
     )
-    prompter = Prompter(tokenizer, folder, options.chat_template, options.template_var)
+    prompter = Prompter.of(tokenizer, folder, options)
     model = CustomModel(module, tokenizer.size)
 
     already_so = {

@@ -14,26 +14,21 @@ from beamchat.models.checkpoint.base import Checkpoint
 from beamchat.models.checkpoint.find import find_checkpoint
 from beamchat.models.config import ModelConfig
 from beamchat.models.kernels.choice import Backend, choose_backend
-from beamchat.models.quantize import GROUP, QuantizedTensors
+from beamchat.models.quantize import int4, int8
+from beamchat.models.quantize.tensors import Int4Tensors, Int8Tensors, QuantizedTensors
 from beamchat.models.transformer import Transformer
 
-BYTES_PER_VALUE = {
-    "float32": 4,
-    "float16": 2,
-    "bfloat16": 2,
-    "int8": 1 + 4 / GROUP,
-    "int4": 18 / 32,
-}
+BYTES_PER_VALUE = {"float32": 4, "float16": 2, "bfloat16": 2, "int8": 1 + 4 / int8.GROUP}
 
 
 def load_prompter(options: ModelOptions, checkpoint: Checkpoint | None = None) -> Prompter:
     checkpoint = checkpoint or find_checkpoint(options.model)
     tokenizer = checkpoint.tokenizer(cache_folder() / "vocabularies")
-    return Prompter(tokenizer, checkpoint, options.chat_template, options.template_var)
+    return Prompter.of(tokenizer, checkpoint, options)
 
 
 def load_backend(options: ModelOptions, notify: Notify) -> Backend:
-    """int8 has native kernels only, so asking for it asks for them."""
+    """Only the native kernels gain from quantising, so asking for it asks for them."""
     backend = "native" if options.quantize and options.backend == "auto" else options.backend
     if backend == "native" and options.device not in ("auto", "cpu"):
         flag = "--quantize" if options.quantize else "--backend native"
@@ -60,6 +55,8 @@ def weight_memory(
         )
     if stored and backend.instruction_set and not options.quantize:
         return stored.name, sum(stored.bytes_by_type.values())
+    if options.quantize == "int4":
+        return "int4", int4.approximate_bytes(config)
     unquantized = config.dtype if backend.instruction_set else backend.precision(config.dtype)
     precision = options.quantize or unquantized
     return precision, round(config.parameters * BYTES_PER_VALUE[precision])
@@ -81,12 +78,14 @@ def load_engine(options: ModelOptions, notify: Notify) -> Engine:
         )
 
     weights = checkpoint.tensors()
-    if options.quantize:
-        weights = QuantizedTensors(weights, cache_folder() / "int8")
+    if options.quantize == "int8":
+        weights = Int8Tensors(weights, cache_folder(), notify)
+    elif options.quantize == "int4":
+        weights = Int4Tensors(weights, cache_folder(), notify, config, backend, prompter.raw)
     kernels = backend.kernels(config.dtype, blocks=has_blocks(options, checkpoint))
     model = Transformer(config, weights, kernels)
     if isinstance(weights, QuantizedTensors):
-        weights.save(notify)
+        weights.save()
     identity = checkpoint.architecture_bytes()
     identity += f"{weights.fingerprint()} {backend.arithmetic}".encode()
     return Engine(

@@ -1,11 +1,13 @@
 import shutil
 
+import gguf
 import numpy as np
+import pytest
 
 from beamchat import Chatbot
-from beamchat.models import quantize
-from beamchat.models.formats import Weight
-from support.checkpoints import random_model
+from beamchat.models.formats import BLOCK_FORMATS, Weight
+from beamchat.models.quantize import int4, int8
+from support.checkpoints import random_model, save_tiny_chat_model
 from support.models import outcome
 
 OPTIONS = {"max_new_tokens": 4, "beams": 2}
@@ -15,7 +17,7 @@ def test_each_weight_is_within_half_a_step_of_its_groups_scale():
     values = np.random.default_rng(0).standard_normal((1100, 100)).astype(np.float32)
     values[:, :64] *= 1000  # must not coarsen the other group
     values[0] = 0
-    weight = quantize.quantize(Weight(values))
+    weight = int8.quantize(Weight(values))
     error = np.abs(weight.floats()[:, :100] - values)
     for group in (slice(0, 64), slice(64, 100)):
         assert (error[:, group].max(1) <= np.abs(values[:, group]).max(1) / 253.9).all()
@@ -31,7 +33,7 @@ def test_int8_is_near_the_exact_model_but_not_it(tiny_model):
 
 def test_the_weights_are_quantised_once(tiny_model, monkeypatch):
     first = Chatbot.load(tiny_model, quantize="int8").generate("hello", **OPTIONS)
-    monkeypatch.delattr(quantize, "quantize")
+    monkeypatch.delattr(int8, "quantize")
     again = Chatbot.load(tiny_model, quantize="int8").generate("hello", **OPTIONS)
     assert outcome(again) == outcome(first)
 
@@ -54,3 +56,57 @@ def test_a_cache_that_cannot_be_written_costs_only_a_notice(tiny_model, home, ca
     (home / "cache").touch()
     assert Chatbot.load(tiny_model, quantize="int8").generate("hello", **OPTIONS).answers
     assert "Can't keep the int8 weights" in caplog.text
+
+
+@pytest.fixture(scope="module")
+def wide_model(tmp_path_factory):
+    """Its rows of 256 take the K formats, and those of 96 the others."""
+    return save_tiny_chat_model(
+        tmp_path_factory.mktemp("wide"), hidden_size=256, intermediate_size=96
+    )
+
+
+@pytest.mark.parametrize("scheme", ["int8", "int4"])
+def test_a_flipped_byte_is_noticed_and_rebuilt(wide_model, home, caplog, monkeypatch, scheme):
+    def answer():
+        return outcome(Chatbot.load(wide_model, quantize=scheme).generate("hello", **OPTIONS))
+
+    first = answer()
+    [kept] = home.glob(f"cache/{scheme}/*/*")
+    whole = kept.read_bytes()
+    for place in (len(whole) // 2, len(whole) - 1, 20):
+        kept.write_bytes(whole[:place] + bytes([whole[place] ^ 1]) + whole[place + 1 :])
+        caplog.clear()
+        assert answer() == first
+        assert "damaged" in caplog.text
+    monkeypatch.delattr({"int8": int8, "int4": int4}[scheme], "quantize")
+    assert answer() == first
+
+
+def test_int4_is_near_the_exact_model_in_a_sixth_of_its_bytes(wide_model, home):
+    exact, small = (
+        Chatbot.load(wide_model, quantize=q).generate("hello", choice="the fox").answers[0].logprob
+        for q in (None, "int4")
+    )
+    assert 0 < abs(exact - small) < 0.15 * abs(exact)
+    [kept] = home.glob("cache/int4/*/*")
+    assert kept.stat().st_size < (wide_model / "model.safetensors").stat().st_size / 5.5
+
+
+@pytest.mark.parametrize(
+    ("name", "most"), [("Q4_K", 0.075), ("Q5_0", 0.042), ("Q6_K", 0.018), ("Q8_0", 0.005)]
+)
+def test_int4s_blocks_are_ggufs_and_spare_the_inputs_that_matter(name, most):
+    values = np.random.default_rng(0).standard_normal((300, 512)).astype(np.float32)
+    values[0], values[1] = 0, 1
+
+    def errors(importance):
+        weight = int4.quantize(Weight(values), BLOCK_FORMATS[name], importance, threads=2)
+        return gguf.dequantize(weight.values, gguf.GGMLQuantizationType[name]) - values
+
+    importance = np.ones(512, np.float32)
+    even = errors(importance)
+    assert even.std() < most
+    assert not even[0].any() and np.abs(even[1]).max() < 0.01
+    importance[::32] = 100
+    assert errors(importance)[:, ::32].std() < 0.75 * even[:, ::32].std()

@@ -19,7 +19,7 @@
 _Static_assert(PANEL <= MAX_PANEL && VECTORS % 2 == 0 && TILE_ROWS <= 8 && SUM_LANES <= LANES,
                "the kernels can't be built with these sizes");
 
-#ifdef __SANITIZE_ADDRESS__ /* each unrolled copy would take the sanitizer seconds to compile */
+#ifdef SMALL_BUILD /* for the tests' own builds, in which the unrolled copies would take minutes */
 #define INLINE static inline
 #define UNROLL
 #else

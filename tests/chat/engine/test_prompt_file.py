@@ -1,13 +1,16 @@
 import os
 import shutil
 import stat
+from pathlib import Path
 
 import pytest
 
 from beamchat import Chatbot, InputError
+from beamchat.models.checkpoint.tensors import Tensors
 from support.checkpoints import random_model
-from support.models import outcome, random_ids
+from support.models import KERNELS, outcome, random_ids
 
+VERSION_1 = Path(__file__).parents[2] / "fixtures" / "prompt-cache-v1"
 DOCUMENT = tuple(random_ids(200))
 
 
@@ -76,3 +79,14 @@ def test_a_path_that_can_be_no_file(tiny_model, tmp_path):
     for path in (tmp_path, tmp_path / "absent" / "prompt", tmp_path / "pipe"):
         with pytest.raises(InputError, match="prompt cache"):
             ask(tiny_model, path)
+
+
+@pytest.mark.parametrize("isa", [isa for isa in KERNELS if isa.startswith("avx")])
+def test_a_file_of_version_1_is_still_reused(path, monkeypatch, isa):
+    """It was written on AVX2. The weights' path and time can't be kept, so those are given."""
+    monkeypatch.setenv("BEAMCHAT_ISA", isa)
+    monkeypatch.setattr(Tensors, "fingerprint", lambda _: "weights")
+    shutil.copy(VERSION_1 / "prompt.kv", path)
+    warm = ask(VERSION_1 / "model", path, (7, 8))
+    assert (warm.usage.reused_tokens, warm.notices) == (200, [])
+    assert outcome(warm) == outcome(ask(VERSION_1 / "model", None, (7, 8)))

@@ -20,56 +20,97 @@ static float *floats(idx count, float size) {
 }
 
 /* Random signs and mantissas, with exponents that keep the values near one. */
-static char *weights(Format format, idx count) {
-    if (format == FLOAT32) return (char *)floats(count, 1);
+static uint16_t *halves(Storage storage, idx count) {
     uint16_t *bits = malloc(count * sizeof *bits);
     for (idx i = 0; i < count; i++)
-        bits[i] = format == FLOAT16    ? (next() & 0x8fff) | 0x3000
-                  : format == BFLOAT16 ? (next() & 0x81ff) | 0x3e00
-                                       : next();
-    return (char *)bits;
+        bits[i] = storage == FLOAT16    ? (next() & 0x8fff) | 0x3000
+                  : storage == BFLOAT16 ? (next() & 0x81ff) | 0x3e00
+                                        : next();
+    return bits;
+}
+
+/* Any bytes will do for the weights of the two quantised storages, but not for their scales. */
+static Matrix random_matrix(Storage storage, Coding coding, idx outputs, idx inputs) {
+    Matrix m = {storage, coding, outputs, NULL, floats(outputs, 1)};
+    Packing p = {.matrix = m, .panel = ISA.panel, .inputs = inputs};
+    p.row_bytes = storage == INT8     ? round_up(inputs, INT8_GROUP)
+                  : storage == BLOCKS ? inputs
+                                      : column_bytes(&m, inputs);
+    const idx count = outputs * p.row_bytes;
+    p.values = storage == FLOAT32 ? (char *)floats(count, 1) : (char *)halves(storage, count);
+    for (int kind = 0; kind < 2; kind++) {
+        uint16_t *small = halves(FLOAT16, count);
+        for (idx i = 0; i < count; i++) small[i] -= coding.multipliers ? 0x3000 : 0x1800;
+        p.scales[kind] = storage == INT8 ? (char *)floats(count, 0.01f) : (char *)small;
+        p.multipliers[kind] = (char *)halves(INT8, count);
+    }
+    p.planes[0] = (BitPlane){0, low_bits(coding.bits), 8};
+    p.planes[1] = (BitPlane){0, coding.bits - low_bits(coding.bits), 4};
+    m.panels = p.panels = malloc(round_up(outputs, ISA.panel) * column_bytes(&m, inputs));
+    pack(&p, THREADS);
+    return m;
 }
 
 static void show(const float *values, idx count) { fwrite(values, sizeof *values, count, stdout); }
 
-static void run_linear(idx rows, Format format, Epilogue epilogue) {
-    const idx inputs = 1 + next() % 140, outputs = 1 + next() % 50;
-    const idx columns = ceil_div(outputs, HALF) * PANEL, groups = ceil_div(inputs, GROUP);
+static void run_linear(idx rows, Storage storage, Coding coding, Epilogue epilogue) {
+    const idx inputs = storage == BLOCKS ? coding.block * (1 + next() % 2) : 1 + next() % 140;
+    const idx outputs = 1 + next() % 50;
+    /* No norm before 8-bit inputs: one that is rounded the other way would show. */
     Linear op = {floats(rows * outputs, 1), floats(rows * inputs, 1), rows, inputs, outputs,
-                 {floats(inputs, 0.3f), 1e-5f}, format, weights(format, columns * groups * GROUP),
-                 floats(columns * groups, 0.01f), floats(columns, 1), epilogue};
+                 {storage == BLOCKS ? NULL : floats(inputs, 0.3f), 1e-5f}, {{0}},
+                 epilogue >= GATE_SILU ? 2 : 1, epilogue};
+    for (int i = 0; i < op.part_count; i++)
+        op.parts[i] = random_matrix(storage, coding, outputs, inputs);
     if (!ISA.linear(&op, THREADS)) abort();
     show(op.out, rows * outputs);
     ISA.log_sum_exp(op.out, op.x, rows, inputs, THREADS);
     show(op.out, rows);
+    float *row = floats(inputs, 1);
+    ISA.embed(row, op.parts, inputs, outputs - 1);
+    show(row, inputs);
 }
 
-static void run_attention(idx rows, idx dim, idx window, bool beams) {
+static Segment random_segment(Storage storage, idx plane, idx start, idx count) {
+    char *kv = storage == FLOAT16 ? (char *)halves(FLOAT16, 2 * plane) : (char *)floats(2 * plane, 1);
+    return (Segment){kv, kv + plane * (storage == FLOAT16 ? 2 : 4), SLOTS, start, count};
+}
+
+static void run_attention(idx rows, idx dim, idx window, bool beams, Storage storage) {
     const idx heads = 6, kv_heads = 2, trunk = 60, plane = kv_heads * SLOTS * dim;
-    float *kv = floats(2 * plane, 1);
+    Segment segments[2];
+    for (int i = 0; i < 2; i++) segments[i] = random_segment(storage, plane, 40 * i, 40);
     Token tokens[rows];
     int32_t tails[rows][DEPTH];
     for (idx row = 0; row < rows; row++) {
         for (idx at = 0; at < DEPTH; at++) tails[row][at] = trunk + 2 * at + next() % 2;
         tails[row][DEPTH - 1] = SLOTS - 1 - row;
-        tokens[row] = (Token){kv, kv + plane, SLOTS, beams ? trunk : trunk + row,
+        tokens[row] = (Token){segments, segments + 1, beams ? trunk : trunk + row,
                               beams ? DEPTH : 0, tails[row]};
     }
-    Norm norm = {floats(dim, 1), 1e-6f};
+    /* Likewise no norm before 16-bit keys. */
+    Norm norm = {storage == FLOAT16 ? NULL : floats(dim, 1), 1e-6f};
     Attention op = {floats(rows * heads * dim, 1), floats(rows * (heads + 2 * kv_heads) * dim, 1),
-                    tokens, rows, heads, kv_heads, dim, floats(rows * dim, 1), floats(rows * dim, 1),
-                    norm, norm, 1, window};
+                    tokens, rows, heads, kv_heads, dim, storage, dim / 2,
+                    floats(rows * dim, 1), floats(rows * dim, 1), norm, norm, 1, window};
     if (!ISA.attend(&op, THREADS)) abort();
     show(op.out, rows * heads * dim);
 }
 
 int main(void) {
+    const Coding codings[] = {{2, 0, 256, 1, 1, 0}, {3, 4, 256, 0, 1, 0},  {4, 8, 32, 0, 0, 0},
+                              {4, 0, 256, 1, 1, 0}, {4, 0, 32, 0, 0, 1},   {5, 0, 32, 1, 0, 0},
+                              {6, 32, 256, 0, 1, 0}, {8, 0, 32, 0, 0, 0}};
     for (idx rows = 1; rows <= 14; rows++) {
-        for (Format format = FLOAT32; format <= INT8; format++)
-            for (Epilogue epilogue = STORE; epilogue <= GATE_GELU; epilogue++)
-                run_linear(rows, format, epilogue);
-        for (int variant = 0; variant < 8; variant++)
-            run_attention(rows, variant & 1 ? 64 : 10, variant & 2 ? 9 : 0, variant & 4);
+        for (Epilogue epilogue = STORE; epilogue <= GATE_GELU; epilogue++) {
+            for (Storage storage = FLOAT32; storage <= INT8; storage++)
+                run_linear(rows, storage, (Coding){0}, epilogue);
+            for (size_t i = 0; i < sizeof codings / sizeof *codings; i++)
+                run_linear(rows, BLOCKS, codings[i], epilogue);
+        }
+        for (int variant = 0; variant < 16; variant++)
+            run_attention(rows, variant & 1 ? 64 : 10, variant & 2 ? 9 : 0, variant & 4,
+                          variant & 8 ? FLOAT16 : FLOAT32);
     }
     return 0;
 }

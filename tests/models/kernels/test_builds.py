@@ -29,8 +29,8 @@ sys.exit(pytest.main(["-q", "--capture=no", "-p", "no:cacheprovider", sys.argv[1
 
 def exercise(folder, isa, compiler, *runner):
     program = folder / isa
-    sources = [HERE / "exercise.c", CSRC / f"isa_{isa}.c", CSRC / "pool.c"]
-    flags = [*STRICT, "-O2", "-static", f"-DISA=isa_{isa}"]
+    sources = [HERE / "exercise.c", CSRC / f"isa/{isa}.c", CSRC / "pool.c", CSRC / "pack.c"]
+    flags = [*STRICT, "-O1", "-DSMALL_BUILD", "-static", f"-DISA=isa_{isa}"]
     subprocess.run([compiler, *flags, *sources, "-lm", "-o", program], check=True)
     return np.frombuffer(subprocess.check_output([*runner, program]), np.float32)
 
@@ -39,19 +39,26 @@ def exercise(folder, isa, compiler, *runner):
     not (shutil.which(ARM_COMPILER) and shutil.which(ARM_EMULATOR)),
     reason="needs gcc-aarch64-linux-gnu and qemu-user",
 )
-def test_neon_agrees_with_the_portable_kernels_which_are_held_to_torchs(tmp_path):
+def test_arm_agrees_with_the_portable_kernels_which_are_held_to_torchs(tmp_path):
     expected = exercise(tmp_path, "portable", "gcc")
     assert np.isfinite(expected).all() and len(expected) > 100_000
     neon = exercise(tmp_path, "neon", ARM_COMPILER, ARM_EMULATOR)
     np.testing.assert_allclose(neon, expected, rtol=1e-4, atol=3e-4)
+    assert np.array_equal(exercise(tmp_path, "dotprod", ARM_COMPILER, ARM_EMULATOR), neon)
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="preloads gcc's sanitizer library")
 def test_the_kernels_pass_their_tests_under_the_sanitizers(tmp_path):
-    flags = [*STRICT, "-O1", "-fsanitize=address,undefined", "-fno-sanitize-recover=all"]
+    flags = [
+        *STRICT,
+        "-O1",
+        "-DSMALL_BUILD",
+        "-fsanitize=address,undefined",
+        "-fno-sanitize-recover=all",
+    ]
     flags += ["-shared", "-fPIC", "-DPy_LIMITED_API=0x030B0000", "-isystem"]
     flags += [sysconfig.get_path("include"), "-o", tmp_path / "_native.so"]
-    subprocess.run(["gcc", *flags, *CSRC.glob("*.c"), "-lm"], check=True)
+    subprocess.run(["gcc", *flags, *CSRC.rglob("*.c"), "-lm"], check=True)
     runtimes = [
         subprocess.check_output(["gcc", f"-print-file-name={library}"], text=True).strip()
         for library in ("libasan.so", "libstdc++.so")
@@ -59,3 +66,14 @@ def test_the_kernels_pass_their_tests_under_the_sanitizers(tmp_path):
     env = {"LD_PRELOAD": " ".join(runtimes), "ASAN_OPTIONS": "detect_leaks=0"}
     command = [sys.executable, "-P", "-c", SANITIZED_RUN, HERE / "test_native.py"]
     subprocess.run(command, env=os.environ | env | {"PYTHONPATH": str(tmp_path)}, check=True)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs gcc's thread sanitizer")
+def test_the_pool_has_no_race_as_its_thread_count_changes(tmp_path):
+    program, sources = tmp_path / "stress", [HERE / "stress_pool.c", CSRC / "pool.c"]
+    subprocess.run(
+        ["gcc", *STRICT, "-O1", "-fsanitize=thread", *sources, "-o", program], check=True
+    )
+    # The sanitizer can't place its shadow memory under some kernels' address randomisation.
+    unrandomised = ["setarch", "-R"] if subprocess.call(["setarch", "-R", "true"]) == 0 else []
+    subprocess.run([*unrandomised, program], check=True)

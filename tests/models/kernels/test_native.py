@@ -15,7 +15,7 @@ from beamchat.models.kernels import _native
 from beamchat.models.kernels.native import NativeKernels
 from beamchat.models.kernels.protocol import Attention, Layout, Norm, Segment
 from beamchat.models.kernels.reference import TorchKernels
-from beamchat.models.quantize import quantize
+from beamchat.models.quantize.int8 import quantize
 from support.weights import random_blocks
 
 TORCH = TorchKernels("cpu", "float32")
@@ -125,6 +125,25 @@ def test_the_largest_codes_and_inputs_overflow_no_partial_sum(native, name, byte
         blocks[:, start : start + weight.format.block_size * bits // 8] = byte
     x = np.float32([[1] * 256, [-1] * 256])
     close(native.linear(x, native.matrix([weight])), torch.tensor(x @ weight.floats().T), 1e-4)
+
+
+@pytest.mark.skipif("avx512" not in _native.instruction_sets(), reason="needs AVX-512 with VNNI")
+@pytest.mark.parametrize("name", [*FORMATS, *BLOCK_FORMATS])
+def test_avx512_equals_avx2_to_the_bit(name):
+    def run(kernels):
+        rng = np.random.default_rng(0)
+        x, angles = normal(rng, 11, 512), normal(rng, 11, 8)
+        if name in FORMATS:
+            matrix, _ = both_matrices(kernels, rng, 96, 512, name)
+        else:
+            matrix = kernels.matrix([random_blocks(rng, name, 96, 512, 0.05)])
+        qkv = kernels.linear(x, matrix, Norm(x[0], 1e-5))
+        slots = np.arange(70, 81, dtype=np.int32)
+        layout = Layout(normal(rng, 1, 2, 1, 90, 16), slots, 0 * slots, np.zeros((11, 0), np.int32))
+        out = kernels.attention([layout])(qkv, Attention(0, 4, 0.3, None, None), angles, angles)
+        return out.tobytes(), kernels.logits(x).normalizers.tobytes()
+
+    assert run(NativeKernels("avx512", 2)) == run(NativeKernels("avx2", 2))
 
 
 def test_activations_far_from_zero(native):

@@ -1,0 +1,1 @@
+"""`--quantize`: converts a checkpoint's floats once, and keeps the result on disk."""
