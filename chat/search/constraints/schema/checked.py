@@ -59,10 +59,21 @@ class CheckedJson(Constraint):
     def after(self, token: int) -> "CheckedJson | None":
         if not (grammar := self.grammar.after(token)):
             return None
-        if not (read := advance(self.place, self.begun, self.spelling.token_bytes[token])):
+        text = self.spelling.token_bytes[token]
+        if not (read := advance(self.place, self.begun, text)):
             return None
         following = dataclasses.replace(self, grammar=grammar, place=read[0], begun=read[1])
-        return None if following._is_dead_end() else following
+        return None if following._is_dead_end() or following._is_lone_brace(text) else following
+
+    def _is_lone_brace(self, token: bytes) -> bool:
+        """A model that picks { over {" and {} means to break the line, and is lost when it can't.
+
+        Where every property is required, the grammar leads it back.
+        """
+        if self.begun or not token.endswith(b"{"):
+            return False
+        longer = (self.spelling.tokens.get(token + mark) for mark in (b'"', b"}"))
+        return all(longer) and self.place.has_optional_keys
 
     def _is_dead_end(self) -> bool:
         """Whether the schema refuses all that the grammar has left."""

@@ -47,6 +47,12 @@ class JsonPlace:
         members, key = self._containers[-1]
         return isinstance(members, dict) and key is None
 
+    @property
+    def has_optional_keys(self) -> bool:
+        schemas = self._applicable(*self._containers) or []
+        required = {key for schema in schemas for key in schema.get("required", ())}
+        return any(schema.get("properties", {}).keys() - required for schema in schemas)
+
     def after(self, piece: bytes) -> "JsonPlace | None":
         if piece == b",":
             return None if self.choices == [] else self

@@ -115,10 +115,15 @@ class _PrefixCheck:
         if isinstance(value, OpenContainer) and isinstance(value.members, dict):
             dependents = schema.get("dependentSchemas", {})
             yield from ([dependents[key]] for key in dependents if key in value.keys)
-            if "if" in schema and self._is_sure_to_fit(value, schema["if"]):
-                yield [schema.get("then", _ANYTHING)]
-            elif "if" in schema and not self._validator.members_fit(value.members, schema["if"]):
-                yield [schema.get("else", _ANYTHING)]
+            if "if" in schema:
+                yield [schema["if"], _ANYTHING]  # no demand, but it may name keys
+                yield [schema.get(branch, _ANYTHING) for branch in self._branches(value, schema)]
+
+    def _branches(self, value: OpenContainer, schema: Schema) -> list[str]:
+        if self._is_sure_to_fit(value, schema["if"]):
+            return ["then"]
+        undecided = self._validator.members_fit(value.members, schema["if"])
+        return ["then", "else"] if undecided else ["else"]
 
     def _may_fit(self, value: OpenContainer | str | Unknown, schema: Schema) -> bool:
         """Judge by the schema's own keywords."""

@@ -15,7 +15,7 @@ import pytest
 from beamchat.chat.errors import ConstraintError, UsageError
 from beamchat.chat.search.constraints import patterns
 from beamchat.chat.search.constraints.build import build_constraint
-from support.toy import Intent, Noise, byte_tokenizer, search, task_for
+from support.toy import Intent, Noise, Table, byte_tokenizer, search, task_for
 
 BYTES = byte_tokenizer('{"', '":', ' "', '",', '"}', '"]', '", "', "name", "age", "null")
 STRING, INTEGER = {"type": "string"}, {"type": "integer"}
@@ -112,6 +112,7 @@ DRAFT_4 = {"$schema": "http://json-schema.org/draft-04/schema#"}
         (SIZES | DRAFT_4 | {"dependencies": {"side": ["radius"]}}, "{}", '{"side": 1}'),
         ({"propertyNames": {"pattern": "^[a-z]{2}$"}}, '{"no": 1}', '{"nor": 1}'),
         ({"allOf": [PERSON], "unevaluatedProperties": False}, '{"age": 1}', '{"x": 1}'),
+        ({"if": PERSON, "unevaluatedProperties": False}, '{"age": 1}', '{"x": 1}'),
         (DRAFT_4 | INTEGER | {"minimum": 1, "exclusiveMinimum": True}, "2", "1"),
         (DRAFT_4 | {"items": [INTEGER], "additionalItems": False}, "[1]", "[1, 2]"),
     ],
@@ -133,6 +134,12 @@ def test_a_schema_that_nothing_fits_is_an_error():
 def test_optional_properties_come_in_the_models_order(schema):
     text = '{"name": "Kari", "age": 41, "city": "Oslo"}'
     assert greedy(text, schema) == text
+
+
+def test_a_model_that_would_break_the_line_still_gives_its_properties():
+    first = {"{": 0.9, '{"': 0.09, "{}": 0.01}
+    model = Table({"": first, "{": {"}": 0.9, '"': 0.1}, '{"': {'age": 41}': 1.0}})
+    assert search(model, json_schema=PERSON, beams=1).texts == ['{"age": 41}']
 
 
 def test_required_properties_keep_the_schemas_order():
