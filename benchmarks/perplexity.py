@@ -83,7 +83,15 @@ def sections(record: Record, flags: argparse.Namespace) -> list[str]:
             rows.append(
                 [model, weights, *sizes, f"{a:.2f}", f"{b:.2f} ({rival})", f"{a / b - 1:+.2%}"]
             )
-    header = ["Model", "Weights", "File (MB)", "In memory (MB)", "beamchat", "llama.cpp", "Change"]
+    header = [
+        "Model",
+        "Weights",
+        "File (MB)",
+        "Weights, by `info` (MB)",
+        "beamchat",
+        "llama.cpp",
+        "Change",
+    ]
     return [f"Perplexity of {flags.chunks} × {SCORED} tokens of a novel:", table(header, rows)]
 
 
