@@ -1,10 +1,8 @@
 """OpenAI-style message lists, checked and reduced to a role and a text each."""
 
-from pathlib import Path
 from reprlib import repr as brief
 
 from beamchat.chat.errors import InputError
-from beamchat.chat.textfiles import read_json
 
 Message = dict[str, str]  # "role", "content" and, from the assistant, perhaps "reasoning_content"
 
@@ -24,15 +22,6 @@ def check_messages(value: object) -> list[Message]:
     if len(value) > MAX_MESSAGES:
         raise PromptTooLong(f"There are {len(value):,} messages; the limit is {MAX_MESSAGES:,}.")
     return [_message(item, f"Message {number}") for number, item in enumerate(value, 1)]
-
-
-def read_messages(path: Path) -> list[Message]:
-    """From a JSON file that holds a list, or an object with "messages"."""
-    value = read_json(path)
-    try:
-        return check_messages(value.get("messages") if isinstance(value, dict) else value)
-    except InputError as error:
-        raise InputError(f"{path}: {error}") from error
 
 
 def with_system(messages: list[Message], system: str | None) -> list[Message]:

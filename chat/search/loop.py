@@ -40,7 +40,7 @@ class BeamSearch:
         self._steps = 0
         self._forced: dict[Beam, tuple[int, ...]] = {}  # read in the last step, not yet scored
         self._answers: list[Answer] = []
-        self.notices = list(task.notices)
+        self.notices = [*task.notices, *(constraint.notices if constraint else ())]
 
     @property
     def max_live_rows(self) -> int:

@@ -27,7 +27,7 @@ _SEARCH = ("beams", "patience", "max_lag", "temperature", "seed")
 _PROSE = ("length_penalty", "repetition_penalty", "penalty_on", "no_repeat_ngram")
 
 T = TypeVar("T")
-Stage = Generator[Step, Logits, T]  # yields each step, and is sent the logits after it
+Stepping = Generator[Step, Logits, T]  # yields each step, and is sent the logits after it
 
 
 class ReasoningSearch:
@@ -94,7 +94,7 @@ class ReasoningSearch:
             for answer in answers
         ]
 
-    def _run(self) -> Stage[None]:
+    def _run(self) -> Stepping[None]:
         self._logits = yield Step([0], [])  # the prompt's, which need no step of ours
         text = b"" if self._block.opened else (yield from self._open())
         if text is None:
@@ -106,7 +106,7 @@ class ReasoningSearch:
             self._notices.append(_NO_ANSWER[self._finish_reason].format(len(self._tokens)))
             yield Step([self._row], [])
 
-    def _open(self) -> Stage[bytes | None]:
+    def _open(self) -> Stepping[bytes | None]:
         """Follow the likeliest tokens while they spell the opening tag. Returns the text after it.
 
         The prompt's row is held as row 1, to go back to if they turn out to spell something else.
@@ -127,7 +127,7 @@ class ReasoningSearch:
             first.values[0, self._table.token_bytes.index(tag)] = -np.inf  # nor will a runner-up
         return None
 
-    def _reason(self, text: bytes) -> Stage[bytes | None]:
+    def _reason(self, text: bytes) -> Stepping[bytes | None]:
         """Go on past the closing tag. Returns the text after it; None if no answer can follow."""
         if self._block.budget != 0 and self._room:
             best = yield from self._search_reasoning(text)
@@ -146,7 +146,7 @@ class ReasoningSearch:
         yield from self._read(self._closing)
         return b""
 
-    def _search_reasoning(self, text: bytes) -> Stage[Answer]:
+    def _search_reasoning(self, text: bytes) -> Stepping[Answer]:
         self._reasoner = search = self._start(self._reasoning_task(text))
         while True:
             if self._task.options.constrained:  # an answer is owed
@@ -171,7 +171,7 @@ class ReasoningSearch:
             options, self._task.prompt_ids, self._task.end_ids, self._table, text_so_far=text
         )
 
-    def _answer_task(self, text: bytes) -> Stage[Task]:
+    def _answer_task(self, text: bytes) -> Stepping[Task]:
         """Pass over the white space that the model puts first, which is no part of the answer."""
         for _ in range(0 if text else min(_MAX_GAP, self._room - 1)):
             token, spelled = self._likeliest()
@@ -190,7 +190,7 @@ class ReasoningSearch:
             text_so_far=text,
         )
 
-    def _answer(self, search: Search) -> Stage[None]:
+    def _answer(self, search: Search) -> Stepping[None]:
         if self._task.options.think and self._block.budget != 0 and not self._reasoning.strip():
             self._notices.append("The model chose to answer without reasoning.")
         self._answerer = search
@@ -199,7 +199,7 @@ class ReasoningSearch:
         while True:
             logits = yield search.advance(logits)
 
-    def _read(self, tokens: Sequence[int], held: int | None = None) -> Stage[None]:
+    def _read(self, tokens: Sequence[int], held: int | None = None) -> Stepping[None]:
         """Add tokens that no search chose, in one step. Row `held` is kept behind theirs."""
         self._logprob += Scores(self._logits, 0).score(tokens[0])
         logits = yield Step([0] if held is None else [0, held], [tuple(tokens)])

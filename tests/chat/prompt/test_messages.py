@@ -1,10 +1,8 @@
-import json
-
 import pytest
 
 from beamchat.chat.errors import InputError
 from beamchat.chat.prompt import messages
-from beamchat.chat.prompt.messages import check_messages, read_messages, with_system
+from beamchat.chat.prompt.messages import check_messages, with_system
 
 HI = {"role": "user", "content": "Hi"}
 
@@ -34,19 +32,6 @@ def test_openai_spellings_are_reduced_to_role_and_text():
 def test_bad_messages_are_named(value, named):
     with pytest.raises(InputError, match=named):
         check_messages(value)
-
-
-@pytest.mark.parametrize("content", [[HI], {"model": "x", "messages": [HI]}])
-def test_a_file_holds_a_list_or_a_request(tmp_path, content):
-    (tmp_path / "chat.json").write_text(json.dumps(content), encoding="utf-16")
-    assert read_messages(tmp_path / "chat.json") == [HI]
-
-
-@pytest.mark.parametrize("content", ["{}", "[1]", "["])
-def test_a_bad_file_is_named(tmp_path, content):
-    (tmp_path / "chat.json").write_text(content)
-    with pytest.raises(InputError, match=r"chat\.json"):
-        read_messages(tmp_path / "chat.json")
 
 
 def test_the_lists_own_system_message_wins():

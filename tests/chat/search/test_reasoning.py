@@ -119,6 +119,16 @@ def test_a_constraint_binds_the_answer(text, options):
     assert (best.reasoning, best.text) == ("Let me do it", text)
 
 
+@pytest.mark.parametrize("opened", [False, True])
+def test_a_constraints_notice_is_passed_on(opened):
+    model, schema = (
+        Intent(BYTES, "a</think>7" if opened else "7"),
+        {"type": "integer", "minimun": 1},
+    )
+    [notice] = think(model, opened, json_schema=schema).search.notices
+    assert "minimun" in notice
+
+
 def test_a_constraint_lets_no_turn_end_while_reasoning():
     model = Table({"": {END: 0.9, b"</think>": 0.1}, "*": {"a": 0.5, END: 0.5}})
     assert think(model, opened=True, regex="a").texts == ["a"]
