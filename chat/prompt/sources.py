@@ -39,7 +39,8 @@ def choose_template(
     if choice is None and all(marker in tokenizer.markers for marker in CHATML_MARKERS):
         choice = ChatML.name
     if variables.values and not variables.optional:
-        raise UsageError("--template-var needs a Jinja chat template, and none is in use.")
+        names = ", ".join(variables.values)
+        raise UsageError(f"--template-var {names} needs a Jinja chat template, and none is in use.")
     return (choice, BUILT_IN[choice](tokenizer)) if choice else (NO_TEMPLATE, None)
 
 
