@@ -31,7 +31,7 @@ _PLACE_SEALS = range(0xD800, ord(_OPEN))  # one for each place where it may begi
 _SAMPLE_ROLES = ("system user assistant user", "user assistant user", "user assistant", "user")
 
 
-class _Stretch(NamedTuple):
+class _SealedText(NamedTuple):
     """The output from one seal to the next."""
 
     seal: str
@@ -71,7 +71,7 @@ class JinjaTemplate:
 
     def _stretches(
         self, messages: list[Message], opening: bool, think: bool | None = None
-    ) -> Iterator[_Stretch]:
+    ) -> Iterator[_SealedText]:
         ours = {"messages": _cleared(messages), "add_generation_prompt": opening}
         if think is not None and self.reasons:
             ours |= dict.fromkeys(self._switches, think)
@@ -80,9 +80,9 @@ class JinjaTemplate:
         cut = [_CLOSE, *_SEALS.split(output)]
         for seal, text in zip(cut[::2], cut[1::2], strict=True):
             marker = None if seal == _CLOSE else self._tokenizer.marker_finder.at(text, 0)
-            yield _Stretch(seal, marker, text)
+            yield _SealedText(seal, marker, text)
 
-    def _samples(self) -> Iterator[_Stretch]:
+    def _samples(self) -> Iterator[_SealedText]:
         """What the template makes of messages that spell nothing."""
         for roles in _SAMPLE_ROLES:
             messages = [{"role": role, "content": "…"} for role in roles.split()]
