@@ -52,7 +52,9 @@ def save_gguf(path, architecture, model, tokenizer_file, changes=()):
     keys = _keys(architecture, model) | dict(changes)
     writer = gguf.GGUFWriter(path, architecture)
     for key, value in keys.items():
-        if value is not None:
+        if type(value) is int:
+            writer.add_uint32(f"{architecture}.{key}", value)
+        elif value is not None:
             writer.add_key_value(f"{architecture}.{key}", value, gguf.GGUFValueType.get_type(value))
     _add_vocabulary(writer, tokenizer_file)
     for name, values in _tensors(architecture, model):
