@@ -7,7 +7,7 @@ import numpy as np
 
 from beamchat.models.cache.cache import Cache
 from beamchat.models.cache.hybrid import HybridCache
-from beamchat.models.cache.states import Stretch
+from beamchat.models.cache.states import Transition
 from beamchat.models.cache.window import Window
 from beamchat.models.checkpoint.tensors import Tensors
 from beamchat.models.config import ModelConfig
@@ -81,7 +81,7 @@ class Transformer:
         positions = np.concatenate([layout.positions for layout in layouts])
         angles = {rope: [*map(kernels.array, rope.at(positions))] for rope in self._ropes}
         attend = kernels.attention(layouts)
-        stretches = _stretches(caches, layouts)
+        transitions = _transitions(caches, layouts)
 
         x = kernels.embed(self._embeddings, tokens, config.hidden_size)  # [tokens, hidden]
         x *= config.multipliers.embedding
@@ -95,7 +95,7 @@ class Transformer:
                     mixed = mixed * kernels.array(sigmoid(kernels.host(gate)))
             else:
                 on_host = np.ascontiguousarray(kernels.host(projected))
-                mixed = kernels.array(mixer.mix(on_host, stretches))
+                mixed = kernels.array(mixer.mix(on_host, transitions))
             if layer is self._layers[-1]:  # no later layer needs the other tokens
                 x, mixed = x[-outputs:], mixed[-outputs:]
             self._add(x, mixed, mixer.out, layer.mixer_out_norm)
@@ -115,11 +115,11 @@ class Transformer:
         return self.kernels.logits(self.kernels.linear(x, self._head, self._final_norm))
 
 
-def _stretches(caches: Sequence[Cache], layouts: Sequence[Layout]) -> list[Stretch]:
+def _transitions(caches: Sequence[Cache], layouts: Sequence[Layout]) -> list[Transition]:
     """What a hybrid's recurrent layers read in a pass."""
-    stretches, start = [], 0
+    transitions, start = [], 0
     for cache, layout in zip(caches, layouts, strict=True):
         if isinstance(cache, HybridCache):
-            stretches += cache.take_stretches(start)
+            transitions += cache.take_transitions(start)
             start += len(layout.positions)
-    return stretches
+    return transitions

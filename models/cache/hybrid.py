@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from beamchat.models.cache.cache import Cache
-from beamchat.models.cache.states import RecurrentState, RecurrentStates, Stretch
+from beamchat.models.cache.states import RecurrentState, RecurrentStates, Transition
 from beamchat.models.cache.window import Window
 from beamchat.models.config import ModelConfig
 from beamchat.models.kernels.protocol import Kernels, Layout
@@ -17,7 +17,7 @@ class HybridCache(Cache):
         self, config: ModelConfig, kernels: Kernels, slots: int, window: Window | None = None
     ) -> None:
         self.states = RecurrentStates(config.recurrent_layers)
-        self._laid_out: list[Stretch] = []
+        self._laid_out: list[Transition] = []
         super().__init__(config, kernels, slots, window)
 
     @property
@@ -38,12 +38,12 @@ class HybridCache(Cache):
         self._laid_out = self.states.grow(rows, places)
         return layout, tokens, places
 
-    def take_stretches(self, start: int) -> list[Stretch]:
+    def take_transitions(self, start: int) -> list[Transition]:
         """Those of the last layout, for a pass in which its tokens begin at `start`."""
-        stretches, self._laid_out = self._laid_out, []
+        transitions, self._laid_out = self._laid_out, []
         return [
-            Stretch(slice(start + tokens.start, start + tokens.stop), before, after)
-            for tokens, before, after in stretches
+            Transition(slice(start + tokens.start, start + tokens.stop), before, after)
+            for tokens, before, after in transitions
         ]
 
     def reorder(self, parents: Sequence[int]) -> None:

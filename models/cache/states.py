@@ -31,8 +31,8 @@ class RecurrentState:
         return sum(array.nbytes for layer in self.layers for array in layer)
 
 
-class Stretch(NamedTuple):
-    """Tokens of a pass that follow one another in the text too."""
+class Transition(NamedTuple):
+    """From one state to the next, by tokens of a pass that follow one another in the text."""
 
     tokens: slice
     before: RecurrentState
@@ -51,34 +51,34 @@ class RecurrentStates:
     def held(self) -> set[RecurrentState]:
         return {*self.rows, *self.snapshots}
 
-    def append(self, tokens: Sequence[int]) -> list[Stretch]:
+    def append(self, tokens: Sequence[int]) -> list[Transition]:
         """Lengthen the only row, with snapshots on the way."""
         [state] = self.rows
         marks = {self.fork - len(state.tokens), len(tokens) - SHORT_OF_END}
         ends = [*sorted(mark for mark in marks if 0 < mark < len(tokens)), len(tokens)]
-        stretches = []
+        transitions = []
         for start, end in itertools.pairwise([0, *ends]):
             before, state = state, RecurrentState((*state.tokens, *tokens[start:end]))
-            stretches.append(Stretch(slice(start, end), before, state))
+            transitions.append(Transition(slice(start, end), before, state))
         self.rows = [state]
-        self.snapshots = self._thinned([*self.snapshots, *(s.after for s in stretches)])
-        return stretches
+        self.snapshots = self._thinned([*self.snapshots, *(s.after for s in transitions)])
+        return transitions
 
-    def grow(self, rows: Sequence[Sequence[int]], places: Sequence[int]) -> list[Stretch]:
+    def grow(self, rows: Sequence[Sequence[int]], places: Sequence[int]) -> list[Transition]:
         """Add `rows[i]` to row i. `places` has each token's place in the pass, in which rows
         that begin alike share tokens, and what a row has to itself lies together."""
         bounds = itertools.pairwise(itertools.accumulate(map(len, rows), initial=0))
         paths = [places[start:end] for start, end in bounds]
         ends = {path[-1] for path in paths if path}
         ends |= {a for path in paths for a, b in itertools.pairwise(path) if b != a + 1}
-        ending_at: dict[int, Stretch] = {}
+        ending_at: dict[int, Transition] = {}
         for index, (row, path) in enumerate(zip(rows, paths, strict=True)):
             state, done = self.rows[index], 0
             for count, place in enumerate(path, 1):
                 if place in ends:
                     if place not in ending_at:
                         after = RecurrentState((*state.tokens, *row[done:count]))
-                        ending_at[place] = Stretch(slice(path[done], place + 1), state, after)
+                        ending_at[place] = Transition(slice(path[done], place + 1), state, after)
                     state, done = ending_at[place].after, count
             self.rows[index] = state
         return list(ending_at.values())

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from beamchat.models.cache.states import Stretch
+from beamchat.models.cache.states import Transition
 from beamchat.models.families.recurrence import DeltaNetConfig
 from beamchat.models.kernels.protocol import Matrix, Norm
 from beamchat.models.logits import Floats
@@ -41,10 +41,10 @@ class ShortConv:
     conv: CausalConv
     out: Matrix
 
-    def mix(self, projected: Floats, stretches: Sequence[Stretch]) -> Floats:
+    def mix(self, projected: Floats, transitions: Sequence[Transition]) -> Floats:
         in_gate, out_gate, x = np.split(projected, 3, axis=1)
         x = in_gate * x
-        for tokens, before, after in stretches:
+        for tokens, before, after in transitions:
             x[tokens], last_inputs = self.conv(before.layers[self.place][0], x[tokens])
             after.layers.append((last_inputs,))
         mixed: Floats = out_gate * x
@@ -65,13 +65,13 @@ class DeltaNet:
     norm: Norm
     out: Matrix
 
-    def mix(self, projected: Floats, stretches: Sequence[Stretch]) -> Floats:
+    def mix(self, projected: Floats, transitions: Sequence[Transition]) -> Floats:
         config = self.config
         qkv, gate, beta, step = np.split(projected, np.cumsum(config.projections[:-1]), axis=1)
         beta = sigmoid(beta)  # [tokens, heads]
         decay = np.exp(-self.rate * np.logaddexp(0, step + self.step_bias))
         mixed = np.empty((len(projected), config.value_heads, config.value_dim), np.float32)
-        for tokens, before, after in stretches:
+        for tokens, before, after in transitions:
             last_inputs, memory = before.layers[self.place]  # memory: [heads, key_dim, value_dim]
             convolved, last_inputs = self.conv(last_inputs, qkv[tokens])
             heads = zip(*self._heads(convolved * sigmoid(convolved)), strict=True)
