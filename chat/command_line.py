@@ -68,7 +68,10 @@ def _options(
 
     for name in typed.keys() & (_PROMPTING if raw else ()):
         raise UsageError(f"--raw uses no template, so not --{name.replace('_', '-')} either.")
-    return with_preferences(typed, notice, requested)
+    model, search = with_preferences(typed, notice, requested)
+    for name in {"think", "think_budget"} - typed.keys() if raw else ():
+        search.pop(name, None)  # like a standing system prompt, these were meant for chats
+    return model, search
 
 
 def _search_options(
@@ -204,8 +207,9 @@ def tokenize(prompt: str | None, **typed: Any) -> None:
     with uninterrupted():
         from beamchat.chat.commands import generate
 
-    thinking = {"think": search.get("think")}  # the search option that changes a prompt
-    request = generate.make_request(prompt, typed.get("system"), messages, thinking, settings)
+    # Of the search options, a prompt depends on these: a schema turns reasoning off.
+    search = {name: search[name] for name in ("think", "json_schema") if name in search}
+    request = generate.make_request(prompt, typed.get("system"), messages, search, settings)
     generate.tokenize(request, model, settings)
 
 

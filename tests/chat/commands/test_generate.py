@@ -56,10 +56,19 @@ def test_a_template_variable_that_no_template_uses_is_refused_only_as_a_flag(run
     plain = run("tokenize", ASKED)
     (home / "config.toml").write_text("template_var = { enable_thinking = false }")
     assert run("tokenize", ASKED) == plain
-    with pytest.raises(UsageError, match="enable_thinking"):
+    with pytest.raises(UsageError, match="--template-var"):
         run("tokenize", ASKED, "--template-var", "enable_thinking=false")
 
 
 def test_a_15_mb_prompt_is_refused_without_being_tokenized(run):
     with pytest.raises(InputError, match="has more than 4,096 tokens"):
         run("generate", [{"role": "user", "content": "fox " * (15 << 18)}])
+
+
+def test_standing_options_for_reasoning_leave_raw_text_alone(tiny_model, home, capsys):
+    (home / "config.toml").write_text("think = false\nthink_budget = 9")
+    words = ["generate", "a", "--raw", "--no-stdin", "--choice", "fox", "-m", str(tiny_model)]
+    commands.main(words, standalone_mode=False)
+    assert capsys.readouterr().out == "fox\n"
+    with pytest.raises(UsageError, match="--raw"):
+        commands.main([*words, "--think"], standalone_mode=False)
