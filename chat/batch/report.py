@@ -52,11 +52,10 @@ class Tally:
         )
         self._task = self.bar.add_task("", total=total, completed=done.rows)
 
-    def add(self, row: Row, outcome: Outcome, *, again: bool = False) -> None:
-        """With `again`, the row has been counted already, as a failure."""
-        self.rows += not again
-        self.failed += isinstance(outcome, BeamchatError) - again
+    def add(self, row: Row, outcome: Outcome) -> None:
+        self.rows += 1
         if isinstance(outcome, BeamchatError):
+            self.failed += 1
             if len(self._errors) < MAX_ROW_REPORTS:
                 self._errors.append(describe_failure(row, outcome))
         else:

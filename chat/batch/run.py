@@ -138,9 +138,11 @@ class _Batch:
         done = output.skip_done(rows := iter(self.reader), retrying)
         self.tally = Tally(done, self.total)
         if retrying and done.failed:
+            again = sum(entry.failed for entry in itertools.islice(output.entries(), limit))
+            self.tally = Tally(Done(done.rows - again, done.failed - again), self.total)
             pairs = zip(itertools.islice(self.reader, limit), output.entries(), strict=False)
             failed = (row for row, entry in pairs if entry.failed)
-            output.replace_errors(self._entries(failed, again=True))
+            output.replace_errors(self._entries(failed))
             output.skip_done(rows := iter(self.reader), retrying)
         elif self.total is None or done.rows < self.total:
             messages.notice(f"Resuming after row {done.rows:,}.")
@@ -156,7 +158,7 @@ class _Batch:
         self.model = dataclasses.replace(self.model, **for_model)
         self.reader.options = RowOptions(self.search, {n: kept[n] for n in kept.keys() - for_model})
 
-    def _entries(self, rows: Iterator[Row], *, again: bool = False) -> Iterator[bytes]:
+    def _entries(self, rows: Iterator[Row]) -> Iterator[bytes]:
         """Answer rows. The model is loaded only if there are any."""
         if (first := next(rows, None)) is None:
             return
@@ -167,26 +169,28 @@ class _Batch:
         answered = _outcomes(itertools.chain([first], rows), answerer)
         for row, outcome in self.stack.enter_context(closing(answered)):
             if isinstance(outcome, BeamchatError):
-                if self._is_fault_of_run(row, outcome):
-                    raise outcome
+                self._stop_if_fault_of_run(row, outcome)
                 self._failures.setdefault(_kind(outcome), describe_failure(row, outcome))
-            self.tally.add(row, outcome, again=again)
+            self.tally.add(row, outcome)
             yield self.layout.start(row) + self.layout.end(row, outcome, name)
 
-    def _is_fault_of_run(self, row: Row, error: BeamchatError) -> bool:
-        """Whether the settings or the machine would fail any row in this way."""
+    def _stop_if_fault_of_run(self, row: Row, error: BeamchatError) -> None:
+        """What the settings would do to any row must not be written down as this one's error."""
         request = row.request
         if not isinstance(request, Request) or isinstance(error, ConstraintError):
-            return False
+            return
         assert isinstance(request.prompt, list)
         sets_own = request.options is not self.reader.options.shared
         sets_own |= request.prompt[0]["role"] == "system"
         if isinstance(error, UsageError) and not sets_own and not self.tally.answered:
-            return True
+            raise error
         if _kind(error) in self._failures:
-            return False
+            return
         [blank] = self._answerer([self.reader.blank_request()])
-        return isinstance(blank, BeamchatError) and _kind(blank) == _kind(error)
+        if isinstance(blank, BeamchatError) and _kind(blank) == _kind(error):
+            if isinstance(error, InputError):  # it speaks of a prompt, not of the flag at fault
+                raise InputError(f"Even a blank row fails with these options. {error}")
+            raise error
 
     @functools.cached_property
     def _answerer(self) -> Answerer:

@@ -137,6 +137,7 @@ def test_error_rows_are_retried_in_place_and_may_be_corrected(batch, engine, out
     assert answers(output) == ["A", "B", None, "D"]
     assert batch("in.jsonl", output=output, retry_errors=True) == 0
     assert [request.prompt[0]["content"] for request in engine.requests] == list("ace")
+    assert "5 rows (3 from an earlier run)" in capsys.readouterr().err
     batch("in.jsonl", output="unbroken" + output.suffix)
     assert output.read_bytes() == Path("unbroken" + output.suffix).read_bytes()
 
