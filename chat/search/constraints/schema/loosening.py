@@ -18,6 +18,7 @@ from beamchat.chat.search.constraints.schema.keywords import (
     map_subschemas,
 )
 
+MAX_UNORDERED = 100  # properties of one object; llguidance compares every two of their patterns
 NOT_A_STRING = {"type": [kind for kind in TYPES if kind not in ("string", "integer")]}
 
 _HELD = {
@@ -42,7 +43,7 @@ def loosen(root: Schema, *, slots: bool = False) -> Schema:
 class _Loosener:
     root: Schema
     slots: bool
-    any_order: bool  # of optional properties; llguidance has room for only so many
+    any_order: bool  # for optional properties, whose patterns may overlap those of another branch
     intersect: bool  # rules with one another; it can't where they are recursive or intricate
 
     def loosen(self, schema: Schema, _: str = "") -> Any:
@@ -81,7 +82,8 @@ class _Loosener:
             patterns, others = {}, {}
         elif not names and not patterns and (key := self._key_pattern(schema)):
             patterns, others = {key: others}, NOTHING
-        if optional and self.any_order and not any(matches(p, n) for p in patterns for n in names):
+        any_order = self.any_order and len(names) <= MAX_UNORDERED
+        if optional and any_order and not any(matches(p, n) for p in patterns for n in names):
             # llguidance keeps `properties` in order, but takes patterns in any, and any number of
             # times. Which keys are missing and which are used up is then for `prefixes` to say.
             patterns = patterns | {_literal(name): part for name, part in names.items()}

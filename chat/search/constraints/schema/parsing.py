@@ -7,6 +7,7 @@ import math
 from collections.abc import Iterator
 from typing import Any
 
+from beamchat.chat.errors import ConstraintError
 from beamchat.chat.search.constraints.patterns import HALF_WRITTEN
 from beamchat.chat.search.constraints.schema.keywords import Schema
 from beamchat.chat.search.constraints.schema.prefixes import (
@@ -139,7 +140,10 @@ class JsonPlace:
         return None if self._applicable(*changed) is None else changed
 
     def _applicable(self, *unfinished: OpenContainer | str | Unknown) -> list[Schema] | None:
-        return applicable(self._validator, self._outer, unfinished)
+        try:
+            return applicable(self._validator, self._outer, unfinished)
+        except RecursionError:
+            raise ConstraintError("The schema's references go too deep to follow.") from None
 
 
 def _decode(begun: bytes) -> str:

@@ -91,7 +91,7 @@ class _SchemaReader:
         try:
             resolver = registry.resolver_with_root(resource)
         except (AttributeError, TypeError):
-            raise _refusal("its id must be a string", "#") from None
+            raise _refusal("its id must be a URI", "#") from None
         root: Schema = {"$ref": self._define(self._document, "#", resolver), "$defs": {}}
         for number, target in enumerate(self._targets):  # which grows as references are met
             root["$defs"][str(number)] = self._read(*target, depth=0)
@@ -109,13 +109,18 @@ class _SchemaReader:
         if not isinstance(written, dict):
             raise _refusal(f"a schema must be an object, not {json.dumps(written):.40}", path)
         if depth and isinstance(written.get("$id", written.get("id")), str):
-            resolver = resolver.in_subresource(self._dialect.create_resource(written))
+            try:
+                resolver = resolver.in_subresource(self._dialect.create_resource(written))
+            except (AttributeError, ValueError):
+                raise _refusal("its id must be a URI", path) from None
         schema = map_subschemas(
             self._rules(modernize(written), path),
             lambda part, step: self._read(part, f"{path}/{step}", resolver, depth + 1),
         )
         if "$ref" in schema:
             schema["$ref"] = self._follow(schema["$ref"], path, resolver)
+        if schema.get("not") == {}:  # as Zod writes `false`
+            return NOTHING
         if schema.get(QUOTE):
             self.quoted.append((schema, path))
         return {"anyOf": [schema, {"type": "null"}]} if schema.pop("nullable", False) else schema

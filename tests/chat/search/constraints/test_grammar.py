@@ -125,6 +125,7 @@ def test_the_minimum_length_is_met_or_reported():
         ({"json_schema": {"properties": {"a": "string"}}}, "must be an object.*#/properties/a"),
         ({"json_schema": {"not": {"pattern": "(a"}}}, "pattern .* is not valid"),
         ({"json_schema": {"anyOf": [{"type": "null"}, {"$ref": "#"}]}}, "leads back to itself"),
+        ({"json_schema": {"$id": "a:b", "items": {"$id": "a://["}}}, "must be a URI"),
         ({"json_schema": {"$dynamicRef": "#node"}}, "dynamicRef"),
         ({"json_schema": json.loads('{"items":' * 60 + "{}" + "}" * 60)}, "nests"),
     ],

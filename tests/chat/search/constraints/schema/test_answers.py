@@ -13,8 +13,8 @@ import pydantic
 import pytest
 
 from beamchat.chat.errors import ConstraintError, UsageError
+from beamchat.chat.search import start_search
 from beamchat.chat.search.constraints import patterns
-from beamchat.chat.search.constraints.build import build_constraint
 from support.toy import Intent, Noise, Table, byte_tokenizer, search, task_for
 
 BYTES = byte_tokenizer('{"', '":', ' "', '",', '"}', '"]', '", "', "name", "age", "null")
@@ -113,6 +113,7 @@ DRAFT_4 = {"$schema": "http://json-schema.org/draft-04/schema#"}
         ({"propertyNames": {"pattern": "^[a-z]{2}$"}}, '{"no": 1}', '{"nor": 1}'),
         ({"allOf": [PERSON], "unevaluatedProperties": False}, '{"age": 1}', '{"x": 1}'),
         ({"if": PERSON, "unevaluatedProperties": False}, '{"age": 1}', '{"x": 1}'),
+        (CLOSED | {"properties": {"a": {"not": {}}}}, "{}", '{"a": 1}'),
         (DRAFT_4 | INTEGER | {"minimum": 1, "exclusiveMinimum": True}, "2", "1"),
         (DRAFT_4 | {"items": [INTEGER], "additionalItems": False}, "[1]", "[1, 2]"),
     ],
@@ -260,5 +261,11 @@ def test_a_runaway_pattern_is_an_error(keyword, monkeypatch):
 )
 def test_an_unknown_word_has_no_effect_but_a_notice(schema, notice, options):
     task = task_for(Noise(BYTES), json_schema=schema, quotable=("a",), **options)
-    notices = build_constraint(task).notices
+    notices = start_search(task).notices
     assert [bool(re.search(notice, text)) for text in notices] == ([True] if notice else [])
+
+
+def test_a_long_chain_of_references_is_an_error():
+    chain = {str(link): {"$ref": f"#/$defs/{link + 1}"} for link in range(600)}
+    with pytest.raises(ConstraintError, match="too deep"):
+        greedy("1", {"$ref": "#/$defs/0", "$defs": chain | {"600": INTEGER}})
