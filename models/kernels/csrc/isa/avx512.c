@@ -77,7 +77,7 @@ INLINE uvec look_up(const int8_t table[16], uvec codes) {
 
 #include "../rowwise.h"
 #include "../products/linear.h"
-#include "../attention.h"
+#include "../attention/attend.h"
 
 #ifdef __clang__
 #pragma clang attribute pop

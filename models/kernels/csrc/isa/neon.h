@@ -50,4 +50,4 @@ INLINE uvec look_up(const int8_t table[16], uvec codes) {
 
 #include "../rowwise.h"
 #include "../products/linear.h"
-#include "../attention.h"
+#include "../attention/attend.h"

@@ -81,7 +81,7 @@ INLINE uvec look_up(const int8_t table[16], uvec codes) { return look_up_bytes(t
 
 #include "../rowwise.h"
 #include "../products/linear.h"
-#include "../attention.h"
+#include "../attention/attend.h"
 
 static bool usable(void) { return true; }
 

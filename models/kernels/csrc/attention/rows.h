@@ -1,0 +1,59 @@
+/* A row of keys or values: how it is rotated, stored and read. Compiled for each instruction set. */
+
+INLINE idx kv_row_bytes(const Attention *op) {
+    return op->head_dim * (op->storage == FLOAT16 ? 2 : 4);
+}
+
+static void rotate(float *head, const float *cos, const float *sin, idx pairs) {
+    for (idx k = 0; k < pairs; k++) {
+        float a = head[k], b = head[k + pairs];
+        head[k] = a * cos[k] - b * sin[k];
+        head[k + pairs] = b * cos[k] + a * sin[k];
+    }
+}
+
+static void store_kv(char *to, const float *from, idx count, Storage storage) {
+    if (storage == FLOAT32) memcpy(to, from, count * 4);
+    else
+        for (idx k = 0; k < count; k += LANES) {
+            uint16_t halves[LANES];
+            narrow_float16(halves, load_some(from + k, count - k, 0));
+            if (count - k >= LANES) memcpy(to + k * 2, halves, sizeof halves);
+            else memcpy(to + k * 2, halves, (count - k) * 2);
+        }
+}
+
+static __attribute__((noinline, cold)) vec widen_first(const char *from, idx count) {
+    uint16_t halves[LANES] = {0};
+    if (count > 0) memcpy(halves, from, count * 2);
+    return widen_float16(halves);
+}
+
+/* Dimensions k and on of a key or a value, padded with zeros. */
+INLINE vec load_kv(const char *row, idx k, idx dim, Storage storage) {
+    if (storage == FLOAT32) return load_some((const float *)row + k, dim - k, 0);
+    return dim - k >= LANES ? widen_float16(row + k * 2) : widen_first(row + k * 2, dim - k);
+}
+
+static void rotate_and_store(const void *context, idx task, int thread) {
+    (void)thread;
+    const Attention *op = context;
+    const idx dim = op->head_dim;
+    for (idx row = task * ROWS_PER_TASK; row < least(op->rows, (task + 1) * ROWS_PER_TASK); row++) {
+        float *queries = op->qkv + row * (op->heads + 2 * op->kv_heads) * dim;
+        for (idx h = 0; h < op->heads + op->kv_heads; h++) {
+            float *head = queries + h * dim;
+            Norm by = h < op->heads ? op->query_norm : op->key_norm;
+            if (by.weight) norm_row(head, head, dim, by);
+            rotate(head, op->cos + row * op->pairs, op->sin + row * op->pairs, op->pairs);
+        }
+        const Token *token = op->tokens + row;
+        const idx slot = token->depth ? token->tail[token->depth - 1] : token->trunk - 1;
+        const float *keys = queries + op->heads * dim, *values = keys + op->kv_heads * dim;
+        for (idx h = 0; h < op->kv_heads; h++) {
+            const idx offset = (h * token->own->slots + slot) * kv_row_bytes(op);
+            store_kv(token->own->keys + offset, keys + h * dim, dim, op->storage);
+            store_kv(token->own->values + offset, values + h * dim, dim, op->storage);
+        }
+    }
+}
