@@ -121,14 +121,15 @@ INLINE vec exponential(vec x) {
 /* The first row of a tile. Even tiles beat full ones and a thin rest. */
 INLINE idx tile_start(idx tile, idx rows) { return tile * rows / ceil_div(rows, TILE_ROWS); }
 
-/* Memory to ask for while computing, as a number: it may lie past an array's end. */
+/* Memory to ask for while computing, as a number: it may lie past an array's end. It goes to the
+ * L2 cache, which can wait for more lines at once than the L1. */
 typedef struct {
     uintptr_t at;
     idx stride;
 } Prefetch;
 
 INLINE void prefetch(Prefetch *ahead, int lines) {
-    EACH(line, lines) __builtin_prefetch((const void *)(ahead->at + line * 64));
+    EACH(line, lines) __builtin_prefetch((const void *)(ahead->at + line * 64), 0, 2);
     ahead->at += ahead->stride;
 }
 

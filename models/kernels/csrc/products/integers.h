@@ -150,6 +150,8 @@ INLINE vec load_scales(const Cursor *at, Coding c, int group, int kind, int v) {
     return of_block * widen_int8(multipliers + v * LANES);
 }
 
+#define WIDE_PARTIALS (DOTS_AT_ONCE(8) == CHUNK / 4) /* they can start from the correction */
+
 INLINE void block_tile_of(IntegerTile t, Coding c, int rows, int bits, bool codebook) {
     const int quads = group_of(bits) / 4, width = codebook ? 8 : bits;
     const int at_once = least(quads, DOTS_AT_ONCE(width));
@@ -168,11 +170,12 @@ INLINE void block_tile_of(IntegerTile t, Coding c, int rows, int bits, bool code
                 EACH(v, VECTORS)
                     codes[v] = load_codes(at.words + v * LANES * 4, quad, bits, codebook);
                 EACH(r, rows) EACH(v, VECTORS) {
-                    const ivec before = step % at_once ? partials[r][v] : (ivec){0};
+                    const ivec start = WIDE_PARTIALS ? splat_word(x[r].corrections + group) : (ivec){0};
+                    const ivec before = step % at_once ? partials[r][v] : start;
                     const ivec inputs = splat_word(x[r].integers + 4 * quad);
                     partials[r][v] = add_dots(before, codes[v], inputs, width);
                     if ((step + 1) % at_once) continue;
-                    if (step < at_once) sums[r][v] = splat_word(x[r].corrections + group);
+                    if (step < at_once) sums[r][v] = splat_word(x[r].corrections + group) - start;
                     sums[r][v] += complete_dots(partials[r][v]);
                 }
             }

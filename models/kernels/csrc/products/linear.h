@@ -5,7 +5,7 @@
 #include "integers.h"
 
 #define BLOCK_BYTES (256 * 1024) /* of inputs: they stay in the L2 cache while the panels pass */
-#define PREFETCH_BYTES (PANEL * 128)
+#define PREFETCH_BYTES 8192
 
 typedef struct {
     const Matrix *matrix;
