@@ -9,7 +9,6 @@
 #include <stddef.h>
 #include <stdint.h>
 
-#define MAX_PANEL 32   /* columns, in any instruction set */
 #define MAX_PARTS 4    /* matrices that share one input */
 #define MAX_SEGMENTS 8 /* of a cache, its own buffer included */
 #define MAX_BLOCK 256  /* weights */
@@ -114,20 +113,6 @@ typedef struct {
     idx window; /* how many positions a token sees, its own included; 0 for all */
 } Attention;
 
-/* The kernels, built for one instruction set. Those that return false ran out of memory. */
-typedef struct {
-    const char *name;
-    bool (*usable)(void);
-    int panel;
-    bool (*linear)(const Linear *, int threads);
-    void (*embed)(float *out, const Matrix *, idx inputs, idx column);
-    bool (*attend)(const Attention *, int threads);
-    void (*norm)(float *out, const float *x, idx rows, idx width, Norm, int threads);
-    void (*log_sum_exp)(float *out, const float *x, idx rows, idx width, int threads);
-} InstructionSet;
-
-extern const InstructionSet isa_avx512, isa_avx2, isa_dotprod, isa_neon, isa_portable;
-
 typedef struct {
     int start, bits, run; /* as in formats.py */
 } BitPlane;
@@ -136,7 +121,7 @@ typedef struct {
 typedef struct {
     Matrix matrix;
     char *panels;
-    idx panel, inputs;
+    idx inputs;
     const char *values; /* [outputs, row_bytes] */
     idx row_bytes;
     const char *scales[2];      /* for scale and offset: [outputs, blocks], or int8's groups */
@@ -144,6 +129,19 @@ typedef struct {
     BitPlane planes[2];         /* of `values`, for BLOCKS */
 } Packing;
 
-void pack(const Packing *, int threads);
+/* The kernels, built for one instruction set. Those that return false ran out of memory. */
+typedef struct {
+    const char *name;
+    bool (*usable)(void);
+    int panel;
+    void (*pack)(const Packing *, int threads);
+    bool (*linear)(const Linear *, int threads);
+    void (*embed)(float *out, const Matrix *, idx inputs, idx column);
+    bool (*attend)(const Attention *, int threads);
+    void (*norm)(float *out, const float *x, idx rows, idx width, Norm, int threads);
+    void (*log_sum_exp)(float *out, const float *x, idx rows, idx width, int threads);
+} InstructionSet;
+
+extern const InstructionSet isa_avx512, isa_avx2, isa_dotprod, isa_neon, isa_portable;
 
 #endif

@@ -92,7 +92,6 @@ static PyObject *py_pack(PyObject *Py_UNUSED(module), PyObject *args) {
     Matrix *m = &p.matrix;
     const Coding c = m->coding;
     p.panels = (char *)m->panels;
-    p.panel = cpu.isa->panel;
     if (m->storage < INT8) p.row_bytes = column_bytes(m, p.inputs);
     if (m->storage == INT8) {
         p.row_bytes = round_up(p.inputs, INT8_GROUP);
@@ -109,7 +108,7 @@ static PyObject *py_pack(PyObject *Py_UNUSED(module), PyObject *args) {
                     lies_within(*low, c.block, p.row_bytes / blocks) &&
                     lies_within(*high, c.block, p.row_bytes / blocks), "a plane lies outside its block");
     }
-    UNLESS_FAILED(pack(&p, cpu.threads))
+    UNLESS_FAILED(cpu.isa->pack(&p, cpu.threads))
     return release(&arrays, true);
 }
 

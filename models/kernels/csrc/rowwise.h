@@ -19,8 +19,7 @@ typedef struct {
     Norm norm;
 } Rowwise;
 
-static void norm_rows(const void *context, idx task, int thread) {
-    (void)thread;
+static void norm_rows(const void *context, idx task, UNUSED int thread) {
     const Rowwise *r = context;
     for (idx row = task * ROWS_PER_TASK; row < least(r->rows, (task + 1) * ROWS_PER_TASK); row++)
         norm_row(r->out + row * r->width, r->x + row * r->width, r->width, r->norm);
@@ -31,8 +30,7 @@ static void norm(float *out, const float *x, idx rows, idx width, Norm by, int t
     parallel_for(ceil_div(rows, ROWS_PER_TASK), norm_rows, &job, threads);
 }
 
-static void log_sum_exp_row(const void *context, idx row, int thread) {
-    (void)thread;
+static void log_sum_exp_row(const void *context, idx row, UNUSED int thread) {
     const Rowwise *r = context;
     const float *x = r->x + row * r->width;
     vec peaks = splat(-INFINITY);

@@ -7,8 +7,7 @@
  *   VECTORS     vectors in the width of a panel of weights
  *   TILE_ROWS   rows whose sums for one panel fit the registers
  *   SUM_LANES   partial sums that run along a row. Sets that agree in this agree to the bit
- *   SIGN_BIAS   what `add_dots` wants added to signed codes
- *   DOTS_AT_ONCE(bits)  how often `add_dots` may add to a partial sum, for codes this wide */
+ *   SIGN_BIAS   what `add_dots` wants added to signed codes */
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
@@ -16,7 +15,7 @@
 #include "pool.h"
 
 #define PANEL (VECTORS * LANES)
-_Static_assert(PANEL <= MAX_PANEL && VECTORS % 2 == 0 && TILE_ROWS <= 8 && SUM_LANES <= LANES,
+_Static_assert(VECTORS % 2 == 0 && TILE_ROWS <= 8 && SUM_LANES <= LANES,
                "the kernels can't be built with these sizes");
 
 #ifdef SMALL_BUILD /* for the tests' own builds, in which the unrolled copies would take minutes */
@@ -26,6 +25,7 @@ _Static_assert(PANEL <= MAX_PANEL && VECTORS % 2 == 0 && TILE_ROWS <= 8 && SUM_L
 #define INLINE static inline __attribute__((always_inline))
 #define UNROLL _Pragma("GCC unroll 16")
 #endif
+#define UNUSED __attribute__((unused))
 #define EACH(i, count) UNROLL for (int i = 0; i < (count); i++)
 
 typedef float vec __attribute__((vector_size(LANES * 4)));
@@ -43,9 +43,11 @@ INLINE vec widen_int8(const void *values);
 INLINE ivec widen_int8_pairs(const void *values);
 INLINE ivec add_pair_dots(ivec sums, ivec a, ivec b);
 /* Each lane is a quad of bytes. Codes are signed if they have 8 bits; inputs always are. A partial
- * sum starts at zero, and has whatever form suits the instruction set until it is completed. */
+ * sum has whatever form suits the instruction set until it is completed. It starts from two
+ * numbers: one that goes with the first two bytes of each quad, and one with the last two. */
+INLINE int32_t start_dots(int first, int second, int bits);
 INLINE ivec add_dots(ivec partial, uvec codes, ivec inputs, int bits);
-INLINE ivec complete_dots(ivec partial);
+INLINE ivec complete_dots(ivec partial, int bits);
 INLINE uvec look_up(const int8_t table[16], uvec codes);
 
 INLINE vec splat(float value) { return value - (vec){0}; }
@@ -136,4 +138,4 @@ INLINE void prefetch(Prefetch *ahead, int lines) {
 static inline void *allocate(idx bytes) { return aligned_alloc(64, round_up(bytes + 1, 64)); }
 
 /* For the end of an instruction set's file. */
-#define KERNELS PANEL, linear, embed, attend, norm, log_sum_exp
+#define KERNELS PANEL, pack, linear, embed, attend, norm, log_sum_exp

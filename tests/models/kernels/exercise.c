@@ -32,7 +32,7 @@ static uint16_t *halves(Storage storage, idx count) {
 /* Any bytes will do for the weights of the two quantised storages, but not for their scales. */
 static Matrix random_matrix(Storage storage, Coding coding, idx outputs, idx inputs) {
     Matrix m = {storage, coding, outputs, NULL, floats(outputs, 1)};
-    Packing p = {.matrix = m, .panel = ISA.panel, .inputs = inputs};
+    Packing p = {.matrix = m, .inputs = inputs};
     p.row_bytes = storage == INT8     ? round_up(inputs, INT8_GROUP)
                   : storage == BLOCKS ? inputs
                                       : column_bytes(&m, inputs);
@@ -47,7 +47,7 @@ static Matrix random_matrix(Storage storage, Coding coding, idx outputs, idx inp
     p.planes[0] = (BitPlane){0, low_bits(coding.bits), 8};
     p.planes[1] = (BitPlane){0, coding.bits - low_bits(coding.bits), 4};
     m.panels = p.panels = malloc(round_up(outputs, ISA.panel) * column_bytes(&m, inputs));
-    pack(&p, THREADS);
+    ISA.pack(&p, THREADS);
     return m;
 }
 

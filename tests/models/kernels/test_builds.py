@@ -29,7 +29,7 @@ sys.exit(pytest.main(["-q", "--capture=no", "-p", "no:cacheprovider", sys.argv[1
 
 def exercise(folder, isa, compiler, *runner):
     program = folder / isa
-    sources = [HERE / "exercise.c", CSRC / f"isa/{isa}.c", CSRC / "pool.c", CSRC / "pack.c"]
+    sources = [HERE / "exercise.c", CSRC / f"isa/{isa}.c", CSRC / "pool.c"]
     flags = [*STRICT, "-O1", "-DSMALL_BUILD", "-static", f"-DISA=isa_{isa}"]
     subprocess.run([compiler, *flags, *sources, "-lm", "-o", program], check=True)
     return np.frombuffer(subprocess.check_output([*runner, program]), np.float32)

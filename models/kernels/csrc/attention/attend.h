@@ -141,8 +141,7 @@ static void attend_bundle(const Attending *job, Bundle bundle, int thread) {
 }
 
 /* Bundles differ in cost, so they are taken one by one, in order, rather than dealt in shares. */
-static void attend_bundles(const void *context, idx task, int thread) {
-    (void)task;
+static void attend_bundles(const void *context, UNUSED idx task, int thread) {
     const Attending *job = context;
     for (idx next; (next = (*job->next_bundle)++) < job->bundle_count;)
         attend_bundle(job, job->bundles[next], thread);

@@ -35,8 +35,7 @@ INLINE vec load_kv(const char *row, idx k, idx dim, Storage storage) {
     return dim - k >= LANES ? widen_float16(row + k * 2) : widen_first(row + k * 2, dim - k);
 }
 
-static void rotate_and_store(const void *context, idx task, int thread) {
-    (void)thread;
+static void rotate_and_store(const void *context, idx task, UNUSED int thread) {
     const Attention *op = context;
     const idx dim = op->head_dim;
     for (idx row = task * ROWS_PER_TASK; row < least(op->rows, (task + 1) * ROWS_PER_TASK); row++) {

@@ -25,7 +25,6 @@ static bool usable(void) {
 #define TILE_ROWS 6 /* 12 sums, 2 vectors of weights, an input and a mask fill the 16 registers */
 #define SUM_LANES 8
 #define SIGN_BIAS 0
-#define DOTS_AT_ONCE(bits) ((bits) == 8 ? 1 : 128 >> (bits)) /* partial sums have 16 bits */
 #include "../simd.h"
 
 INLINE vec multiply_add(vec a, vec b, vec c) { return _mm256_fmadd_ps(a, b, c); }
@@ -68,19 +67,28 @@ INLINE ivec add_pair_dots(ivec sums, ivec a, ivec b) {
     return sums + (ivec)_mm256_madd_epi16((__m256i)a, (__m256i)b);
 }
 
+/* Below 8 bits, a partial sum is two halves of 16 bits. They may wrap around on the way, but codes
+ * that are centred on zero leave a group's total within their range. */
+INLINE int32_t start_dots(int first, int second, int bits) {
+    return bits == 8 ? first + second : (int32_t)((uint16_t)first | (uint32_t)second << 16);
+}
+
+INLINE ivec widen_halves(__m256i halves) {
+    return (ivec)_mm256_madd_epi16(halves, _mm256_set1_epi16(1));
+}
+
+/* The additions are assembly, or gcc puts them all last and spills their terms. */
 INLINE ivec add_dots(ivec partial, uvec codes, ivec inputs, int bits) {
-    __m256i a = (__m256i)codes, b = (__m256i)inputs;
+    const __m256i a = (__m256i)codes, b = (__m256i)inputs;
     if (bits == 8) { /* the first factor must be unsigned, so its sign moves to the second */
-        b = _mm256_sign_epi8(b, a);
-        a = _mm256_abs_epi8(a);
-    }
-    partial = (ivec)_mm256_add_epi16((__m256i)partial, _mm256_maddubs_epi16(a, b));
-    __asm__("" : "+x"(partial)); /* or gcc puts all the additions last, and spills their terms */
+        const __m256i halves = _mm256_maddubs_epi16(_mm256_abs_epi8(a), _mm256_sign_epi8(b, a));
+        __asm__("vpaddd %1, %0, %0" : "+x"(partial) : "x"(widen_halves(halves)));
+    } else __asm__("vpaddw %1, %0, %0" : "+x"(partial) : "x"(_mm256_maddubs_epi16(a, b)));
     return partial;
 }
 
-INLINE ivec complete_dots(ivec partial) {
-    return (ivec)_mm256_madd_epi16((__m256i)partial, _mm256_set1_epi16(1));
+INLINE ivec complete_dots(ivec partial, int bits) {
+    return bits == 8 ? partial : widen_halves((__m256i)partial);
 }
 
 INLINE uvec look_up(const int8_t table[16], uvec codes) {

@@ -24,7 +24,6 @@ static bool usable(void) {
 #define TILE_ROWS 8
 #define SUM_LANES 8
 #define SIGN_BIAS 128 /* VNNI's first factor is unsigned */
-#define DOTS_AT_ONCE(bits) 8
 #include "../simd.h"
 
 INLINE vec multiply_add(vec a, vec b, vec c) { return _mm512_fmadd_ps(a, b, c); }
@@ -62,13 +61,13 @@ INLINE ivec add_pair_dots(ivec sums, ivec a, ivec b) {
     return sums;
 }
 
-INLINE ivec add_dots(ivec partial, uvec codes, ivec inputs, int bits) {
-    (void)bits;
+INLINE ivec add_dots(ivec partial, uvec codes, ivec inputs, UNUSED int bits) {
     __asm__("vpdpbusd %2, %1, %0" : "+v"(partial) : "v"(codes), "v"(inputs));
     return partial;
 }
 
-INLINE ivec complete_dots(ivec partial) { return partial; }
+INLINE int32_t start_dots(int first, int second, UNUSED int bits) { return first + second; }
+INLINE ivec complete_dots(ivec partial, UNUSED int bits) { return partial; }
 
 INLINE uvec look_up(const int8_t table[16], uvec codes) {
     const __m512i tables = _mm512_broadcast_i32x4(_mm_loadu_si128((const void *)table));

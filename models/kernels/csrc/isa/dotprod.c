@@ -24,8 +24,7 @@ static bool usable(void) { return false; }
 
 #include "neon.h"
 
-INLINE ivec add_dots(ivec partial, uvec codes, ivec inputs, int bits) {
-    (void)bits;
+INLINE ivec add_dots(ivec partial, uvec codes, ivec inputs, UNUSED int bits) {
     return (ivec)vdotq_s32((int32x4_t)partial, (int8x16_t)codes, (int8x16_t)inputs);
 }
 

@@ -4,7 +4,6 @@
 #define TILE_ROWS 5 /* 20 sums, 4 vectors of weights and 5 inputs fit the 32 registers */
 #define SUM_LANES 4
 #define SIGN_BIAS 0
-#define DOTS_AT_ONCE(bits) 8
 #include "../simd.h"
 
 INLINE vec multiply_add(vec a, vec b, vec c) {
@@ -42,7 +41,8 @@ INLINE ivec add_pair_dots(ivec sums, ivec a, ivec b) {
     return sums + (ivec)vpaddq_s32(vmull_s16(vget_low_s16(x), vget_low_s16(y)), vmull_high_s16(x, y));
 }
 
-INLINE ivec complete_dots(ivec partial) { return partial; }
+INLINE int32_t start_dots(int first, int second, UNUSED int bits) { return first + second; }
+INLINE ivec complete_dots(ivec partial, UNUSED int bits) { return partial; }
 
 INLINE uvec look_up(const int8_t table[16], uvec codes) {
     return (uvec)vqtbl1q_s8(vld1q_s8(table), (uint8x16_t)codes);

@@ -4,7 +4,6 @@
 #define TILE_ROWS 3
 #define SUM_LANES 4
 #define SIGN_BIAS 0
-#define DOTS_AT_ONCE(bits) 8
 #include "../simd.h"
 
 typedef int16_t pairs __attribute__((vector_size(LANES * 4)));
@@ -61,14 +60,14 @@ INLINE ivec add_pair_dots(ivec sums, ivec a, ivec b) {
     return sums + low_half(a) * low_half(b) + (a >> 16) * (b >> 16);
 }
 
-INLINE ivec add_dots(ivec partial, uvec codes, ivec inputs, int bits) {
-    (void)bits;
+INLINE ivec add_dots(ivec partial, uvec codes, ivec inputs, UNUSED int bits) {
     const pairs a = (pairs)codes, b = (pairs)inputs;
     const ivec halves = (ivec)(low_byte(a) * low_byte(b) + (a >> 8) * (b >> 8));
     return partial + low_half(halves) + (halves >> 16);
 }
 
-INLINE ivec complete_dots(ivec partial) { return partial; }
+INLINE int32_t start_dots(int first, int second, UNUSED int bits) { return first + second; }
+INLINE ivec complete_dots(ivec partial, UNUSED int bits) { return partial; }
 
 static __attribute__((noinline)) uvec look_up_bytes(const int8_t table[16], uvec codes) {
     uint8_t bytes[sizeof codes];

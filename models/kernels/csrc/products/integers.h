@@ -10,8 +10,8 @@ static const int8_t IQ4[16] = {-127, -104, -83, -65, -49, -35, -22, -10, /* as i
 typedef struct {
     int8_t integers[CHUNK];
     float scale;
-    int32_t corrections[2]; /* for each group: what the codes' zero adds to its sum, negated */
-    float totals[2];        /* for each group: the sum of its inputs, which an offset multiplies */
+    int32_t starts[2]; /* for each group: a partial sum that takes the codes' centre off */
+    float totals[2];   /* for each group: the sum of its inputs, which an offset multiplies */
 } Chunk;
 
 typedef struct {
@@ -50,20 +50,35 @@ INLINE int32_t nearest(float x) {
 INLINE int code_bits(Coding c) { return c.codebook ? 8 : c.bits; }
 INLINE int zero_of(Coding c) { return code_bits(c) == 8 ? SIGN_BIAS : c.zero; }
 
+/* Five bits and an offset would overflow `add_dots`, so half their range moves into the offset. */
+INLINE int recentring(Coding c, int bits) { return bits == 5 && c.offsets ? 16 : 0; }
+
+/* Of 16 integers: the sum of each quad's first two in the low 16 bits, and of its last two above. */
+INLINE uint32_t biased_pair_sums(const int8_t *integers) {
+    uint64_t sums = 0;
+    EACH(i, 2) {
+        uint64_t bytes;
+        memcpy(&bytes, integers + 8 * i, sizeof bytes);
+        bytes ^= 0x8080808080808080;
+        sums += (bytes & 0x00ff00ff00ff00ff) + (bytes >> 8 & 0x00ff00ff00ff00ff);
+    }
+    return (uint32_t)(sums + (sums >> 32));
+}
+
 static void quantize_chunks(Chunk *restrict out, idx stride, const float *restrict x, idx inputs,
-                            Coding coding) {
+                            Coding c) {
+    const int centre = zero_of(c) + recentring(c, c.bits), group = group_of(c.bits);
     for (const float *end = x + inputs; x < end; x += CHUNK, out += stride) {
         const float scale = out->scale = peak_of(x, CHUNK) / INT8_MAX, inverse = 1 / scale;
         _Pragma("GCC unroll 1") for (int k = 0; k < CHUNK; k++)
             out->integers[k] = (int8_t)nearest(x[k] * inverse);
-        int16_t sums[2] = {0};
-        EACH(half, 2)
-            _Pragma("GCC unroll 1") for (int k = 0; k < CHUNK / 2; k++)
-                sums[half] += out->integers[half * CHUNK / 2 + k];
-        if (group_of(coding.bits) == CHUNK) sums[0] += sums[1];
-        EACH(group, 2) {
-            out->corrections[group] = -zero_of(coding) * sums[group];
-            out->totals[group] = scale * sums[group];
+        uint32_t sums[2] = {biased_pair_sums(out->integers), biased_pair_sums(out->integers + 16)};
+        if (group == CHUNK) sums[0] += sums[1];
+        for (int i = 0; i < CHUNK / group; i++) {
+            const int first = (int)(sums[i] & 0xffff) - 64 * group;
+            const int second = (int)(sums[i] >> 16) - 64 * group;
+            out->starts[i] = start_dots(-centre * first, -centre * second, code_bits(c));
+            out->totals[i] = scale * (first + second);
         }
     }
 }
@@ -150,11 +165,27 @@ INLINE vec load_scales(const Cursor *at, Coding c, int group, int kind, int v) {
     return of_block * widen_int8(multipliers + v * LANES);
 }
 
-#define WIDE_PARTIALS (DOTS_AT_ONCE(8) == CHUNK / 4) /* they can start from the correction */
+/* Scale a group's sums, and add them to the tile's. */
+INLINE void add_group(vec out[][VECTORS], ivec sums[][VECTORS], const Chunk *x, const Cursor *at,
+                      Coding c, int group, int rows, int bits, bool has_offsets) {
+    vec scales[VECTORS], offsets[VECTORS];
+    EACH(v, VECTORS) {
+        scales[v] = load_scales(at, c, group, 0, v);
+        offsets[v] = has_offsets ? load_scales(at, c, group, 1, v) : (vec){0};
+        if (has_offsets && recentring(c, bits)) offsets[v] += (float)recentring(c, bits) * scales[v];
+    }
+    EACH(r, rows) {
+        const vec scale = splat(x[r].scale), total = splat(x[r].totals[group]);
+        EACH(v, VECTORS) {
+            const vec before = has_offsets ? multiply_add(offsets[v], total, out[r][v]) : out[r][v];
+            const vec sum = to_float(complete_dots(sums[r][v], bits));
+            out[r][v] = multiply_add(sum, scales[v] * scale, before);
+        }
+    }
+}
 
 INLINE void block_tile_of(IntegerTile t, Coding c, int rows, int bits, bool codebook) {
     const int quads = group_of(bits) / 4, width = codebook ? 8 : bits;
-    const int at_once = least(quads, DOTS_AT_ONCE(width));
     const Chunk *x = t.x;
     Cursor at = before_panel(t.panel, bits);
     vec out[TILE_ROWS][VECTORS];
@@ -163,31 +194,20 @@ INLINE void block_tile_of(IntegerTile t, Coding c, int rows, int bits, bool code
         next_chunk(&at, c, bits);
         prefetch(&t.ahead, ceil_div((bits + 1) * PANEL * 4, 64));
         EACH(group, CHUNK / 4 / quads) {
-            ivec sums[TILE_ROWS][VECTORS], partials[TILE_ROWS][VECTORS];
+            ivec sums[TILE_ROWS][VECTORS];
+            EACH(r, rows) EACH(v, VECTORS) sums[r][v] = splat_word(x[r].starts + group);
             EACH(step, quads) {
                 const int quad = group * quads + step;
                 uvec codes[VECTORS];
                 EACH(v, VECTORS)
                     codes[v] = load_codes(at.words + v * LANES * 4, quad, bits, codebook);
-                EACH(r, rows) EACH(v, VECTORS) {
-                    const ivec start = WIDE_PARTIALS ? splat_word(x[r].corrections + group) : (ivec){0};
-                    const ivec before = step % at_once ? partials[r][v] : start;
+                EACH(r, rows) {
                     const ivec inputs = splat_word(x[r].integers + 4 * quad);
-                    partials[r][v] = add_dots(before, codes[v], inputs, width);
-                    if ((step + 1) % at_once) continue;
-                    if (step < at_once) sums[r][v] = splat_word(x[r].corrections + group) - start;
-                    sums[r][v] += complete_dots(partials[r][v]);
+                    EACH(v, VECTORS) sums[r][v] = add_dots(sums[r][v], codes[v], inputs, width);
                 }
             }
-            EACH(v, VECTORS) {
-                const vec scales = load_scales(&at, c, group, 0, v);
-                EACH(r, rows)
-                    out[r][v] = multiply_add(to_float(sums[r][v]), scales * x[r].scale, out[r][v]);
-            }
-            if (c.offsets) EACH(v, VECTORS) {
-                const vec offsets = load_scales(&at, c, group, 1, v);
-                EACH(r, rows) out[r][v] = multiply_add(offsets, splat(x[r].totals[group]), out[r][v]);
-            }
+            if (c.offsets) add_group(out, sums, x, &at, c, group, rows, width, true);
+            else add_group(out, sums, x, &at, c, group, rows, width, false);
         }
     }
     EACH(r, rows) EACH(v, VECTORS) t.out[r][v] = out[r][v];

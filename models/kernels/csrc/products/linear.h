@@ -3,6 +3,7 @@
  * A task is one panel of weights times a block of rows, a tile at a time. */
 #include "floats.h"
 #include "integers.h"
+#include "pack.h"
 
 #define BLOCK_BYTES (256 * 1024) /* of inputs: they stay in the L2 cache while the panels pass */
 #define PREFETCH_BYTES 8192
@@ -25,8 +26,7 @@ typedef struct {
 
 INLINE bool is_gated(const Linear *op) { return op->epilogue >= GATE_SILU; }
 
-static void prepare_tile(const void *context, idx tile, int thread) {
-    (void)thread;
+static void prepare_tile(const void *context, idx tile, UNUSED int thread) {
     const Product *p = context;
     const Linear *op = p->op;
     const idx first = tile_start(tile, op->rows), rows = tile_start(tile + 1, op->rows) - first;
@@ -75,8 +75,7 @@ INLINE vec activate(vec x, Epilogue epilogue) {
     return x / (1 + exponential(-slope));
 }
 
-static void multiply_panel(const void *context, idx task, int thread) {
-    (void)thread;
+static void multiply_panel(const void *context, idx task, UNUSED int thread) {
     const Product *p = context;
     const Linear *op = p->op;
     const Part *part = p->parts + (is_gated(op) ? 0 : op->part_count - 1);
