@@ -47,7 +47,7 @@ static inline int group_of(int bits) { return bits == 2 || bits == 3 || bits == 
  *   BLOCKS  for each block: P float16 scales, and P offsets if there are any. Then for each chunk:
  *           each group's P int8 multipliers for the scale, and P for the offset, if there are any;
  *           and [bits][P] words. A word's four bytes belong to a quad of consecutive inputs, and
- *           each byte holds that bit plane of as many quads as fit, the first in its lowest bits. */
+ *           each byte holds one bit plane of as many quads as fit, lowest bits first. */
 typedef struct {
     Storage storage;
     Coding coding;

@@ -41,7 +41,8 @@ static int parse_cpu(PyObject *pair, void *address) {
 static bool is_known(Coding c) {
     const bool flags = (c.offsets | c.multipliers | c.codebook) >> 1 == 0;
     return flags && (c.bits == 8 || (2 <= c.bits && c.bits <= 6)) && (!c.codebook || c.bits == 4) &&
-           0 <= c.zero && c.zero < 128 && c.block > 0 && c.block <= MAX_BLOCK && c.block % CHUNK == 0;
+           0 <= c.zero && c.zero < 128 &&
+           0 < c.block && c.block <= MAX_BLOCK && c.block % CHUNK == 0;
 }
 
 /* A `Packed` of native.py, for rows of this many inputs. */
@@ -71,8 +72,8 @@ static Matrix read_matrix(Arrays *loans, PyObject *packed, Cpu cpu, idx inputs, 
 static bool lies_within(BitPlane plane, idx block, idx block_bytes) {
     const idx bytes = block * plane.bits / 8;
     if (!plane.bits) return plane.start == 0;
-    const bool whole_runs = plane.run == 1 ? plane.bits == 1
-                                           : plane.run > 0 && plane.run % 4 == 0 && bytes % plane.run == 0;
+    const bool whole_words = plane.run > 0 && plane.run % 4 == 0 && bytes % plane.run == 0;
+    const bool whole_runs = plane.run == 1 ? plane.bits == 1 : whole_words;
     return plane.bits > 0 && 8 % plane.bits == 0 && whole_runs && plane.start >= 0 &&
            plane.start + bytes <= block_bytes;
 }
@@ -84,7 +85,8 @@ static PyObject *py_pack(PyObject *Py_UNUSED(module), PyObject *args) {
     BitPlane *low = p.planes, *high = low + 1;
     if (!PyArg_ParseTuple(args, "O&O!nO(OOOO)((iii)(iii))", parse_cpu, &cpu, &PyTuple_Type, &packed,
                           &p.inputs, &values, scales, scales + 1, multipliers, multipliers + 1,
-                          &low->start, &low->bits, &low->run, &high->start, &high->bits, &high->run))
+                          &low->start, &low->bits, &low->run,
+                          &high->start, &high->bits, &high->run))
         return NULL;
     Arrays arrays = {0};
     p.matrix = read_matrix(&arrays, packed, cpu, p.inputs, PyBUF_WRITABLE);
@@ -102,11 +104,13 @@ static PyObject *py_pack(PyObject *Py_UNUSED(module), PyObject *args) {
         idx blocks = p.inputs / c.block, groups = p.inputs / group_of(c.bits);
         for (int kind = 0; kind <= c.offsets; kind++) {
             p.scales[kind] = READ(scales[kind], "e", &m->outputs, &blocks);
-            if (c.multipliers) p.multipliers[kind] = READ(multipliers[kind], "b", &m->outputs, &groups);
+            if (c.multipliers)
+                p.multipliers[kind] = READ(multipliers[kind], "b", &m->outputs, &groups);
         }
         require(low->bits > 0 && low->bits + high->bits == c.bits &&
                     lies_within(*low, c.block, p.row_bytes / blocks) &&
-                    lies_within(*high, c.block, p.row_bytes / blocks), "a plane lies outside its block");
+                    lies_within(*high, c.block, p.row_bytes / blocks),
+                "a plane lies outside its block");
     }
     UNLESS_FAILED(cpu.isa->pack(&p, cpu.threads))
     return release(&arrays, true);
@@ -176,7 +180,8 @@ static Segment read_segment(Arrays *loans, PyObject *kv, idx layer, Attention *o
 static idx read_layout(Arrays *loans, PyObject *layout, idx layer, Attention *op,
                        Segment segments[MAX_SEGMENTS], Token *tokens, idx room) {
     PyObject *kv, *trunks, *depths, *tails, *prefix, *shared;
-    if (!PyArg_ParseTuple(layout, "OOOOO!", &kv, &trunks, &depths, &tails, &PyTuple_Type, &prefix) ||
+    if (!PyArg_ParseTuple(layout, "OOOOO!", &kv, &trunks, &depths, &tails,
+                          &PyTuple_Type, &prefix) ||
         !require(PyTuple_Size(prefix) < MAX_SEGMENTS, "too many shared segments"))
         return 0;
     Segment *own = segments;
@@ -283,7 +288,8 @@ static PyObject *py_panel_shape(PyObject *Py_UNUSED(module), PyObject *args) {
     Coding *c = &m.coding;
     idx inputs;
     if (!PyArg_ParseTuple(args, "O&i(iiiiii)nn", parse_cpu, &cpu, &m.storage, &c->bits, &c->zero,
-                          &c->block, &c->offsets, &c->multipliers, &c->codebook, &m.outputs, &inputs) ||
+                          &c->block, &c->offsets, &c->multipliers, &c->codebook,
+                          &m.outputs, &inputs) ||
         !require(m.storage != BLOCKS || is_known(*c), "no such format"))
         return NULL;
     const idx panel = cpu.isa->panel;

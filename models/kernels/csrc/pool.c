@@ -133,7 +133,8 @@ void parallel_for(idx count, Task task, const void *context, int threads) {
     for (int share = 0; share < threads; share++) {
         uint64_t first = ceil_div(count * share, threads);
         uint64_t end = ceil_div(count * (share + 1), threads);
-        atomic_store(&shares[share].range, ((uint64_t)threads << TASK_BITS | end) << TASK_BITS | first);
+        uint64_t range = ((uint64_t)threads << TASK_BITS | end) << TASK_BITS | first;
+        atomic_store(&shares[share].range, range);
     }
     atomic_fetch_add(&job.number, 1);
     if (atomic_load(&sleepers)) {

@@ -158,18 +158,20 @@ static void bundle_queries(Attending *job) {
     const idx group = op->heads / op->kv_heads;
     idx deepest = 0, longest = 0, overhang = 0;
     for (idx first = 0, end; first < op->rows; first = end) {
-        for (end = first; end < op->rows && begin_alike(op->tokens + first, op->tokens + end); end++) {
+        const Token *leader = op->tokens + first;
+        for (end = first; end < op->rows && begin_alike(leader, op->tokens + end); end++) {
             const Token *token = op->tokens + end;
             deepest = most(deepest, token->depth);
             longest = most(longest, token->own->start + token->trunk);
-            overhang = most(overhang, 2 * labs(end_seen(token, 0) - end_seen(op->tokens + first, 0)));
+            overhang = most(overhang, 2 * labs(end_seen(token, 0) - end_seen(leader, 0)));
         }
         /* A head's bundles follow each other, while its keys are still in the CPU's caches. */
         const idx queries = (end - first) * group, count = ceil_div(queries, BUNDLE);
         for (idx head = 0; head < op->kv_heads; head++)
             for (idx at = 0, start = 0, stop; at < count; at++, start = stop) {
                 stop = (at + 1) * queries / count;
-                job->bundles[job->bundle_count++] = (Bundle){head, first * group + start, stop - start};
+                job->bundles[job->bundle_count++] =
+                    (Bundle){head, first * group + start, stop - start};
             }
     }
     job->tail_keys = least(BUNDLE, op->rows) * deepest;
@@ -185,7 +187,8 @@ static void split_last_round(Attending *job, int threads) {
         if (bundle->count < 8) continue; /* reading the keys twice would cost more */
         const idx half = bundle->count / 2;
         bundle->count -= half;
-        job->bundles[job->bundle_count++] = (Bundle){bundle->head, bundle->first + bundle->count, half};
+        job->bundles[job->bundle_count++] =
+            (Bundle){bundle->head, bundle->first + bundle->count, half};
     }
 }
 

@@ -1,4 +1,4 @@
-/* A row of keys or values: how it is rotated, stored and read. Compiled for each instruction set. */
+/* How a key or a value is rotated, stored and read. Compiled for each instruction set. */
 
 INLINE idx kv_row_bytes(const Attention *op) {
     return op->head_dim * (op->storage == FLOAT16 ? 2 : 4);

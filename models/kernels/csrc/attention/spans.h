@@ -6,6 +6,7 @@
 
 #define BUNDLE 32 /* queries at most: their scores stay in the L2 cache */
 #define RUN 32    /* keys or values at a time */
+#define AHEAD 64  /* how many are being fetched */
 _Static_assert(RUN % PANEL == 0, "a run of keys is whole panels");
 
 /* Keys and values in one buffer, and the queries that have a score for each. */
@@ -78,10 +79,20 @@ static void multiply_span(const Span *span, FloatTile tile, const char *ahead, i
     }
 }
 
+/* Later runs are fetched while earlier ones are multiplied. The first are asked for all at once. */
+static void fetch_start(const Work *w, const Span *span, const char *rows) {
+    for (idx index = 0; index < least(AHEAD, span->count); index++) {
+        Prefetch row = {(uintptr_t)kv_row(w, span, rows, index), 64};
+        for (idx at = 0; at < w->row_bytes; at += 64) prefetch(&row, 1);
+    }
+}
+
 /* Add a span to the bundle, and score its keys. Returns the column after its last. */
 static idx score(Work *w, Span span) {
     const idx dim = w->op->head_dim;
     if (span.count) w->spans[w->span_count++] = span;
+    fetch_start(w, &span, span.keys);
+    fetch_start(w, &span, span.values);
     for (idx start = 0; start < span.count; start += RUN) {
         if (w->op->storage == FLOAT16) gather_keys(w, &span, start, dim, FLOAT16);
         else gather_keys(w, &span, start, dim, FLOAT32);
@@ -89,9 +100,10 @@ static idx score(Work *w, Span span) {
             const FloatTile tile = {w->scores + span.column + key, w->queries,
                                     w->panels + (key - start) * w->width,
                                     w->columns, w->width, dim, false, {0}};
-            const idx next = key + 2 * RUN; /* after the keys come the values */
-            const char *ahead = next < span.count ? kv_row(w, &span, span.keys, next)
-                                                  : kv_row(w, &span, span.values, next - span.count);
+            const idx next = key + AHEAD; /* after the keys come the values */
+            const char *ahead = next < span.count
+                                    ? kv_row(w, &span, span.keys, next)
+                                    : kv_row(w, &span, span.values, next - span.count);
             multiply_span(&span, tile, ahead, PANEL * w->row_bytes);
         }
     }
@@ -104,7 +116,7 @@ static void weigh(Work *w, const Span *span) {
     for (idx start = 0; start < span->count; start += RUN) {
         if (w->op->storage == FLOAT16) gather_values(w, span, start, dim, FLOAT16);
         else gather_values(w, span, start, dim, FLOAT32);
-        const char *ahead = kv_row(w, span, span->values, start + 2 * RUN);
+        const char *ahead = kv_row(w, span, span->values, start + AHEAD);
         for (idx k = 0; k < dim; k += PANEL) {
             const FloatTile tile = {w->sums + k, w->scores + span->column + start,
                                     w->panels + k * RUN, w->width, w->columns,

@@ -1,4 +1,4 @@
-/* The primitives that all 64-bit Arm processors have. The file that includes this adds `add_dots`. */
+/* The primitives that all 64-bit Arm processors have. The including file adds `add_dots`. */
 #define LANES 4
 #define VECTORS 4
 #define TILE_ROWS 5 /* 20 sums, 4 vectors of weights and 5 inputs fit the 32 registers */
@@ -38,7 +38,8 @@ INLINE ivec widen_int8_pairs(const void *values) { return (ivec)vmovl_s8(vld1_s8
 
 INLINE ivec add_pair_dots(ivec sums, ivec a, ivec b) {
     const int16x8_t x = (int16x8_t)a, y = (int16x8_t)b;
-    return sums + (ivec)vpaddq_s32(vmull_s16(vget_low_s16(x), vget_low_s16(y)), vmull_high_s16(x, y));
+    const int32x4_t low = vmull_s16(vget_low_s16(x), vget_low_s16(y));
+    return sums + (ivec)vpaddq_s32(low, vmull_high_s16(x, y));
 }
 
 INLINE int32_t start_dots(int first, int second, UNUSED int bits) { return first + second; }

@@ -39,7 +39,8 @@ INLINE void narrow_float16(void *to, vec v) {
     const uvec bits = (uvec)v & 0x7fffffff;
     const vec power = larger((vec)(bits & 0x7f800000), splat(0x1p-14f)) * 0x1p13f;
     const uvec halves = (uvec)(((vec)bits + power - power) * 0x1p-112f) >> 13;
-    EACH(lane, LANES) ((uint16_t *)to)[lane] = least(halves[lane], 0x7c00) | ((uvec)v)[lane] >> 31 << 15;
+    EACH(lane, LANES)
+        ((uint16_t *)to)[lane] = least(halves[lane], 0x7c00) | ((uvec)v)[lane] >> 31 << 15;
 }
 
 INLINE vec widen_int8(const void *values) {

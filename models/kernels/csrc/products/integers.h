@@ -172,7 +172,8 @@ INLINE void add_group(vec out[][VECTORS], ivec sums[][VECTORS], const Chunk *x, 
     EACH(v, VECTORS) {
         scales[v] = load_scales(at, c, group, 0, v);
         offsets[v] = has_offsets ? load_scales(at, c, group, 1, v) : (vec){0};
-        if (has_offsets && recentring(c, bits)) offsets[v] += (float)recentring(c, bits) * scales[v];
+        if (has_offsets && recentring(c, bits))
+            offsets[v] += (float)recentring(c, bits) * scales[v];
     }
     EACH(r, rows) {
         const vec scale = splat(x[r].scale), total = splat(x[r].totals[group]);
@@ -235,7 +236,8 @@ static void unpack_blocks(float *out, const char *panel, Coding c, idx inputs, i
     for (idx k = 0; k < inputs; k += CHUNK) {
         next_chunk(&at, c, c.bits);
         for (int quad = 0; quad < CHUNK / 4; quad++) {
-            const uint32_t codes = load_codes(at.words + v * LANES * 4, quad, c.bits, c.codebook)[lane];
+            const char *words = at.words + v * LANES * 4;
+            const uint32_t codes = load_codes(words, quad, c.bits, c.codebook)[lane];
             const float scale = load_scales(&at, c, quad / quads, 0, v)[lane];
             const float offset = c.offsets ? load_scales(&at, c, quad / quads, 1, v)[lane] : 0;
             EACH(byte, 4) *out++ = scale * (int8_t)((codes >> 8 * byte) - zero_of(c)) + offset;

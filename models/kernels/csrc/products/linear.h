@@ -82,7 +82,8 @@ static void multiply_panel(const void *context, idx task, UNUSED int thread) {
     while (part->first_panel > task % p->panels) part--;
     const idx panel = task % p->panels - part->first_panel, block = task / p->panels;
     const idx columns = least(PANEL, part->matrix->outputs - panel * PANEL);
-    const idx first = block * p->tiles / p->blocks, tiles = (block + 1) * p->tiles / p->blocks - first;
+    const idx first = block * p->tiles / p->blocks;
+    const idx tiles = (block + 1) * p->tiles / p->blocks - first;
 
     for (idx tile = 0; tile < tiles; tile++) {
         const idx row = tile_start(first + tile, op->rows);

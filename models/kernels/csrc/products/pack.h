@@ -21,7 +21,8 @@ static void read_plane(uvec codes[][VECTORS], uvec words[][VECTORS], int quads, 
                        int below) {
     if (plane.run == 1) { /* one bit for each weight, in order: spread a nibble over four bytes */
         for (int quad = 0; quad < quads; quad++) EACH(v, VECTORS) {
-            const uvec nibble = words[quad / 8][v] >> quad % 8 * 4 & 15, pair = nibble | nibble << 7;
+            const uvec nibble = words[quad / 8][v] >> quad % 8 * 4 & 15;
+            const uvec pair = nibble | nibble << 7;
             codes[quad][v] |= ((pair | pair << 14) & 0x01010101) << below;
         }
         return;
