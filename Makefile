@@ -30,7 +30,7 @@ $(BIN)/pip:
 	$(PYTHON) -m venv $(VENV)
 
 $(VENV)/.installed: setup.cfg $(NATIVE) | $(BIN)/pip
-	$(BIN)/pip install --quiet $(TORCH) --editable .
+	$(BIN)/pip install --quiet $(TORCH) --editable '.[embeddings]'
 	touch $@
 
 $(VENV)/.installed-dev: setup.cfg $(NATIVE) | $(BIN)/pip

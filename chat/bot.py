@@ -1,28 +1,45 @@
 """The Python API."""
 
+import functools
 import logging
 import os
-from collections.abc import Generator, Iterable, Mapping, Sequence
+from collections.abc import Callable, Generator, Iterable, Mapping, Sequence
 from contextlib import closing
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, Self, cast
 
+from beamchat.chat.batch.verb import Answerer
 from beamchat.chat.engine.loading import load_engine
 from beamchat.chat.engine.request import Request
-from beamchat.chat.errors import BeamchatError, UsageError
-from beamchat.chat.options.declarations import ModelOptions, SearchOptions
-from beamchat.chat.options.kinds import PATH, Option, integer
+from beamchat.chat.errors import BeamchatError, InputError, UsageError
+from beamchat.chat.jobs.examples import Examples, answered_examples
+from beamchat.chat.jobs.extract import SEARCH, Extractor
+from beamchat.chat.jobs.label import Labeller
+from beamchat.chat.jobs.settings import DESCRIBED, LabelSettings
+from beamchat.chat.options.declarations import (
+    EXAMPLE_OPTIONS,
+    ExampleOptions,
+    ModelOptions,
+    SearchOptions,
+)
+from beamchat.chat.options.kinds import PATH, Option, integer, options_of
 from beamchat.chat.options.sources import read_files
 from beamchat.chat.prompt.messages import check_messages
-from beamchat.chat.results import Progress, Result
+from beamchat.chat.results import Labelled, Progress, Result
 
 if TYPE_CHECKING:
     from torch import nn
 
 # One message from the user, an OpenAI-style message list, or a tuple of token ids.
 Prompt = str | Sequence[Mapping[str, Any]] | tuple[int, ...]
+# Names, each perhaps followed by a colon and what it covers; or those by name.
+Described = Sequence[str] | Mapping[str, str]
+# A file, or the rows themselves: dicts, or pairs of a text and its answer.
+SolvedRows = str | os.PathLike[str] | Sequence[Mapping[str, Any] | tuple[str, Any]]
 
 _notify = logging.getLogger("beamchat").warning
 _BATCH_SIZE = Option("batch_size", None, integer(1), "", None)
+_LABELS = Option("labels", None, DESCRIBED, "", None)
+_FIELDS = Option("fields", None, DESCRIBED, "", None)
 _PROMPT_CACHE = Option("prompt_cache", None, PATH, "", None)
 
 
@@ -66,7 +83,7 @@ class Chatbot:
         **options: Any,
     ) -> Result:
         """Search for an answer. With `raw`, the prompt is text to continue, with no template."""
-        return self._engine.answer(_request(prompt, raw, _search(options), prompt_cache))
+        return self._engine.answer(_requester(raw, options, prompt_cache)(prompt))
 
     def stream(
         self,
@@ -77,7 +94,7 @@ class Chatbot:
         **options: Any,
     ) -> Generator[str, None, None]:
         """The best answer's text, piece by piece as it settles. Closing it stops the search."""
-        return self._pieces(_request(prompt, raw, _search(options), prompt_cache))
+        return self._pieces(_requester(raw, options, prompt_cache)(prompt))
 
     def batch(
         self,
@@ -90,7 +107,49 @@ class Chatbot:
         """A result for each prompt, lazily and in order. A prompt that fails raises in its turn."""
         if isinstance(prompts, str) or not isinstance(prompts, Iterable):
             raise UsageError("batch() takes several prompts; for one, use generate().")
-        return self._results(prompts, raw, _search(options), _BATCH_SIZE.parse(batch_size))
+        requests = map(_requester(raw, options), prompts)
+        return cast(Generator[Result, None, None], _raising(requests, self._model(batch_size)))
+
+    def label(
+        self,
+        texts: Iterable[str],
+        labels: Described | None = None,
+        examples: SolvedRows | None = None,
+        *,
+        min_probability: float = 0.0,
+        batch_size: int | None = None,
+        **options: Any,
+    ) -> Generator[Labelled, None, None]:
+        """A label for each text, lazily and in order. `options` are those about examples."""
+        chosen = ExampleOptions.of({"examples": examples, **options})
+        least = options_of(LabelSettings)["min_probability"].parse(min_probability)
+        solved, system = answered_examples(chosen, _notify), self._engine.options.system
+        labeller = Labeller(_LABELS.parse(labels) or (), solved, chosen, system, least)
+        answerer = functools.partial(labeller.outcomes, self._model(batch_size))
+        return (Labelled(**values) for values in _raising(_texts(texts), answerer))
+
+    def extract(
+        self,
+        texts: Iterable[str],
+        fields: Described | None = None,
+        examples: SolvedRows | None = None,
+        *,
+        batch_size: int | None = None,
+        **options: Any,
+    ) -> Generator[dict[str, Any], None, None]:
+        """The fields of each text, lazily and in order; None for one that it lacks.
+
+        `options` are those about examples, and `json_schema`, `beams` and `max_new_tokens`.
+        """
+        search = read_files(
+            {name: options.pop(name) for name in SEARCH if name in options}, _notify
+        )
+        chosen = ExampleOptions.of({"examples": examples, **options})
+        named, system = _FIELDS.parse(fields) or (), self._engine.options.system
+        extractor = Extractor(named, search, chosen, _notify, system)
+        return _raising(
+            _texts(texts), functools.partial(extractor.outcomes, self._model(batch_size))
+        )
 
     def tokenize(self, prompt: Prompt, *, raw: bool = False) -> list[int]:
         """The ids that the model reads for this prompt, up to where its answer begins."""
@@ -102,28 +161,49 @@ class Chatbot:
                 if isinstance(event, Progress) and event.settled:
                     yield event.settled
 
-    def _results(
-        self, prompts: Iterable[Prompt], raw: bool, options: SearchOptions, batch_size: int | None
-    ) -> Generator[Result, None, None]:
-        malformed: list[BeamchatError] = []  # ends the requests; those before it are answered
-
-        def requests() -> Generator[Request, None, None]:
-            try:
-                yield from (_request(prompt, raw, options) for prompt in prompts)
-            except BeamchatError as error:
-                malformed.append(error)
-
-        with closing(self._engine.results(requests(), batch_size)) as outcomes:
-            for outcome in outcomes:
-                if isinstance(outcome, BeamchatError):
-                    raise outcome
-                yield outcome
-        if malformed:
-            raise malformed[0]
+    def _model(self, batch_size: int | None) -> Answerer:
+        return functools.partial(self._engine.results, batch_size=_BATCH_SIZE.parse(batch_size))
 
 
-def _search(options: Mapping[str, Any]) -> SearchOptions:
-    return SearchOptions.of(read_files(options, _notify))
+def _raising(requests: Iterable[Request], answerer: Answerer) -> Generator[Any, None, None]:
+    """Each request's outcome, but that an error is raised in its turn."""
+    malformed: list[BeamchatError] = []  # ends the requests; those before it are answered
+
+    def sound() -> Generator[Request, None, None]:
+        try:
+            yield from requests
+        except BeamchatError as error:
+            malformed.append(error)
+
+    with closing(answerer(sound())) as outcomes:
+        for outcome in outcomes:
+            if isinstance(outcome, BeamchatError):
+                raise outcome
+            yield outcome
+    if malformed:
+        raise malformed[0]
+
+
+def _requester(
+    raw: bool, options: Mapping[str, Any], cache: object = None
+) -> Callable[[Prompt], Request]:
+    chosen = ExampleOptions.of({n: options[n] for n in options.keys() & EXAMPLE_OPTIONS})
+    named = {name: value for name, value in options.items() if name not in EXAMPLE_OPTIONS}
+    search = SearchOptions.of(read_files(named, _notify))
+    examples = Examples(answered_examples(chosen, _notify), chosen)
+    return lambda prompt: examples.shown(_request(prompt, raw, search, cache))
+
+
+def _texts(texts: Iterable[str]) -> Iterable[Request]:
+    if isinstance(texts, str) or not isinstance(texts, Iterable):
+        raise UsageError("Give several texts, or one in a list.")
+
+    def request(text: object) -> Request:
+        if not isinstance(text, str) or not text.strip():
+            raise InputError(f"Each text is a string that is not empty, unlike {text!r:.60}.")
+        return _request(text, False, SearchOptions())
+
+    return map(request, texts)
 
 
 def _request(prompt: Any, raw: bool, options: SearchOptions, cache: object = None) -> Request:

@@ -4,7 +4,8 @@ Those imports hold Ctrl-C back, since an interrupted one can lose it or make ano
 """
 
 import sys
-from typing import Any, TypeVar
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import click
 
@@ -15,9 +16,14 @@ from beamchat.chat.commands.settings import GenerateSettings, PromptSettings
 from beamchat.chat.display.messages import escape_notices, notice
 from beamchat.chat.display.terminal import discard, uninterrupted
 from beamchat.chat.errors import InputError, UsageError
-from beamchat.chat.options.declarations import ModelOptions, SearchOptions
+from beamchat.chat.jobs.settings import ExtractSettings, JobSettings, LabelSettings
+from beamchat.chat.options.declarations import ExampleOptions, ModelOptions, SearchOptions
 from beamchat.chat.options.kinds import options_of, parse_options
 from beamchat.chat.repl.settings import ChatSettings
+
+if TYPE_CHECKING:
+    from beamchat.chat.engine.request import Request
+    from beamchat.chat.jobs.run import JobRun
 
 Settings = TypeVar("Settings")
 Named = dict[str, Any]  # options by name
@@ -40,8 +46,15 @@ def _model_flags(*only: str) -> list[click.Parameter]:
     return flags(ModelOptions, "Model options", only, model=_aliases)
 
 
-def _answering_flags() -> list[click.Parameter]:
-    return [*_model_flags(), *flags(SearchOptions, "Search options")]
+def _answering_flags(*search: str) -> list[click.Parameter]:
+    examples = flags(ExampleOptions, "Solved examples")
+    return [*examples, *_model_flags(), *flags(SearchOptions, "Search options", search)]
+
+
+def _job_flags(own: type, *search: str) -> list[click.Parameter]:
+    batch = [name for name in options_of(BatchSettings) if name != "prompt_column"]
+    shared = [*flags(JobSettings), *flags(BatchSettings, only=batch)]
+    return [*flags(own), *shared, *_answering_flags(*search)]
 
 
 def _take(group: type[Settings], typed: Named) -> Settings:
@@ -66,7 +79,7 @@ def _options(
     with uninterrupted():
         from beamchat.chat.options.sources import with_preferences
 
-    for name in typed.keys() & (_PROMPTING if raw else ()):
+    for name in typed.keys() & ((*_PROMPTING, "examples") if raw else ()):
         raise UsageError(f"--raw uses no template, so not --{name.replace('_', '-')} either.")
     model, search = with_preferences(typed, notice, requested)
     for name in {"think", "think_budget"} - typed.keys() if raw else ():
@@ -84,6 +97,32 @@ def _search_options(
         raise UsageError("--diversity-penalty needs --groups above 1.")
     escape_notices(options.stop, "--stop $'{}' in a shell, or double quotes in config.toml")
     return model, search
+
+
+def _example_options(typed: Named) -> ExampleOptions:
+    with uninterrupted():
+        from beamchat.chat.options.sources import example_preferences
+
+    return example_preferences(typed)
+
+
+def _with_examples(typed: Named) -> "Callable[[Request], Request]":
+    """What puts the examples before a request's messages."""
+    if (options := _example_options(typed)).examples is None:
+        return lambda request: request
+    with uninterrupted():
+        from beamchat.chat.jobs.examples import Examples, answered_examples
+
+    return Examples(answered_examples(options, notice), options).shown
+
+
+def _job(source: str, typed: Named) -> tuple["JobRun", Named]:
+    batch, job = _take(BatchSettings, typed), _take(JobSettings, typed)
+    model, search = _options(typed)
+    with uninterrupted():
+        from beamchat.chat.jobs.run import JobRun
+
+    return JobRun(source, model, _example_options(typed), batch, job), search
 
 
 class _Command(FlagCommand):
@@ -144,7 +183,7 @@ def chat(**typed: Any) -> int:
     with uninterrupted():
         from beamchat.chat.repl.loop import run_chat
 
-    return run_chat(model, search, settings)
+    return run_chat(model, search, settings, _with_examples(typed))
 
 
 @commands.command(params=[*flags(GenerateSettings), *_answering_flags()])
@@ -165,6 +204,8 @@ def generate(prompt: str | None, **typed: Any) -> None:
         from beamchat.chat.commands import generate
 
     request = generate.make_request(prompt, typed.get("system"), messages, search, settings)
+    if not settings.raw:
+        request = _with_examples(typed)(request)
     generate.generate(request, model, settings)
 
 
@@ -183,7 +224,47 @@ def batch(source: str, **typed: Any) -> int:
     with uninterrupted():
         from beamchat.chat.batch.run import run_batch
 
-    return run_batch(source, model, search, settings)
+    if (options := _example_options(typed)).examples is None:
+        return run_batch(source, model, search, settings)
+    with uninterrupted():
+        from beamchat.chat.jobs.examples import Examples, answered_examples
+        from beamchat.chat.jobs.verbs import AnswerWithExamples
+
+    examples = Examples(answered_examples(options, notice, settings, search), options)
+    return run_batch(source, model, search, settings, AnswerWithExamples(examples))
+
+
+@commands.command(params=_job_flags(LabelSettings, "beams"))
+@click.argument("source", metavar="INPUT", type=click.Path(readable=False))
+def label(source: str, **typed: Any) -> int:
+    """Give each row of a file a label, with its probability. Run it again to resume.
+
+    \b
+    Examples:
+      beamchat label data/messages.csv --label Delivery --label "Payment: cards, charges" -o out.csv
+      beamchat label data/tickets.csv --examples data/solved.csv --gold topic -o out.xlsx
+    """
+    settings = _take(LabelSettings, typed)
+    job, _ = _job(source, typed)
+    if "beams" in typed:
+        notice("Labels are scored one by one, not searched for, so --beams changes nothing.")
+    return job.label(settings)
+
+
+@commands.command(params=_job_flags(ExtractSettings, "beams", "max_new_tokens", "json_schema"))
+@click.argument("source", metavar="INPUT", type=click.Path(readable=False))
+def extract(source: str, **typed: Any) -> int:
+    """Pull fields out of each row of a file, into columns. Run it again to resume.
+
+    \b
+    Example:
+      beamchat extract data/emails.jsonl --column email --field product --field "order: its number"
+    """
+    settings = _take(ExtractSettings, typed)
+    job, search = _job(source, typed)
+    if settings.field and "json_schema" not in typed:
+        search.pop("json_schema", None)  # a standing one was meant for other commands
+    return job.extract(settings, search)
 
 
 @commands.command(

@@ -53,6 +53,17 @@ class Result:
         return dataclasses.asdict(self) | {"answers": [a.to_dict() for a in self.answers]}
 
 
+@dataclass(frozen=True, kw_only=True)
+class Labelled:
+    label: str | None  # None where `probability` is below the least that was asked for
+    probability: float  # of the likeliest label, among all
+    runner_up: str  # the likeliest label that was not given
+    runner_up_probability: float
+
+    def to_dict(self) -> dict[str, Any]:
+        return dataclasses.asdict(self)
+
+
 @dataclass(frozen=True)
 class BeamView:
     """One candidate of a running search, for drawing."""

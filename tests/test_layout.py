@@ -19,7 +19,7 @@ LAYERS = {
     "": ["cli", "chat", "models"],
     "chat": [
         "command_line",
-        "bot commands repl server",
+        "bot commands repl",
         "jobs",
         "batch",
         "conversation",

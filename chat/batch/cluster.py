@@ -22,7 +22,7 @@ from urllib.parse import urlsplit
 
 from beamchat.chat.batch.manifest import fingerprint
 from beamchat.chat.batch.settings import BatchSettings
-from beamchat.chat.batch.write import Outcome
+from beamchat.chat.batch.verb import Outcome
 from beamchat.chat.engine.engine import Engine
 from beamchat.chat.engine.loading import load_engine
 from beamchat.chat.engine.request import Request

@@ -21,7 +21,7 @@ from beamchat.chat.textfiles import read_json, read_text
 from beamchat.models.checkpoint.find import find_checkpoint
 from beamchat.models.files import replacing, user_path
 
-VERSION = 1
+VERSION = 2  # adds `verb`; one with nothing there is written as version 1
 START_AFRESH = "Give another -o, or --overwrite to start afresh."
 
 # These decide how fast answers come. An option added later counts until it is listed here.
@@ -48,6 +48,7 @@ class Manifest:
     named: frozenset[str]  # the options that the user gave
     options: Mapping[str, Any]  # every option that bears on answers, defaults included
     fingerprint: str = ""  # of the model
+    verb: Mapping[str, Any] = dataclasses.field(default_factory=dict)  # see Verb.identity
 
     @classmethod
     def of(cls, model: ModelOptions, search: Mapping[str, Any], settings: BatchSettings) -> Self:
@@ -60,9 +61,13 @@ class Manifest:
     def load(cls, path: Path) -> Self:
         try:
             stored = read_json(path)
-            if stored["version"] == VERSION and stored["options"].keys() <= OPTIONS.keys():
+            if (
+                stored["version"] in range(1, VERSION + 1)
+                and stored["options"].keys() <= OPTIONS.keys()
+            ):
                 options = {n: OPTIONS[n].parse(value) for n, value in stored["options"].items()}
-                return cls(frozenset(stored["named"]), options, stored["fingerprint"])
+                verb = dict(stored["verb"]) if stored["version"] > 1 else {}
+                return cls(frozenset(stored["named"]), options, stored["fingerprint"], verb)
             problem = "was written by a newer beamchat. Upgrade to resume."
         except (KeyError, TypeError, AttributeError, ValueError):
             problem = "is damaged, so the output can't be resumed."
@@ -70,6 +75,9 @@ class Manifest:
 
     def save(self, path: Path) -> None:
         stored = {"version": VERSION, **dataclasses.asdict(self), "named": sorted(self.named)}
+        if not self.verb:
+            stored["version"] = 1
+            del stored["verb"]
         with replacing(path) as scratch:
             scratch.write_text(json.dumps(stored, indent=2) + "\n", encoding="utf-8")
 
@@ -91,6 +99,15 @@ class Manifest:
                     f"not {value!r:.60}.\n{START_AFRESH}"
                 )
         return kept
+
+    def check_verb(self, identity: Mapping[str, Any], output: Path) -> None:
+        for flag in {**identity, **self.verb}:
+            before, now = self.verb.get(flag), json.loads(json.dumps(identity.get(flag)))
+            if json.dumps(before) != json.dumps(now):
+                raise InputError(
+                    f"{output} was made with {flag} {before!r:.60}, not {now!r:.60}.\n"
+                    f"{START_AFRESH}"
+                )
 
     def check_model(self, model: ModelOptions, output: Path) -> None:
         if fingerprint(model) != self.fingerprint:

@@ -1,11 +1,13 @@
 """What every reader makes of a row, and how its fields are looked up and spelled."""
 
+import datetime
 import json
 import math
 import re
 import unicodedata
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
+from decimal import Decimal
 from typing import Any, NamedTuple, Self
 
 MAX_ROW_CHARS = 4_000_000  # about a million tokens
@@ -51,7 +53,11 @@ def to_json(value: Any) -> str:
             return value.spelling
         case float() if not math.isfinite(value):
             return "null"
-    spelled = json.dumps(value, ensure_ascii=False)
+        case Decimal():
+            return f"{value:f}"
+        case datetime.date() | datetime.time():
+            value = value.isoformat()
+    spelled = json.dumps(value, ensure_ascii=False, default=str)
     return _BETTER_ESCAPED.sub(lambda found: f"\\u{ord(found[0]):04x}", spelled)
 
 
@@ -60,7 +66,7 @@ def as_text(value: Any) -> str:
     if isinstance(value, str):
         return value
     spelled = to_json(value)
-    return "" if spelled == "null" else spelled
+    return "" if spelled == "null" else json.loads(spelled) if spelled[0] == '"' else spelled
 
 
 def fold(name: str) -> str:
@@ -79,3 +85,16 @@ def listed(names: Iterable[str]) -> str:
     """Names for a message, which stays short however many and long they are."""
     shown = [f"{name!r:.40}" for name in names]
     return ", ".join(shown[:12]) + (", ..." if len(shown) > 12 else "")
+
+
+def whole_lines(pieces: Iterator[Line]) -> Iterator[Line]:
+    """Join the pieces of each line. One over MAX_ROW_CHARS is cut a little past that."""
+    number, text = 0, ""
+    for number, piece in pieces:
+        if len(text) <= MAX_ROW_CHARS:
+            text += piece
+        if piece.endswith("\n"):
+            yield Line(number, text)
+            text = ""
+    if text:
+        yield Line(number, text)

@@ -8,9 +8,11 @@ from rich.progress import BarColumn, MofNCompleteColumn, Progress, TimeRemaining
 
 from beamchat.chat.batch.resume import Done
 from beamchat.chat.batch.row import Row
-from beamchat.chat.batch.write import Outcome, describe_failure
+from beamchat.chat.batch.verb import Outcome
+from beamchat.chat.batch.write import describe_failure
 from beamchat.chat.display import messages
 from beamchat.chat.errors import BeamchatError
+from beamchat.chat.results import Result
 
 MAX_NOTICES = 40
 MAX_ROW_REPORTS = 5  # of failures, and again of notices about single rows
@@ -58,7 +60,7 @@ class Tally:
             self.failed += 1
             if len(self._errors) < MAX_ROW_REPORTS:
                 self._errors.append(describe_failure(row, outcome))
-        else:
+        elif isinstance(outcome, Result):
             self._tokens += outcome.usage.completion_tokens
             for notice in outcome.notices:
                 if notice not in self._noticed and len(self._noticed) < MAX_ROW_REPORTS:
@@ -84,10 +86,15 @@ class Tally:
         text = messages.counted(self.rows, "row") + self._failures()
         text += f" ({self._before.rows:,} from an earlier run)" if self._before.rows else ""
         taken = timedelta(seconds=round(time.monotonic() - self._started))
-        return f"{text} in {taken}{self._speed()}" if self._tokens else text
+        return f"{text} in {taken}{self._speed()}" if self._answered_now else text
 
     def _failures(self) -> str:
         return f", {self.failed:,} failed" if self.failed else ""
 
+    @property
+    def _answered_now(self) -> int:
+        return self.answered - self._before.rows + self._before.failed
+
     def _speed(self) -> str:
-        return f", {self._tokens / max(time.monotonic() - self._started, 1e-6):,.1f} tokens/s"
+        count, unit = (self._tokens, "tokens") if self._tokens else (self._answered_now, "rows")
+        return f", {count / max(time.monotonic() - self._started, 1e-6):,.1f} {unit}/s"

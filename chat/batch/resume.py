@@ -15,7 +15,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import BinaryIO
+from typing import BinaryIO, Self
 
 from filelock import FileLock, Timeout
 
@@ -45,7 +45,7 @@ class OutputFile:
         self._size = 0  # up to the end of the last whole entry that `entries` has yielded
 
     @contextmanager
-    def locked(self) -> Iterator[None]:
+    def locked(self) -> Iterator[Self]:
         """Keep other runs out. The system frees the lock however this process ends."""
         if not self._real.parent.is_dir():
             raise InputError(f"Can't write {self.path}: there is no folder {self.path.parent}.")
@@ -56,7 +56,7 @@ class OutputFile:
         with held:
             self._settle()
             try:
-                yield
+                yield self
             finally:
                 self._settle()
 
@@ -68,6 +68,10 @@ class OutputFile:
                 f"\n{START_AFRESH}"
             )
         return Manifest.load(self._manifest) if self.is_worth_keeping() else None
+
+    def has_header(self) -> bool:
+        with self._explaining(), self._real.open("rb") as file:
+            return self._layout.read_header(file) is not None
 
     def is_worth_keeping(self) -> bool:
         """Whether the file holds anything but our own error rows."""

@@ -8,13 +8,14 @@ import math
 import re
 import unicodedata
 from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
-from beamchat.chat.batch.read import InputFile, read_records
+from beamchat.chat.batch.read.source import InputFile, read_records
+from beamchat.chat.batch.read.table import MAX_COLUMNS, UNNAMED
 from beamchat.chat.batch.records import Record, as_text, listed, matching, to_json
 from beamchat.chat.batch.settings import BatchSettings
-from beamchat.chat.batch.table import MAX_COLUMNS, UNNAMED
 from beamchat.chat.engine.request import BLANK, Request
 from beamchat.chat.errors import BeamchatError, InputError, UsageError
 from beamchat.chat.openai.requests import read_body
@@ -100,6 +101,7 @@ class RowReader:
         self._wanted = [] if settings.prompt_column is None else [settings.prompt_column]
         if self._template:
             self._wanted = [name for name in self._template.names if name != CHOICES]
+        self.most_answers = options.shared.top  # that any row surveyed asks for
         self._announced: set[str] = set()  # the fields that we have said are taken as options
 
     def __iter__(self) -> Iterator[Row]:
@@ -112,7 +114,11 @@ class RowReader:
         options: set[str] = set()
         for record in itertools.islice(self._records(), None if columns_too else limit):
             total += 1
-            options |= self._spare(record.fields).keys() & _SETTABLE
+            spare = self._spare(record.fields)
+            options |= spare.keys() & _SETTABLE
+            with suppress(UsageError):
+                top = SEARCH_OPTIONS["top"].parse(spare.get("top", 1))
+                self.most_answers = max(self.most_answers, top)
             columns |= dict.fromkeys(record.fields if columns_too else ())
             if len(columns) > MAX_COLUMNS:
                 raise InputError(f"The rows have over {MAX_COLUMNS:,} fields in all. Write .jsonl.")
@@ -145,6 +151,7 @@ class RowReader:
             fields = record.fields
             ordinary = fields.keys() & {"prompt", "messages"}
             openai = _is_openai(fields) or (_is_openai(self._first) and not ordinary)
+            openai &= not self._settings.only_text
             own_id = next(iter(matching("custom_id" if openai else "id", fields)), "")
             row_id = as_text(fields.get(own_id)) if own_id else ""
             try:
@@ -167,7 +174,7 @@ class RowReader:
         options, system = self._options_of(spare), spare.get("system")
         if self._template:
             return self._filled(fields, options, system)
-        if self._is_json and not self._wanted and fields.get("messages") is not None:
+        if not self._wanted and self._is_chat(fields):
             if fields.get("prompt") is not None:
                 raise InputError('The row has both "prompt" and "messages". Keep one of them.')
             return Request(_chat(fields["messages"], system), options)
@@ -188,7 +195,8 @@ class RowReader:
 
     def _spare(self, fields: Mapping[str, Any]) -> dict[str, Any]:
         """What a JSON row may set for itself. A field that the prompt is made of is only data."""
-        if not self._is_json or self._settings.no_row_options or _is_openai(fields):
+        settings = self._settings
+        if not self._is_json or settings.no_row_options or settings.only_text or _is_openai(fields):
             return {}
         names = self._wanted if self._template else [self._prompt_name(fields)]
         used = {key for name in names for key in matching(name, fields)}
@@ -213,14 +221,19 @@ class RowReader:
             self._announced |= new
             self._notify(_taken_as_options(new))
 
+    def _is_chat(self, fields: Mapping[str, Any]) -> bool:
+        return self._is_json and not self._settings.only_text and fields.get("messages") is not None
+
     def _prompt_name(self, fields: Mapping[str, Any]) -> str:
-        """The column that was asked for, else "prompt", else the only one."""
+        """The column that was asked for, else a usual one, else the only one."""
         if self._wanted:
             return self._wanted[0]
-        if matching("prompt", fields) or (self._is_json and fields.get("messages") is not None):
-            return "prompt"
+        usual = self._settings.usual_columns
+        for name in usual:
+            if matching(name, fields) or self._is_chat(fields):
+                return name
         named = [key for key in self._first if not key.startswith(UNNAMED)] or list(self._first)
-        return named[0] if len(named) == 1 and named[0] not in ("id", "messages") else "prompt"
+        return named[0] if len(named) == 1 and named[0] not in ("id", "messages") else usual[0]
 
     def _prompt(self, fields: Mapping[str, Any]) -> str:
         name = self._prompt_name(fields)
@@ -248,7 +261,8 @@ class RowReader:
     def _field(self, name: str, fields: Mapping[str, Any]) -> Any:
         keys = ["prompt"] if self._format == "text" else matching(name, fields)
         if len(keys) != 1:
-            hint = "" if self._wanted else " Pick one with --prompt-column, or use --template."
+            flag = self._settings.column_flag
+            hint = "" if self._wanted else f" Pick one with {flag}, or use --template."
             problem = "several fields named" if keys else "no"
             raise InputError(f"The row has {problem} {name!r:.40}, among [{listed(fields)}].{hint}")
         return fields[keys[0]]

@@ -2,31 +2,26 @@
 
 import dataclasses
 import functools
+import io
 import itertools
 import os
 import re
 import sys
-from collections import deque
-from collections.abc import Callable, Generator, Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import ExitStack, closing, suppress
 from pathlib import Path
 from typing import Any
 
+from beamchat.chat.batch.export import Export
 from beamchat.chat.batch.manifest import OPTIONS, Manifest, dated, fingerprint
-from beamchat.chat.batch.read import InputFile, open_source
+from beamchat.chat.batch.read.source import InputFile, open_source
 from beamchat.chat.batch.records import to_json
 from beamchat.chat.batch.report import Notices, Tally
 from beamchat.chat.batch.resume import Done, OutputFile
 from beamchat.chat.batch.row import Row, RowOptions, RowReader
-from beamchat.chat.batch.settings import BatchSettings
-from beamchat.chat.batch.write import (
-    Csv,
-    JsonLines,
-    Outcome,
-    OutputFormat,
-    describe_failure,
-    encode,
-)
+from beamchat.chat.batch.settings import EXPORTS, BatchSettings
+from beamchat.chat.batch.verb import Answerer, Verb, in_order
+from beamchat.chat.batch.write import Csv, Entry, JsonLines, OutputFormat, describe_failure, encode
 from beamchat.chat.display import messages
 from beamchat.chat.display.terminal import is_screen
 from beamchat.chat.engine.request import Request
@@ -36,35 +31,38 @@ from beamchat.chat.prompt.messages import with_system
 from beamchat.models.checkpoint.find import find_checkpoint
 from beamchat.models.errors import OutOfMemoryError
 
-MAX_BAD_ROWS_AHEAD = 256
-
-# The engine, or a cluster of them: it reads ahead as it likes, and answers in order.
-Answerer = Callable[[Iterable[Request]], Generator[Outcome, None, None]]
-
 
 def run_batch(
-    source: str, model: ModelOptions, search: Mapping[str, Any], settings: BatchSettings
+    source: str,
+    model: ModelOptions,
+    search: Mapping[str, Any],
+    settings: BatchSettings,
+    verb: Verb | None = None,
 ) -> int:
     """Answer every row of a file, or of stdin for "-". Returns 1 if any row failed, else 0."""
-    options, path, notify = RowOptions(search), settings.path, Notices()
-    as_csv = path is not None and path.suffix.lower() == ".csv"
-    twice = as_csv or settings.retry_errors  # CSV's header needs every row's fields beforehand
+    verb, options, path, notify = verb or Verb(), RowOptions(search), settings.path, Notices()
+    suffix = path.suffix.lower() if path else ""
+    # A table's header needs every row's fields beforehand.
+    by_column = suffix in (".csv", *EXPORTS) or verb.gold is not None
+    twice = by_column or settings.retry_errors
     with (
         open_source(source, settings.encoding, notify, twice=twice) as opened,
         ExitStack() as stack,
     ):
         _refuse_writing_to(opened, path)
         reader = RowReader(opened, settings, options)
-        total, columns = reader.survey(as_csv) if opened.stream.seekable() else (None, [])
+        total, columns = reader.survey(by_column) if opened.stream.seekable() else (None, [])
+        verb.check(columns)
         if settings.dry_run:
-            return _dry_run(itertools.islice(reader, settings.limit), model.system)
-        layout = Csv(columns) if as_csv else JsonLines()
-        batch = _Batch(reader, model, search, settings, layout, total, notify, stack)
+            return _dry_run(itertools.islice(reader, settings.limit), model.system, verb)
+        batch = _Batch(reader, model, search, settings, verb, total, notify, stack)
         try:
-            if path:
-                batch.to_file(OutputFile(path, layout))
-            else:
+            if not path:
                 batch.to_stdout()
+            elif suffix in EXPORTS:
+                batch.to_export(Export(path, columns, verb, reader.most_answers))
+            else:
+                batch.to_file(path, columns if suffix == ".csv" else None)
         except (MemoryError, OutOfMemoryError) as error:
             raise BeamchatError(
                 "Out of memory. Lower --batch-size or --beams, or try a --kv-budget or a smaller "
@@ -72,6 +70,7 @@ def run_batch(
             ) from error
     batch.tally.say_errors()
     messages.notice(batch.tally.summary() + (f": {path}" if path else "."))
+    verb.finish()
     return int(batch.tally.failed > 0)
 
 
@@ -81,39 +80,78 @@ class _Batch:
     model: ModelOptions
     search: Mapping[str, Any]
     settings: BatchSettings
-    layout: OutputFormat
+    verb: Verb
     total: int | None  # rows; unknown for a pipe
     notify: Notify
     stack: ExitStack  # of what lasts until the run ends
 
     def __post_init__(self) -> None:
         self.tally = Tally(Done(), self.total)
+        self._layout: OutputFormat = JsonLines(self.verb)
+        self._identity = self.verb.identity()
         self._failures: dict[str, str] = {}  # the first of each kind, described
 
     def to_stdout(self) -> None:
         self.model = dated(self.model)
-        for entry in self._entries(itertools.islice(self.reader, self.settings.limit)):
-            _print(entry)
+        for row, written in self._answered(itertools.islice(self.reader, self.settings.limit)):
+            _print(written)
+            self._review(row, *self._layout.entries(io.BytesIO(written)))
 
-    def to_file(self, output: OutputFile) -> None:
-        with output.locked():
+    def to_file(self, path: Path, columns: list[str] | None) -> None:
+        """CSV, given the input's `columns`; else JSONL."""
+        if columns is not None:
+            self._layout = self._csv(path, columns)
+        with OutputFile(path, self._layout).locked() as output:
+            self._fill(output)
+
+    def to_export(self, export: Export) -> None:
+        self._layout = JsonLines(self.verb, openai=False)
+        with OutputFile(export.journal, self._layout).locked() as output:
+            export.check(self.total or 0, self.settings.overwrite)
             try:
-                if not self.settings.overwrite and (earlier := output.earlier_manifest()):
-                    self._resume(output, earlier)
-                else:
-                    self._start(output)
+                self._fill(output)
             except KeyboardInterrupt:
-                begun = self.settings.overwrite and self.tally.answered
-                without = " without --overwrite" if begun else ""
-                messages.notice(f"Stopped. To carry on, run the same command{without}.")
+                if self.tally.answered:
+                    export.write(zip(self.reader, output.entries(), strict=False))
                 raise
+            export.write(zip(self.reader, output.entries(), strict=False))
+
+    def _csv(self, path: Path, columns: list[str]) -> Csv:
+        """An output that was begun without columns for its runners-up carries on without."""
+        plain, ranked = (Csv(columns, self.verb, n) for n in (1, self.reader.most_answers))
+        if plain.header == ranked.header or self.settings.overwrite or not path.is_file():
+            return ranked
+        if OutputFile(path, ranked).has_header() or not OutputFile(path, plain).has_header():
+            return ranked
+        self.notify(f"{path} has no columns for runners-up. To get them, give --overwrite.")
+        return plain
+
+    def _fill(self, output: OutputFile) -> None:
+        try:
+            if not self.settings.overwrite and (earlier := output.earlier_manifest()):
+                self._resume(output, earlier)
+            else:
+                self._start(output)
+        except KeyboardInterrupt:
+            begun = self.settings.overwrite and self.tally.answered
+            without = " without --overwrite" if begun else ""
+            messages.notice(f"Stopped. To carry on, run the same command{without}.")
+            raise
+        if self.verb.columns:
+            rows = self.reader if self.verb.gold is not None else itertools.repeat(None)
+            entries = itertools.islice(output.entries(), self.settings.limit)
+            for entry, row in zip(entries, rows, strict=False):
+                self._review(row, entry)
+
+    def _review(self, row: Row | None, entry: Entry) -> None:
+        self.verb.review(row.record.fields if row else {}, None if entry.failed else entry.values)
 
     def _start(self, output: OutputFile) -> None:
         """Whatever is in the output stays there until this run has an answer."""
         named = Manifest.of(self.model, self.search, self.settings).named
         self.model = dated(self.model)
         values = Manifest.of(self.model, self.search, self.settings).options
-        manifest = Manifest(named, values, fingerprint(self.model))
+        manifest = Manifest(named, values, fingerprint(self.model), self._identity)
         entries = self._entries(itertools.islice(self.reader, self.settings.limit))
 
         def to_first_answer() -> Iterator[bytes]:
@@ -131,6 +169,7 @@ class _Batch:
 
     def _resume(self, output: OutputFile, earlier: Manifest) -> None:
         now = Manifest.of(self.model, self.search, self.settings)
+        earlier.check_verb(self._identity, output.path)
         self._keep(earlier.kept_for(now, output.path))
         self.reader.ignore_reasoning = "think" not in earlier.options
         earlier.check_model(self.model, output.path)
@@ -159,6 +198,9 @@ class _Batch:
         self.reader.options = RowOptions(self.search, {n: kept[n] for n in kept.keys() - for_model})
 
     def _entries(self, rows: Iterator[Row]) -> Iterator[bytes]:
+        return (written for _, written in self._answered(rows))
+
+    def _answered(self, rows: Iterator[Row]) -> Iterator[tuple[Row, bytes]]:
         """Answer rows. The model is loaded only if there are any."""
         if (first := next(rows, None)) is None:
             return
@@ -166,13 +208,16 @@ class _Batch:
         # On one screen, the bar would draw over the rows.
         if is_screen(sys.stderr) and (self.settings.path or not sys.stdout.isatty()):
             self.stack.enter_context(self.tally.bar)
-        answered = _outcomes(itertools.chain([first], rows), answerer)
-        for row, outcome in self.stack.enter_context(closing(answered)):
+        rows = itertools.chain([first], rows)
+        asked = ((row, row.request if isinstance(row.request, Request) else None) for row in rows)
+        for row, given in self.stack.enter_context(closing(in_order(asked, answerer))):
+            outcome = row.request if given is None else given
+            assert not isinstance(outcome, Request)
             if isinstance(outcome, BeamchatError):
                 self._stop_if_fault_of_run(row, outcome)
                 self._failures.setdefault(_kind(outcome), describe_failure(row, outcome))
             self.tally.add(row, outcome)
-            yield self.layout.start(row) + self.layout.end(row, outcome, name)
+            yield row, self._layout.start(row) + self._layout.end(row, outcome, name)
 
     def _stop_if_fault_of_run(self, row: Row, error: BeamchatError) -> None:
         """What the settings would do to any row must not be written down as this one's error."""
@@ -194,6 +239,9 @@ class _Batch:
 
     @functools.cached_property
     def _answerer(self) -> Answerer:
+        return self.verb.answerer(self._load())
+
+    def _load(self) -> Answerer:
         # Imported late, so that a dry run need not wait for them.
         if self.settings.ray is not None:
             from beamchat.chat.batch.cluster import Cluster
@@ -210,38 +258,14 @@ def _kind(error: BeamchatError) -> str:
     return " ".join(re.findall(r"[a-zA-Z-]+", re.sub("'[^']*'", "", str(error)[:200]))[:5])
 
 
-def _outcomes(
-    rows: Iterator[Row], answerer: Answerer
-) -> Generator[tuple[Row, Outcome], None, None]:
-    """Each row with its outcome, in order, holding only a few rows at a time."""
-    waiting: deque[Row] = deque()
-
-    def requests(first: Row) -> Iterator[Request]:
-        bad = 0
-        for row in itertools.chain([first], rows):
-            waiting.append(row)
-            bad = 0 if isinstance(row.request, Request) else bad + 1
-            if isinstance(row.request, Request):
-                yield row.request
-            elif bad in (len(waiting), MAX_BAD_ROWS_AHEAD):
-                return  # or the answerer would read a million of them in search of a request
-
-    for first in rows:
-        with closing(answerer(requests(first))) as outcomes:
-            for outcome in itertools.chain(outcomes, [None]):
-                while waiting and isinstance(error := waiting[0].request, BeamchatError):
-                    yield waiting.popleft(), error
-                if outcome is not None:
-                    yield waiting.popleft(), outcome
-
-
-def _dry_run(rows: Iterable[Row], system: str | None) -> int:
+def _dry_run(rows: Iterable[Row], system: str | None, verb: Verb) -> int:
     failed = 0
     for row in rows:
         shown: dict[str, Any] = {"id": row.id, "messages": None}
         if isinstance(row.request, Request):
-            assert isinstance(row.request.prompt, list)
-            shown["messages"] = with_system(row.request.prompt, system)
+            prompt = verb.preview(row.request).prompt
+            assert isinstance(prompt, list)
+            shown["messages"] = with_system(prompt, system)
         else:
             shown["error"] = describe_failure(row, row.request)
             failed += 1

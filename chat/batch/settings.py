@@ -17,7 +17,8 @@ from beamchat.chat.options.kinds import (
 )
 from beamchat.chat.textfiles import UNDECODED, encoding_name
 
-FORMATS = ("text", "jsonl", "json", "csv", "tsv")
+FORMATS = ("text", "jsonl", "json", "csv", "tsv", "xlsx", "parquet")
+EXPORTS = (".xlsx", ".parquet")  # outputs that can't be appended to
 
 
 def _delimiter(value: Any) -> str:
@@ -32,7 +33,7 @@ class BatchSettings:
     """How a file of prompts is read, and where its answers go."""
 
     output: Path | None = option(
-        None, PATH, "A .jsonl or .csv file, which can be resumed; else JSONL on stdout.", "-o"
+        None, PATH, "A .jsonl, .csv, .xlsx or .parquet file; else JSONL on stdout.", "-o"
     )
     prompt_column: str | None = option(
         None, text("NAME"), "The column that holds the prompt; else prompt, or the only one."
@@ -52,6 +53,7 @@ class BatchSettings:
     header_line: int | None = option(
         None, integer(0), "The line that names a table's columns; 0 if there is none."
     )
+    sheet: str | None = option(None, text("NAME"), "The workbook's sheet; else its first.")
     no_row_options: bool = option(False, SWITCH, "Take all of a JSON row's fields as data.")
     limit: int | None = option(
         None, integer(1), "Only the first N rows; a later run without it carries on."
@@ -66,6 +68,10 @@ class BatchSettings:
     overwrite: bool = option(False, SWITCH, "Start the output afresh instead of resuming it.")
     retry_errors: bool = option(False, SWITCH, "Answer the output's error rows again.")
     dry_run: bool = option(False, SWITCH, "Print each row's messages and load no model.")
+    # What a command reads if the user names no column, and the flag that names one.
+    usual_columns: tuple[str, ...] = ("prompt",)
+    column_flag: str = "--prompt-column"
+    only_text: bool = False  # no row is a chat or a request, whatever its fields are called
 
     def __post_init__(self) -> None:
         if self.prompt_column is not None and self.template is not None:
@@ -74,8 +80,11 @@ class BatchSettings:
             raise UsageError("--ray-workers needs --ray.")
         if self.retry_errors and (self.overwrite or not self.path):
             raise UsageError("--retry-errors mends an earlier output: give -o, and no --overwrite.")
-        if self.path and self.path.suffix.lower() not in (".jsonl", ".ndjson", ".csv"):
-            raise UsageError(f"The output's name should end in .jsonl or .csv, unlike {self.path}.")
+        if self.path and self.path.suffix.lower() not in (".jsonl", ".ndjson", ".csv", *EXPORTS):
+            raise UsageError(
+                "The output's name should end in .jsonl or .csv, or in .xlsx or .parquet, "
+                f"unlike {self.path}."
+            )
         if UNDECODED.search(self.template or ""):
             raise UsageError("--template has bytes that are not UTF-8. Set the terminal to UTF-8.")
 

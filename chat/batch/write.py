@@ -10,22 +10,19 @@ import hashlib
 import io
 import json
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
 from beamchat.chat.batch.records import as_text, fold, to_json
 from beamchat.chat.batch.row import Row
+from beamchat.chat.batch.verb import Outcome, Values, Verb
 from beamchat.chat.engine.request import Request
 from beamchat.chat.errors import BeamchatError
 from beamchat.chat.openai.replies import chat_completion
 from beamchat.chat.results import Result
 from beamchat.chat.textfiles import UNDECODED
-
-Outcome = Result | BeamchatError
-
-ANSWER_COLUMNS = ("answer", "score", "finish_reason", "error")
 
 _KEYS = {"id", "input", "answer", "answers", "usage", "error", "custom_id", "response"}
 _FORMULA = re.compile(r"[\t\r]|\s*[=+\-@＝＋－＠]")
@@ -39,6 +36,7 @@ class Entry:
     written: bytes  # with any blank lines before it; the file's last may lack its line end
     failed: bool  # and no one has filled in an answer since
     annotated: bool  # it has cells or keys that are not ours
+    values: Values  # of the verb's columns, or of the answer's
     cells: Sequence[str] = ()
 
 
@@ -50,8 +48,40 @@ def encode(text: str) -> bytes:
     return UNDECODED.sub("\ufffd", text).encode()
 
 
+def added_columns(verb: Verb, answers: int) -> list[str]:
+    """What a table has after the input's columns. `answers` counts the runners-up too."""
+    if verb.columns:
+        return [*verb.columns, "error"]
+    further = (f"{name}_{rank}" for rank in range(2, answers + 1) for name in ("answer", "score"))
+    return ["answer", "score", "finish_reason", "error", *further]
+
+
+def answer_values(answers: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
+    values = {"finish_reason": answers[0]["finish_reason"]} if answers else {}
+    for rank, answer in enumerate(answers, 1):
+        suffix = f"_{rank}" if rank > 1 else ""
+        values |= {f"answer{suffix}": answer["text"], f"score{suffix}": answer["score"]}
+    return values
+
+
+def header_of(columns: Sequence[str], added: Sequence[str]) -> list[str]:
+    """An input column that is named like an added one gets a prefix."""
+    ours, taken = set(map(fold, added)), {fold(name) for name in (*columns, *added)}
+    names = []
+    for name in columns:
+        if fold(name) in ours:
+            while fold(name) in taken:
+                name = f"input_{name}"
+        names.append(name)
+    return [*names, *added]
+
+
 class JsonLines:
     header, line_end = b"", b"\n"
+
+    def __init__(self, verb: Verb, openai: bool = True) -> None:
+        """Without `openai`, a request of that API is written like any other row."""
+        self._verb, self._openai = verb, openai
 
     def start(self, row: Row) -> bytes:
         return encode(to_json(self._identity(row)).removesuffix("}") + ", ")
@@ -68,9 +98,7 @@ class JsonLines:
         with suppress(ValueError, RecursionError, AttributeError):
             for line in lines:
                 if line.strip():
-                    fields = json.loads(line)
-                    failed = fields.get("error") is not None and not fields.get("answer")
-                    yield Entry(blank + line, failed, annotated=bool(fields.keys() - _KEYS))
+                    yield self._entry(blank + line, json.loads(line))
                 blank = b"" if line.strip() else blank + line
 
     def may_be_torn(self, tail: bytes) -> bool:
@@ -80,9 +108,17 @@ class JsonLines:
     def is_for(self, entry: Entry, row: Row) -> bool:
         return entry.written.removeprefix(codecs.BOM_UTF8).lstrip().startswith(self.start(row))
 
+    def _entry(self, written: bytes, fields: dict[str, Any]) -> Entry:
+        verb = self._verb
+        held = (fields.get(verb.key) or {}) if verb.key else fields
+        values = {name: held.get(name) for name in verb.columns or ["answer"]}
+        failed = fields.get("error") is not None and not any(values.values())
+        notes = fields.keys() - _KEYS - {verb.key, *verb.columns}
+        return Entry(written, failed, bool(notes), values)
+
     def _identity(self, row: Row) -> dict[str, Any]:
         given = row.record.excerpt if row.record.problem else row.record.fields
-        if not row.openai:
+        if not (row.openai and self._openai):
             return {"id": row.id, "input": given}
         # That API's lines leave the request out, so the id is its digest, which resuming checks.
         digest = hashlib.sha256(to_json(given).encode(errors="replace")).hexdigest()[:32]
@@ -90,12 +126,17 @@ class JsonLines:
         return {"id": f"batch_req_{digest}", "custom_id": custom_id}
 
     def _outcome(self, row: Row, outcome: Outcome, model: str) -> dict[str, Any]:
+        verb, openai = self._verb, row.openai and self._openai
         if isinstance(outcome, BeamchatError):
             error = describe_failure(row, outcome)
-            if row.openai:
+            if verb.columns:
+                return dict.fromkeys([verb.key] if verb.key else verb.columns) | {"error": error}
+            if openai:
                 return {"response": None, "error": {"code": "invalid_request", "message": error}}
             return {"answer": None, "answers": [], "usage": None, "error": error}
-        if row.openai:
+        if not isinstance(outcome, Result):
+            return {**({verb.key: outcome} if verb.key else outcome), "error": None}
+        if openai:
             digest = self._identity(row)["id"].removeprefix("batch_req_")
             body = chat_completion(digest, model, outcome)
             response = {"status_code": 200, "request_id": f"req_{digest}", "body": body}
@@ -117,16 +158,11 @@ class Csv:
 
     line_end = b"\r\n"
 
-    def __init__(self, columns: Sequence[str]) -> None:
-        self._columns = columns
-        taken = {fold(name) for name in (*columns, *ANSWER_COLUMNS)}
-        names = []
-        for name in columns:
-            if fold(name) in map(fold, ANSWER_COLUMNS):
-                while fold(name) in taken:
-                    name = f"input_{name}"
-            names.append(name)
-        self.header = encode("\ufeff") + _cells([*names, *ANSWER_COLUMNS])
+    def __init__(self, columns: Sequence[str], verb: Verb, answers: int = 1) -> None:
+        self._columns, self._added = columns, added_columns(verb, answers)
+        self._answering = verb.columns or ["answer"]  # someone who fills these in mends a failure
+        self._has_ranks = not verb.columns and answers > 1
+        self.header = encode("\ufeff") + _cells(header_of(columns, self._added))
 
     def start(self, row: Row) -> bytes:
         values = [as_text(row.record.fields.get(name)) for name in self._columns]
@@ -135,9 +171,11 @@ class Csv:
     def end(self, row: Row, outcome: Outcome, model: str) -> bytes:
         if isinstance(outcome, BeamchatError):
             excerpt = f" It reads: {row.record.excerpt}" if row.record.excerpt else ""
-            return _cells(["", "", "", describe_failure(row, outcome) + excerpt])
-        best = outcome.answers[0]
-        return _cells([best.text, f"{best.score:.4f}", best.finish_reason, ""])
+            outcome = {"error": describe_failure(row, outcome) + excerpt}
+        elif isinstance(outcome, Result):
+            values = answer_values([vars(answer) for answer in outcome.answers])
+            outcome = {k: f"{v:.4f}" if k.startswith("score") else v for k, v in values.items()}
+        return _cells(as_text(outcome.get(name)) for name in self._added)
 
     def read_header(self, lines: Iterable[bytes]) -> bytes | None:
         """The header as written, if it begins with our columns."""
@@ -149,15 +187,20 @@ class Csv:
         """The whole entries, up to the first that is torn or damaged."""
         for written, cells in _csv_rows(lines):
             own = cells[len(self._columns) :]
-            answer, _, finish_reason, error, *notes = own + [""] * len(ANSWER_COLUMNS)
-            # An error's text may have been cut anywhere; after an answer, the last cell is empty.
-            is_complete = len(own) >= len(ANSWER_COLUMNS) and (answer or finish_reason or notes[0])
+            values = {name: _unguarded(cell) for name, cell in zip(self._added, own, strict=False)}
+            answered, notes = any(map(values.get, self._answering)), own[len(self._added) :]
+            # The last cell may have been cut anywhere, unless it is `error`, and so empty.
+            ends_empty = (answered or values.get("finish_reason")) and not self._has_ranks
+            is_complete = len(own) >= len(self._added) and (ends_empty or any(notes[:1]))
             if written.endswith(b"\n") or is_complete:
-                yield Entry(written, bool(error and not answer), any(notes), cells)
+                failed = bool(values.get("error") and not answered)
+                yield Entry(written, failed, any(notes), values, cells)
 
     def may_be_torn(self, tail: bytes) -> bool:
         """Whether these bytes could be the start of an entry, rather than a spoilt one."""
-        return not re.search(rb"\.\d{4},(stop|length),(\r?\n|\Z)", tail)
+        if self._added[-2:] == ["finish_reason", "error"]:
+            return not re.search(rb"\.\d{4},(stop|length),(\r?\n|\Z)", tail)
+        return not re.search(rb",\r\n|\.\d+,?\r?\n", tail)  # how an answered row ends
 
     def is_for(self, entry: Entry, row: Row) -> bool:
         return entry.cells[: len(self._columns)] == _parsed(self.start(row) + b"end")[:-1]
@@ -183,6 +226,10 @@ def _csv_rows(lines: Iterable[bytes]) -> Iterator[tuple[bytes, list[str]]]:
 
 def _parsed(row: bytes) -> list[str]:
     return next(_csv_rows(io.BytesIO(row)))[1]
+
+
+def _unguarded(cell: str) -> str:
+    return cell[1:] if cell.startswith("'") and _FORMULA.match(cell[1:]) else cell
 
 
 def _cells(values: Iterable[str]) -> bytes:

@@ -46,6 +46,7 @@ class Chat:
         self.options = SearchOptions.of(search)
         self.conversation = Conversation()
         self.watch = False
+        self.with_examples: Callable[[Request], Request] = lambda request: request
         self.last_result: Result | None = None
 
     def open(self, conversation: Conversation) -> None:
@@ -161,7 +162,8 @@ class Chat:
     def _search(
         self, prompt: list[Message], options: SearchOptions, follow: Follow
     ) -> list[Alternative]:
-        self.last_result = follow(self._engine().events(Request(prompt, options, watch=self.watch)))
+        request = self.with_examples(Request(prompt, options, watch=self.watch))
+        self.last_result = follow(self._engine().events(request))
         return [Alternative(answer.text, answer.score) for answer in self.last_result.answers]
 
     def _turns_to_skip(self, message: str) -> int:
@@ -171,10 +173,9 @@ class Chat:
         engine = self._engine()
 
         def prompt_tokens(skip: int) -> float:
+            request = Request(_prompt(history, message, skip), self.options)
             try:
-                return len(
-                    engine.prompt_ids(Request(_prompt(history, message, skip), self.options))
-                )
+                return len(engine.prompt_ids(self.with_examples(request)))
             except PromptTooLong:
                 return math.inf
 

@@ -54,7 +54,7 @@ class Job:
     outcome: list[float] | Exception | None = None  # a baseline's log-probabilities, or why not
 
     def new_search(self) -> Search:
-        if self.id is None:
+        if self.id is None or (self.request.every_choice and not self.baseline):
             return ChoiceScorer(self.task)
         baseline = self.baseline.outcome if self.baseline else None
         if isinstance(baseline, Exception):

@@ -17,6 +17,7 @@ class Request:
     # Left out, the input is the whole of the user's last message.
     quotable: tuple[str, ...] = ()  # the texts that a quote may come from
     blanked: str | None = None  # the user's last message with BLANK in the input's place
+    every_choice: bool = False  # score each choice exactly, instead of searching among them
     watch: bool = False  # report every beam at every step
     prompt_cache: Path | None = None  # a file that keeps the prompt's keys and values
     continue_answer: bool = False  # carry on the last message, the assistant's

@@ -1,8 +1,9 @@
 """Every model and search option, defined once for flags, Python, `/set`, config and batch rows."""
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any, Self
 
 from beamchat.chat.errors import UsageError
@@ -192,6 +193,33 @@ class SearchOptions:
         return bool(shaped or self.choice or self.quote or self.require)
 
 
+@dataclass(frozen=True)
+class ExampleOptions:
+    """Solved rows, which the model is shown as earlier turns."""
+
+    examples: Path | Sequence[Any] | None = option(
+        None, kinds.ROWS, "A file of solved rows, in any format that `batch` reads."
+    )
+    answer_column: str | None = option(
+        None, text("NAME"), "The examples' answers; else label, answer or the only other column."
+    )
+    shots: int | None = option(
+        None, integer(0, 1000), "Examples shown at once: if there are more, the N most alike."
+    )
+    embedder: str = option(
+        "sentence-transformers/all-MiniLM-L6-v2", text("NAME"), "The model that judges likeness."
+    )
+
+    @classmethod
+    def of(cls, given: Mapping[str, object]) -> Self:
+        return cls(**kinds.parse_options(EXAMPLE_OPTIONS, given))
+
+    def __post_init__(self) -> None:
+        if self.examples is None and (self.shots, self.answer_column) != (None, None):
+            raise UsageError("--shots and --answer-column need --examples.")
+
+
+EXAMPLE_OPTIONS = kinds.options_of(ExampleOptions)
 MODEL_OPTIONS = kinds.options_of(ModelOptions)
 SEARCH_OPTIONS = kinds.options_of(SearchOptions)
 

@@ -155,6 +155,10 @@ def _path(value: Any) -> Path:
     return user_path(value)
 
 
+def _rows(value: Any) -> Any:
+    return tuple(value) if isinstance(value, list | tuple) else _path(value)
+
+
 def _date(value: Any) -> str:
     return _convert(
         str(value), datetime.date.fromisoformat, "a date such as 2025-01-31"
@@ -200,6 +204,7 @@ def _assignments(value: Any) -> dict[str, Any]:
 SWITCH = Kind("", _switch, words=("on", "off"))
 TEXTS = Kind("TEXT", _texts, repeatable=True)
 PATH = Kind("FILE", _path)
+ROWS = Kind("FILE", _rows)  # or, from Python, the rows themselves
 ENCODING = Kind("NAME", encoding_name)
 DATE = Kind("YYYY-MM-DD", _date)
 JSON_OBJECT = Kind("FILE", _json_object)  # these two take a file's content: see sources.read_files

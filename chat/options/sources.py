@@ -9,7 +9,14 @@ from typing import Any
 
 from beamchat.chat.errors import InputError, Notify, UsageError
 from beamchat.chat.home import config_file
-from beamchat.chat.options.declarations import MODEL_OPTIONS, SEARCH_OPTIONS, ModelOptions, merge
+from beamchat.chat.options.declarations import (
+    EXAMPLE_OPTIONS,
+    MODEL_OPTIONS,
+    SEARCH_OPTIONS,
+    ExampleOptions,
+    ModelOptions,
+    merge,
+)
 from beamchat.chat.options.kinds import FUNCTION, parse_options
 from beamchat.chat.textfiles import read_json, read_text
 from beamchat.models.files import user_path
@@ -17,7 +24,7 @@ from beamchat.models.files import user_path
 CONFIG_VERSION = 1
 _OPTIONS = {
     name: option
-    for name, option in (MODEL_OPTIONS | SEARCH_OPTIONS).items()
+    for name, option in (MODEL_OPTIONS | SEARCH_OPTIONS | EXAMPLE_OPTIONS).items()
     if option.kind is not FUNCTION
 }
 
@@ -35,13 +42,21 @@ def with_preferences(
     named = merge(_from_config(notify), _from_environment(notify), requested or {}, typed)
     model = {name: named.pop(name) for name in MODEL_OPTIONS if name in named}
     standing = "template_var" in model and "template_var" not in flags
-    return ModelOptions(**model, template_var_optional=standing), named
+    search = {name: value for name, value in named.items() if name in SEARCH_OPTIONS}
+    return ModelOptions(**model, template_var_optional=standing), search
+
+
+def example_preferences(flags: Mapping[str, Any]) -> ExampleOptions:
+    named = {**_from_config(None), **_from_environment(None), **flags}
+    if named.get("examples") is None:  # standing values wait for a command that has examples
+        named = {name: named[name] for name in named.keys() & {*flags, "embedder"}}
+    return ExampleOptions.of({name: named[name] for name in named.keys() & EXAMPLE_OPTIONS})
 
 
 def read_files(given: Mapping[str, Any], notify: Notify | None = None) -> dict[str, Any]:
     """`given`, with a file's content in the place of its path. Parsing itself opens no file."""
     named = dict(given)
-    for name, read in (("json_schema", _read_schema), ("choices_file", _read_lines)):
+    for name, read in (("json_schema", _read_schema), ("choices_file", read_lines)):
         if (typed := named.get(name)) and isinstance(typed, str | os.PathLike):
             try:
                 named[name] = read(os.fspath(typed), notify)
@@ -68,7 +83,7 @@ def _read_schema(typed: str, notify: Notify | None) -> Any:
         raise ValueError(f"{typed!r:.80} is not valid JSON: {error}.") from None
 
 
-def _read_lines(typed: str, notify: Notify | None) -> tuple[str, ...]:
+def read_lines(typed: str, notify: Notify | None) -> tuple[str, ...]:
     path = user_path(typed)
     lines = read_text(path, None, if_not_unicode(path, notify)).splitlines()
     return tuple(filter(None, map(str.strip, lines)))

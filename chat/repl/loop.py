@@ -11,6 +11,7 @@ from beamchat.chat.display.answer import check_watchable
 from beamchat.chat.display.live import echo_off
 from beamchat.chat.display.messages import counted, error, notice, report
 from beamchat.chat.display.terminal import is_screen, uninterrupted
+from beamchat.chat.engine.request import Request
 from beamchat.chat.errors import BeamchatError, OutOfMemoryError, UsageError
 from beamchat.chat.options.declarations import ModelOptions
 from beamchat.chat.repl.frontend import Frontend
@@ -21,13 +22,19 @@ from beamchat.chat.repl.slash import run_command
 from beamchat.chat.repl.syntax import Invocation, parse
 
 
-def run_chat(model: ModelOptions, search: dict[str, Any], settings: ChatSettings) -> int:
+def run_chat(
+    model: ModelOptions,
+    search: dict[str, Any],
+    settings: ChatSettings,
+    with_examples: Callable[[Request], Request] = lambda request: request,
+) -> int:
     """Chat until the input ends. The exit code is 1 if a line of piped input failed."""
     if sys.stdin is None:
         raise UsageError("The chat reads stdin, which is closed. Use `beamchat generate PROMPT`.")
     if settings.watch:
         check_watchable()
     frontend = Frontend(model, search, settings)
+    frontend.chat.with_examples = with_examples
     if frontend.interactive:
         notice(f"{frontend.loader.name}, {counted(frontend.chat.options.beams, 'beam')}")
     _open_conversation(frontend, settings)

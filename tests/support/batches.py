@@ -4,7 +4,7 @@ import io
 import itertools
 import json
 
-from beamchat.chat.batch.read import InputFile
+from beamchat.chat.batch.read.source import InputFile
 from beamchat.chat.batch.row import RowOptions, RowReader
 from beamchat.chat.batch.run import run_batch
 from beamchat.chat.batch.settings import BATCH_OPTIONS, BatchSettings

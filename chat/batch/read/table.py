@@ -5,7 +5,7 @@ import itertools
 import re
 import statistics
 from collections import deque
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 from beamchat.chat.batch.records import MAX_ROW_CHARS, TOO_LONG, Line, Record, listed, matching
@@ -50,7 +50,8 @@ def read_table(
     delimiters = settings.delimiter or DELIMITERS
     if top and (hint := EXCEL_HINT.fullmatch(top[0].text)):
         delimiters, top = settings.delimiter or hint[1], top[1:]
-    delimiter, header = _find_header(top, delimiters, wanted, settings.header_line)
+    readings = {delimiter: list(_split(top, delimiter)) for delimiter in delimiters}
+    delimiter, header = find_header(readings, wanted, settings, lambda: _sniff(top, delimiters))
     if any(line.text.strip() for line in top if line.number < header.line):
         notify(f"The columns are named on line {header.line}; the lines above it are skipped.")
 
@@ -59,9 +60,7 @@ def read_table(
     sample = list(_split(top, delimiter, spaced))
     rows = _split(itertools.chain(top, lines), delimiter, spaced)
     names = [""] * len(header.values) if settings.header_line == 0 else next(rows).values
-    columns = _columns(names, wanted or ["prompt"])
-    if settings.header_line is None and not (wanted or matching("prompt", names)):
-        notify(f"Line {header.line} is taken as the column's name. If not, give --header-line 0.")
+    columns = name_columns(names, header.line, wanted, settings, notify)
 
     # A spare empty cell betrays an unquoted delimiter, unless the writer ends each row with one.
     width = max(len(columns), statistics.median_low([len(row.values) for row in sample[1:]] or [0]))
@@ -87,11 +86,15 @@ def _holds_rows(row: Cells, width: int, delimiter: str, spaced: bool) -> bool:
     return 2 * alike >= len(lines)
 
 
-def _columns(names: list[str], wanted: Sequence[str]) -> list[str]:
+def name_columns(
+    names: list[str], line: int, wanted: Sequence[str], settings: BatchSettings, notify: Notify
+) -> list[str]:
     """A distinct name for each column."""
+    if settings.header_line is None and not (wanted or is_header(names, wanted, settings)):
+        notify(f"Line {line} is taken as the column's name. If not, give --header-line 0.")
     if len(names) > MAX_COLUMNS:
         raise InputError(f"The table has more than {MAX_COLUMNS:,} columns. Check --delimiter.")
-    for name in wanted:
+    for name in wanted or settings.usual_columns:
         if len(matching(name, names)) > 1:
             raise InputError(f"Several columns are named {name!r:.40}. Rename all but one.")
     columns: dict[str, None] = {}
@@ -165,11 +168,20 @@ def _without_quoting(line: Line, delimiter: str) -> Cells:
     return Cells(number, text, values)
 
 
-def _find_header(
-    top: Sequence[Line], delimiters: str, wanted: Sequence[str], line: int | None
+def is_header(names: Sequence[str], wanted: Sequence[str], settings: BatchSettings) -> bool:
+    """Whether these name all the `wanted` columns or, if there are none, a usual one."""
+    found = [matching(name, names) for name in wanted or settings.usual_columns]
+    return all(found) if wanted else any(found)
+
+
+def find_header(
+    readings: dict[str, list[Cells]],
+    wanted: Sequence[str],
+    settings: BatchSettings,
+    likeliest: Callable[[], str],
 ) -> tuple[str, Cells]:
-    """The delimiter and the row that names the `wanted` columns, or "prompt", or the only one."""
-    readings = {delimiter: list(_split(top, delimiter)) for delimiter in delimiters}
+    """The delimiter and the header, given the first rows as each delimiter splits them."""
+    line = settings.header_line
     if line and not all(rows and rows[0].line == line for rows in readings.values()):
         raise UsageError(f"--header-line is {line}, but there is nothing on that line.")
     if not all(readings.values()):
@@ -178,12 +190,12 @@ def _find_header(
         (delimiter, row)
         for delimiter, rows in readings.items()
         for row in (rows[:1] if line else rows)
-        if all(matching(name, row.values) for name in wanted or ["prompt"])
+        if is_header(row.values, wanted, settings)
     ]
     if line == 0 or not named:
-        delimiter = _sniff(top, delimiters)
+        delimiter = likeliest()
         rows = readings[delimiter]
-        return delimiter, rows[0] if line == 0 else _only_column(rows, wanted, certain=bool(line))
+        return delimiter, rows[0] if line == 0 else _only_column(rows, wanted, settings)
     delimiter, header = min(named, key=lambda found: (found[1].line, -found[1].filled))
     # A title may hold a column's name, and so may a cell: neither must pass for the header.
     rivals = [row for _, row in named if row.line > header.line and header.filled == 1 < row.filled]
@@ -205,16 +217,21 @@ def _sniff(top: Sequence[Line], delimiters: str) -> str:
     return found if found and found in delimiters else delimiters[0]
 
 
-def _only_column(rows: list[Cells], wanted: Sequence[str], certain: bool) -> Cells:
+def _only_column(rows: list[Cells], wanted: Sequence[str], settings: BatchSettings) -> Cells:
     """The header of a table with one column. For any other, an error that lists the columns."""
+    certain = bool(settings.header_line)
     width = max(statistics.multimode(len(row.values) for row in rows))
     body = list(itertools.dropwhile(lambda row: len(row.values) != width, rows))
     alike = sum(len(row.values) == width for row in body)
     is_regular = width > 1 and alike > max(1, 0.8 * len(body))  # a few commas in prose don't count
     header = body[0] if is_regular and not certain else rows[0]
     if wanted or header.filled != 1:
-        fix = "Check the name" if wanted else "Pick one with --prompt-column, or use --template"
-        missing = [name for name in wanted or ["prompt"] if not matching(name, header.values)]
+        fix = (
+            "Check the name"
+            if wanted
+            else f"Pick one with {settings.column_flag}, or use --template"
+        )
+        missing = [n for n in wanted or settings.usual_columns if not matching(n, header.values)]
         raise UsageError(
             f"There is no column {listed(missing)}: line {header.line} has "
             f"{listed(header.values or [header.text])}.\n"

@@ -1,0 +1,1 @@
+"""Labelling and extraction, and the solved examples that any command can show the model."""

@@ -1,0 +1,228 @@
+"""Solved rows: reading them, choosing those to show with a text, and showing them as turns."""
+
+import dataclasses
+import hashlib
+import io
+import itertools
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from beamchat.chat.batch.read.source import InputFile, open_source, read_records
+from beamchat.chat.batch.records import as_text, fold, listed, matching, to_json
+from beamchat.chat.batch.row import CHOICES, RowOptions, RowReader, RowTemplate
+from beamchat.chat.batch.settings import BatchSettings
+from beamchat.chat.batch.write import encode
+from beamchat.chat.engine.request import Request
+from beamchat.chat.errors import BeamchatError, InputError, Notify, UsageError
+from beamchat.chat.jobs.embedder import Vectors, embed, embed_all
+from beamchat.chat.options.declarations import ExampleOptions
+from beamchat.chat.options.sources import if_not_unicode
+from beamchat.chat.prompt.messages import Message
+
+MAX_EXAMPLES = 50_000
+# A file within both limits is shown whole, as a prefix that is read once for all rows.
+WHOLE_ROWS, WHOLE_CHARS = 32, 12_000
+NEAREST = 4
+TEXT_COLUMNS = ("text", "prompt")
+ANSWER_COLUMNS = ("label", "answer")
+
+
+@dataclass(frozen=True)
+class Solved:
+    text: str  # the row's own words, by which likeness is judged
+    message: str  # the user's turn, in which a template may surround them
+    values: Mapping[str, Any]  # its other columns
+    answer: str = ""  # the assistant's turn
+
+
+class Examples:
+    def __init__(self, solved: Sequence[Solved], options: ExampleOptions) -> None:
+        self.solved, self._embedder = solved, options.embedder
+        self._places = {fold(each.text): place for place, each in enumerate(solved)}
+        size = sum(len(each.message) + len(each.answer) for each in solved)
+        usual = len(solved) if len(solved) <= WHOLE_ROWS and size <= WHOLE_CHARS else NEAREST
+        self.shots = min(usual if options.shots is None else options.shots, len(solved))
+
+    def identity(self) -> dict[str, Any]:
+        if not self.solved:
+            return {}
+        content = encode(to_json([[each.message, each.answer] for each in self.solved]))
+        digest = f"of digest {hashlib.sha256(content).hexdigest()[:16]}"
+        chosen = {"--embedder": self._embedder} if self._chooses else {}
+        return {"--examples": digest, "--shots": self.shots, **chosen}
+
+    def vectors(self) -> Vectors:
+        return embed_all(self._embedder, tuple(each.text for each in self.solved))
+
+    def place_of(self, text: str) -> int | None:
+        """Which example this text is, if any."""
+        return self._places.get(fold(text))
+
+    def shown(self, request: Request) -> Request:
+        """The request with examples as its first turns. A text is never shown as its own."""
+        if not self.solved:
+            return request
+        if not isinstance(request.prompt, list):
+            raise UsageError("--examples are turns of a chat, so they can't go with raw text.")
+        opening = int(request.prompt[0]["role"] == "system")
+        turns = [turn for each in self._for(text_of(request)) for turn in as_turns(each)]
+        said = tuple(each["content"] for each in request.prompt if each["role"] == "user")
+        prompt = [*request.prompt[:opening], *turns, *request.prompt[opening:]]
+        return dataclasses.replace(request, prompt=prompt, quotable=request.quotable or said)
+
+    @property
+    def _chooses(self) -> bool:
+        return 0 < self.shots < len(self.solved)
+
+    def _for(self, text: str) -> list[Solved]:
+        own, places = self.place_of(text), np.arange(self.shots)
+        if self._chooses:
+            likeness = self.vectors() @ embed(self._embedder, text)
+            places = np.argsort(-likeness, kind="stable")[: self.shots + 1]
+            places = places[places != own][: self.shots][::-1]  # the nearest comes last
+        return [self.solved[place] for place in places.tolist() if place != own]
+
+
+def as_turns(example: Solved) -> list[Message]:
+    return [
+        {"role": "user", "content": example.message},
+        {"role": "assistant", "content": example.answer},
+    ]
+
+
+def text_of(request: Request) -> str:
+    """A row's own words: what fills its template, or else the user's last message."""
+    assert isinstance(request.prompt, list)
+    said = [each["content"] for each in request.prompt if each["role"] == "user"]
+    return "\n".join(request.quotable or said[-1:])
+
+
+def answered_examples(
+    options: ExampleOptions,
+    notify: Notify,
+    settings: BatchSettings | None = None,
+    search: Mapping[str, Any] | None = None,
+    gold: str | None = None,
+) -> list[Solved]:
+    """The examples, for a command whose rows have one answer each."""
+    names = [options.answer_column] if options.answer_column else [*ANSWER_COLUMNS, gold or ""]
+    names = list(filter(None, names))
+
+    def with_answer(example: Solved) -> Solved | None:
+        others = [name for name in example.values if fold(name) != "id"]
+        named = [key for name in names for key in matching(name, example.values)]
+        if not named and (options.answer_column or len(others) != 1):
+            raise UsageError(
+                f"There is no column {names[0]!r:.40}, but [{listed(example.values)}]. "
+                "Name the answers' with --answer-column."
+            )
+        answer = as_text(example.values[(named or others)[0]]).strip()
+        return dataclasses.replace(example, answer=answer) if answer else None
+
+    return read_examples(options, notify, settings, search, names, with_answer)
+
+
+def read_examples(
+    options: ExampleOptions,
+    notify: Notify,
+    settings: BatchSettings | None,
+    search: Mapping[str, Any] | None,
+    answer_columns: Sequence[str],
+    with_answer: Callable[[Solved], Solved | None],
+) -> list[Solved]:
+    """The examples that have an answer, each text once. `settings` say how a row is a message."""
+    if options.examples is None:
+        return []
+    name = str(options.examples) if isinstance(options.examples, Path) else "examples"
+    kept: dict[str, Solved] = {}
+    unanswered = conflicting = 0
+    try:
+        with _opened(options.examples, answer_columns, notify) as source:
+            for row in _rows(source, settings or BatchSettings(), search or {}, answer_columns):
+                if (example := with_answer(row)) is None:
+                    unanswered += 1
+                else:
+                    first = kept.setdefault(fold(example.text), example)
+                    conflicting += fold(first.answer) != fold(example.answer)
+    except (InputError, UsageError) as error:
+        raise type(error)(f"In the examples, {name}: {error}") from error
+    if not kept:
+        raise InputError(f"No row of {name} has an answer.")
+    if unanswered:
+        notify(f"Rows of {name} with no answer are not used as examples: {unanswered:,}.")
+    if conflicting:
+        notify(f"Rows of {name} that give a text a second answer are skipped: {conflicting:,}.")
+    return list(kept.values())
+
+
+@contextmanager
+def _opened(
+    examples: Path | Sequence[Any], answer_columns: Sequence[str], notify: Notify
+) -> Iterator[InputFile]:
+    if isinstance(examples, Path):
+
+        def about_file(text: str) -> None:
+            """Flags such as --encoding are the input's, so are not offered here."""
+            if "--encoding" in text and (advise := if_not_unicode(examples, notify)):
+                advise(text)
+            else:
+                notify(f"{examples}: {text}")
+
+        with open_source(str(examples), None, about_file, twice=True) as source:
+            yield source
+        return
+    lines = []
+    for row in examples:
+        match row:
+            case (str(text), Mapping() as fields):
+                row = {"text": text, **fields}
+            case (str(text), answer):
+                row = {"text": text, (answer_columns or ANSWER_COLUMNS)[0]: answer}
+        if not isinstance(row, Mapping):
+            raise UsageError(f"Each is a dict, or a text and its answer; not {row!r:.60}.")
+        lines.append(encode(to_json(row) + "\n"))
+    yield InputFile("examples.jsonl", io.BufferedReader(io.BytesIO(b"".join(lines))), None, notify)
+
+
+def _rows(
+    source: InputFile, given: BatchSettings, search: Mapping[str, Any], answers: Sequence[str]
+) -> Iterator[Solved]:
+    wanted = [] if given.prompt_column is None else [given.prompt_column]
+    if given.template is not None:
+        wanted = [name for name in RowTemplate(given.template).names if name != CHOICES]
+    settings = BatchSettings(
+        template=given.template,
+        usual_columns=(*TEXT_COLUMNS, *answers),
+        column_flag=given.column_flag,
+        only_text=True,
+    )
+    records = list(itertools.islice(read_records(source, wanted, settings)[1], MAX_EXAMPLES + 1))
+    if len(records) > MAX_EXAMPLES:
+        raise InputError(f"There are over {MAX_EXAMPLES:,}, which is the limit.")
+    columns = list({name: None for record in records for name in record.fields})
+    wanted = wanted or [_text_column(columns, answers)]
+    used = {key for name in wanted for key in matching(name, columns)}
+    if given.template is None:
+        settings = dataclasses.replace(settings, prompt_column=wanted[0])
+    for row in RowReader(source, settings, RowOptions(search)):
+        fields = row.record.fields
+        if fields and not any(as_text(fields.get(name)).strip() for name in used):
+            continue
+        if isinstance(row.request, BeamchatError):
+            raise InputError(f"line {row.record.line}: {row.request}")
+        assert isinstance(row.request.prompt, list)
+        values = {name: fields.get(name) for name in columns if name not in used}
+        yield Solved(text_of(row.request), row.request.prompt[-1]["content"], values)
+
+
+def _text_column(columns: Sequence[str], answers: Sequence[str]) -> str:
+    usual = [key for name in TEXT_COLUMNS for key in matching(name, columns)]
+    others = [name for name in columns if fold(name) not in map(fold, ("id", *answers))]
+    if not usual and len(others) != 1:
+        raise UsageError(f"There is no column 'text', but [{listed(columns)}].")
+    return (usual or others)[0]

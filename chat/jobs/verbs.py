@@ -1,0 +1,142 @@
+"""`label`, `extract`, and `batch` with examples, as the batch runner sees them."""
+
+import dataclasses
+import functools
+import json
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from typing import Any
+
+from beamchat.chat.batch.records import as_text, fold, listed, matching
+from beamchat.chat.batch.verb import Answerer, Values, Verb
+from beamchat.chat.display import messages
+from beamchat.chat.engine.request import Request
+from beamchat.chat.errors import BeamchatError, UsageError
+from beamchat.chat.jobs.examples import Examples
+from beamchat.chat.jobs.extract import Extractor
+from beamchat.chat.jobs.gold import Comparison, field_figures, label_figures, show_figures
+from beamchat.chat.jobs.label import Labeller
+from beamchat.chat.jobs.settings import JobSettings
+from beamchat.chat.results import Labelled
+from beamchat.models.files import replacing
+
+REPORT_VERSION = 1
+NEARLY_ALL = 0.9
+ENOUGH_ROWS = 10  # to say that nearly all have one label
+
+
+class AnswerWithExamples(Verb):
+    def __init__(self, examples: Examples) -> None:
+        self._examples = examples
+
+    def identity(self) -> dict[str, Any]:
+        return self._examples.identity()
+
+    def preview(self, request: Request) -> Request:
+        return self._examples.shown(request)
+
+
+class _Checked(Verb):
+    """A verb whose columns may be compared with the input's gold."""
+
+    def __init__(self, job: Labeller | Extractor, settings: JobSettings) -> None:
+        self._job, self._report, self.gold = job, settings.report, settings.gold
+        self._gold_columns: dict[str, str] = {}  # by the column of ours that each is the gold of
+        self._compared: list[Comparison] = []
+
+    def identity(self) -> dict[str, Any]:
+        return self._job.identity()
+
+    def preview(self, request: Request) -> Request:
+        return self._job.prompted(request)
+
+    def answerer(self, model: Answerer) -> Answerer:
+        return functools.partial(self._job.outcomes, model)
+
+    def gold_names(self) -> dict[str, str]:
+        raise NotImplementedError
+
+    def check(self, columns: Sequence[str]) -> None:
+        wanted = self.gold_names()
+        found = {ours: matching(name, columns) for ours, name in wanted.items()}
+        self._gold_columns = {ours: names[0] for ours, names in found.items() if names}
+        missing = listed(name for ours, name in wanted.items() if not found[ours])
+        if missing and not self._gold_columns:
+            raise UsageError(f"--gold needs the column {missing}; there are {listed(columns)}.")
+        if missing:
+            messages.notice(f"There is no column {missing}, so not every field is checked.")
+
+    def _publish(self, figures: Mapping[str, Any]) -> None:
+        show_figures(figures)
+        if self._report:
+            try:
+                with replacing(self._report) as scratch:
+                    stored = json.dumps({"version": REPORT_VERSION, **figures}, indent=2)
+                    scratch.write_text(stored + "\n")
+            except OSError as error:
+                raise BeamchatError(f"Can't write {self._report}: {error.strerror}.") from error
+
+
+class Label(_Checked):
+    columns = tuple(field.name for field in dataclasses.fields(Labelled))
+
+    def __init__(self, labeller: Labeller, settings: JobSettings) -> None:
+        super().__init__(labeller, settings)
+        self._labeller, self._left = labeller, 0
+        self._counts: Counter[str] = Counter()
+
+    def gold_names(self) -> dict[str, str]:
+        return {} if self.gold is None else {"label": self.gold}
+
+    def review(self, fields: Mapping[str, Any], values: Values | None) -> None:
+        best, probability = None, 0.0
+        if values:
+            best = as_text(values.get("label") or values.get("runner_up"))
+            self._counts[best] += 1
+            self._left += not values.get("label")
+            with suppress(ValueError):  # a person may have edited the cell
+                probability = min(1.0, max(0.0, float(as_text(values.get("probability")))))
+        if gold := as_text(fields.get(self._gold_columns.get("label", ""))).strip():
+            self._compared.append(Comparison(gold, best, probability=probability))
+
+    def finish(self) -> None:
+        rows, shares = self._counts.total(), self._labeller.shares
+        if shares and not shares.language:
+            messages.notice("The language model did not help on the examples, so it was left out.")
+        if self._left:
+            messages.notice(f"Below --min-probability, and left empty: {self._left:,} of {rows:,}.")
+        for label, count in self._counts.most_common(rows >= ENOUGH_ROWS):
+            if count >= NEARLY_ALL * rows:
+                messages.notice(
+                    f"Warning: {label!r:.40} takes {count:,} of {rows:,} rows. If that is wrong, "
+                    "say what each label covers, or give --examples."
+                )
+        if self.gold is None:
+            return
+        if not self._compared:
+            raise UsageError(f"--gold {self.gold} is empty in every row, so nothing was checked.")
+        known = set(map(fold, self._labeller.names))
+        if strange := sorted({e.gold for e in self._compared if fold(e.gold) not in known}):
+            messages.notice(f"These right answers are not among the labels: {listed(strange)}.")
+        self._publish(label_figures(self._compared))
+
+
+class Extract(_Checked):
+    key = "fields"
+
+    def __init__(self, extractor: Extractor, settings: JobSettings) -> None:
+        super().__init__(extractor, settings)
+        self.columns = extractor.fields.names
+
+    def gold_names(self) -> dict[str, str]:
+        return {} if self.gold is None else {name: self.gold + name for name in self.columns}
+
+    def review(self, fields: Mapping[str, Any], values: Values | None) -> None:
+        for name, column in self._gold_columns.items():
+            given = None if values is None else as_text(values.get(name))
+            self._compared.append(Comparison(as_text(fields.get(column)).strip(), given, name))
+
+    def finish(self) -> None:
+        if self._compared:
+            self._publish(field_figures(self._compared))
