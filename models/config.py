@@ -21,7 +21,11 @@ from beamchat.models.families.family import (
 from beamchat.models.families.from_gguf import TensorIndex, translate
 from beamchat.models.families.names import TensorNames
 from beamchat.models.families.records import FAMILIES
-from beamchat.models.families.recurrence import DeltaNetConfig, RecurrenceConfig, ShortConvConfig
+from beamchat.models.families.recurrent_sizes import (
+    DeltaNetConfig,
+    RecurrenceConfig,
+    ShortConvConfig,
+)
 from beamchat.models.files import read_model_json
 from beamchat.models.rope import NO_ROPE, Rope
 

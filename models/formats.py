@@ -178,7 +178,7 @@ def _iq4_xs_scales(blocks: Blocks) -> BlockScales:
 
 
 # As in integers.h.
-_IQ4 = (-127, -104, -83, -65, -49, -35, -22, -10, 1, 13, 25, 38, 53, 69, 89, 113)
+IQ4_CODEBOOK = (-127, -104, -83, -65, -49, -35, -22, -10, 1, 13, 25, 38, 53, 69, 89, 113)
 _P = BitPlane
 
 # fmt: off
@@ -194,7 +194,7 @@ BLOCK_FORMATS = {format.name: format for format in (
     BlockFormat("Q4_K",   12, 256, 144, (_P(16, 4, 32),), _q4_k_scales),
     BlockFormat("Q5_K",   13, 256, 176, (_P(48, 4, 32), _P(16, 1, 32)), _q4_k_scales),
     BlockFormat("Q6_K",   14, 256, 210, (_P(0, 4, 64), _P(128, 2, 32)), _q6_k_scales, 32, 16),
-    BlockFormat("IQ4_NL", 20,  32,  18, (_P(2, 4, 16),), _scale_first, codebook=_IQ4),
-    BlockFormat("IQ4_XS", 23, 256, 136, (_P(8, 4, 16),), _iq4_xs_scales, codebook=_IQ4),
+    BlockFormat("IQ4_NL", 20,  32,  18, (_P(2, 4, 16),), _scale_first, codebook=IQ4_CODEBOOK),
+    BlockFormat("IQ4_XS", 23, 256, 136, (_P(8, 4, 16),), _iq4_xs_scales, codebook=IQ4_CODEBOOK),
 )}
 # fmt: on

@@ -8,7 +8,7 @@ from typing import Any
 
 from beamchat.chat.commands.settings import GenerateSettings, PromptSettings
 from beamchat.chat.commands.stdin import read_stdin
-from beamchat.chat.display.answer import run_search, show_answer
+from beamchat.chat.display.answer import check_watchable, run_search, show_answer
 from beamchat.chat.display.messages import notice, printable, stats_line
 from beamchat.chat.engine.loading import load_engine, load_prompter
 from beamchat.chat.engine.request import BLANK, Request
@@ -21,6 +21,8 @@ from beamchat.models.tokenizer.tokenizer import well_formed
 
 def generate(request: Request, model: ModelOptions, settings: GenerateSettings) -> None:
     request = dataclasses.replace(request, watch=settings.watch, prompt_cache=settings.prompt_cache)
+    if settings.watch:
+        check_watchable()
     engine = load_engine(model, notice)
     if settings.json:
         result = run_search(engine.events(request), visible=False)

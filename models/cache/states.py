@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from beamchat.models.families.recurrence import RecurrenceConfig
+from beamchat.models.families.recurrent_sizes import RecurrenceConfig
 from beamchat.models.logits import Floats
 
 MOST_SNAPSHOTS = 6

@@ -8,7 +8,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from beamchat.models.errors import OutOfMemoryError
-from beamchat.models.formats import BFLOAT16, BitPlane, BlockFormat, BlockScales, Weight
+from beamchat.models.formats import (
+    BFLOAT16,
+    IQ4_CODEBOOK,
+    BitPlane,
+    BlockFormat,
+    BlockScales,
+    Weight,
+)
 from beamchat.models.kernels import _native
 from beamchat.models.kernels.memory import Arena, sparse_array
 from beamchat.models.kernels.protocol import Attend, Attention, Layout, Norm, Role
@@ -133,6 +140,7 @@ class NativeKernels:
 
 
 def _coding(format: BlockFormat, scales: BlockScales) -> Coding:
+    assert format.codebook in (None, IQ4_CODEBOOK), "the C has only this table"
     offsets, multipliers = scales.offset is not None, scales.scale_multipliers is not None
     return Coding(
         format.bits, format.zero, format.block_size, offsets, multipliers, bool(format.codebook)

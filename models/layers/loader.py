@@ -9,7 +9,7 @@ from beamchat.models.checkpoint.tensors import Tensors
 from beamchat.models.config import AttentionConfig, ModelConfig
 from beamchat.models.errors import ModelError
 from beamchat.models.families.names import DeltaNetNames, ShortConvNames
-from beamchat.models.families.recurrence import DeltaNetConfig, ShortConvConfig
+from beamchat.models.families.recurrent_sizes import DeltaNetConfig, ShortConvConfig
 from beamchat.models.formats import Weight
 from beamchat.models.kernels.protocol import Attention, Kernels, Matrix, Norm, Role
 from beamchat.models.layers.layer import Layer, Mixer, SelfAttention

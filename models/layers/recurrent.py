@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from beamchat.models.cache.states import Transition
-from beamchat.models.families.recurrence import DeltaNetConfig
+from beamchat.models.families.recurrent_sizes import DeltaNetConfig
 from beamchat.models.kernels.protocol import Matrix, Norm
 from beamchat.models.logits import Floats
 
