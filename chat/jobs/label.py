@@ -12,7 +12,7 @@ from beamchat.chat.batch.records import fold, listed
 from beamchat.chat.batch.verb import Answerer, Outcome, in_order
 from beamchat.chat.engine.request import Request
 from beamchat.chat.errors import BeamchatError, UsageError
-from beamchat.chat.jobs.classifier import Classifier, Logs
+from beamchat.chat.jobs.classifier import Classifier, Logs, unit
 from beamchat.chat.jobs.embedder import embed, embed_all
 from beamchat.chat.jobs.evidence import SHORTLIST, Shares, Trial, best_shares, lead, shortlist
 from beamchat.chat.jobs.examples import Examples, Solved, text_of
@@ -24,6 +24,7 @@ MAX_LABELS = 1000
 TRIALS = 32  # examples on which the language model is tried
 DOUBTFUL_SHARE = 0.3  # they come from this share of the examples, where it could matter
 
+_PHRASINGS = ("{}", "{}?", "I have a question about {}")  # a bare name is unlike a sentence
 _LISTED = "Label the user's text. Answer with one of these labels:"
 _UNLISTED = "Name the topic of the user's text in a few words."  # shown dozens, it favours a few
 
@@ -57,7 +58,8 @@ class Labeller:
         few = len(self.names) <= SHORTLIST
         instruction = "\n".join([_LISTED, *self._described]) if few else _UNLISTED
         self._system = "\n\n".join(filter(None, [system, instruction]))
-        self.shares: Shares | None = None  # until the examples have been tried
+        # None until the examples have been tried. With none, and no list, the model only does harm.
+        self.shares = None if solved or few else Shares(1.0, 0.0)
 
     def identity(self) -> dict[str, Any]:
         own = {"--label": self._labels, "--min-probability": self._min_probability}
@@ -85,7 +87,9 @@ class Labeller:
 
     @functools.cached_property
     def _classifier(self) -> Classifier:
-        names = embed_all(self._embedder, tuple(self._described))
+        phrased = tuple(form.format(each) for form in _PHRASINGS for each in self._described)
+        by_form = embed_all(self._embedder, phrased).reshape(len(_PHRASINGS), len(self.names), -1)
+        names = unit(by_form.sum(axis=0))
         vectors = self._examples.vectors() if self._examples.solved else names[:0]
         return Classifier(names, vectors, self._answers)
 
