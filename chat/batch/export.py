@@ -9,14 +9,14 @@ import json
 import math
 import re
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from decimal import Decimal
 from pathlib import Path
 from typing import Any
 
 from beamchat.chat.batch.manifest import START_AFRESH
 from beamchat.chat.batch.records import as_text
-from beamchat.chat.batch.row import Row
+from beamchat.chat.batch.row import Row, RowReader
 from beamchat.chat.batch.verb import Verb
 from beamchat.chat.batch.write import Entry, added_columns, answer_values, encode, header_of
 from beamchat.chat.errors import BeamchatError, InputError
@@ -37,15 +37,31 @@ class Export:
         self._digests = path.with_name(f".{path.name}.sha256")  # of versions that we may replace
         self._is_workbook = path.suffix.lower() == ".xlsx"
 
-    def check(self, rows: int, overwrite: bool) -> None:
+    def check(self, reader: RowReader, rows: int, overwrite: bool) -> None:
         """Refuse now what could not be written later."""
         if self._is_workbook and rows > MAX_SHEET_ROWS:
             raise InputError(f"A sheet holds {MAX_SHEET_ROWS:,} rows. Write .csv or .parquet.")
+        if self._is_workbook and reader.longest_value > MAX_CELL_CHARS:
+            raise InputError(
+                f"A cell holds {MAX_CELL_CHARS:,} characters, and the input has a value of "
+                f"{reader.longest_value:,}. Write .csv or .parquet."
+            )
         if self._path.exists() and not self._path.is_file():
             raise InputError(f"Can't write {self._path}: it is not a regular file.")
-        self._replaceable = _digest(self._path)
-        ours = self._digests.read_text(errors="replace").split() if self._digests.is_file() else []
-        if self._replaceable and self._replaceable not in ours and not overwrite:
+        with self._explaining():
+            self._replaceable = _digest(self._path)
+            if not self._replaceable:
+                return
+            self._path.open("ab").close()  # a rename would not respect a read-only file
+            ours = self._digests.read_text(errors="replace") if self._digests.exists() else ""
+        if overwrite:
+            return
+        if not self.journal.exists():
+            raise InputError(
+                f"{self._path} exists, and has no {self.journal.name} beside it to resume from."
+                f"\n{START_AFRESH}"
+            )
+        if self._replaceable not in ours.split():
             raise InputError(
                 f"{self._path} has been edited, or is not this command's output. Move it away, and "
                 f"the finished rows are written out again.\n{START_AFRESH}"
@@ -54,26 +70,31 @@ class Export:
     def write(self, pairs: Iterable[tuple[Row, Entry]]) -> None:
         header = header_of(self._columns, self._added)
         rows = (self._values(*pair) for pair in pairs)
+        with self._explaining(), replacing(self._path) as scratch:
+            (_write_workbook if self._is_workbook else _write_parquet)(scratch, header, rows)
+            if _digest(self._path) not in ("", self._replaceable):
+                raise OSError(0, "it was saved meanwhile; move it away")
+            with replacing(self._digests) as digests:  # both, in case we are killed here
+                digests.write_text(f"{self._replaceable} {_digest(scratch)}\n")
+
+    @contextmanager
+    def _explaining(self) -> Iterator[None]:
         try:
-            with replacing(self._path) as scratch:
-                (_write_workbook if self._is_workbook else _write_parquet)(scratch, header, rows)
-                if _digest(self._path) != self._replaceable:
-                    raise OSError(0, "it was saved meanwhile; move it away")
-                with replacing(self._digests) as digests:  # both, in case we are killed here
-                    digests.write_text(f"{self._replaceable} {_digest(scratch)}\n")
+            yield
         except OSError as error:
             raise BeamchatError(
                 f"Can't write {self._path}: {error.strerror or error}.\n"
-                f"Put that right and run the same command again: the rows are in {self.journal}."
+                "Put that right and run the same command again: "
+                f"finished rows are kept in {self.journal}."
             ) from error
 
     def _values(self, row: Row, entry: Entry) -> list[Any]:
         """The input's values come from the input, since JSON has no dates."""
         stored = json.loads(entry.written)
         added = {**answer_values(stored.get("answers", [])), **entry.values}
-        if stored["error"]:
+        if stored.get("error"):
             excerpt = f" It reads: {row.record.excerpt}" if row.record.excerpt else ""
-            added["error"] = stored["error"] + excerpt
+            added["error"] = as_text(stored["error"]) + excerpt
         return [*map(row.record.fields.get, self._columns), *map(added.get, self._added)]
 
 
@@ -124,14 +145,19 @@ def _write_parquet(path: Path, header: Sequence[str], rows: Iterator[list[Any]])
     import pyarrow.parquet
 
     def column(values: Sequence[Any]) -> Any:
-        """Values of several types, or of none, are written as text."""
-        if len({type(value) for value in values} - {type(None), dict}) == 1:
+        """Objects, and values of several types or of none, are written as text."""
+        types = {float if isinstance(v, float) else type(v) for v in values if v is not None}
+        if (len(types) == 1 or types == {int, float}) and not any(map(_holds_object, values)):
             with suppress(pyarrow.ArrowException, OverflowError, UnicodeError):
                 return pyarrow.array(values)
         return pyarrow.array([v if v is None else _text(v) for v in values], pyarrow.string())
 
     columns = [column(values) for values in zip(*rows, strict=True)]
     pyarrow.parquet.write_table(pyarrow.table(columns, names=list(map(_text, header))), path)
+
+
+def _holds_object(value: Any) -> bool:
+    return isinstance(value, dict) or (isinstance(value, list) and any(map(_holds_object, value)))
 
 
 def _text(value: Any) -> str:

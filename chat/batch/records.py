@@ -55,6 +55,8 @@ def to_json(value: Any) -> str:
             return "null"
         case Decimal():
             return f"{value:f}"
+        case bytes():  # some writers of Parquet store text so
+            value = value.decode(errors="backslashreplace")
         case datetime.date() | datetime.time():
             value = value.isoformat()
     spelled = json.dumps(value, ensure_ascii=False, default=str)

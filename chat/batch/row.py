@@ -102,6 +102,7 @@ class RowReader:
         if self._template:
             self._wanted = [name for name in self._template.names if name != CHOICES]
         self.most_answers = options.shared.top  # that any row surveyed asks for
+        self.longest_value = 0  # in characters, if the columns were surveyed
         self._announced: set[str] = set()  # the fields that we have said are taken as options
 
     def __iter__(self) -> Iterator[Row]:
@@ -116,10 +117,11 @@ class RowReader:
             total += 1
             spare = self._spare(record.fields)
             options |= spare.keys() & _SETTABLE
-            with suppress(UsageError):
-                top = SEARCH_OPTIONS["top"].parse(spare.get("top", 1))
-                self.most_answers = max(self.most_answers, top)
-            columns |= dict.fromkeys(record.fields if columns_too else ())
+            self.most_answers = max(self.most_answers, _answers_asked(record.fields, spare))
+            if columns_too:
+                columns |= dict.fromkeys(record.fields)
+                lengths = (len(as_text(value)) for value in record.fields.values())
+                self.longest_value = max([self.longest_value, *lengths])
             if len(columns) > MAX_COLUMNS:
                 raise InputError(f"The rows have over {MAX_COLUMNS:,} fields in all. Write .jsonl.")
         self._announce(options)
@@ -275,6 +277,15 @@ class RowReader:
 def _taken_as_options(fields: Iterable[str]) -> str:
     names = listed(sorted(fields))
     return f"Fields taken as options: {names}. If they are data, give --no-row-options."
+
+
+def _answers_asked(fields: Mapping[str, Any], spare: Mapping[str, Any]) -> int:
+    """By the row itself. A value that makes it an error row asks for one."""
+    with suppress(BeamchatError):
+        if _is_openai(fields) and isinstance(body := fields["body"], dict):
+            spare = {"top": body.get("n") or body.get("top")}
+        return int(SEARCH_OPTIONS["top"].parse(spare.get("top") or 1))
+    return 1
 
 
 def _is_openai(fields: Mapping[str, Any]) -> bool:

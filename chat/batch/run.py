@@ -107,24 +107,37 @@ class _Batch:
     def to_export(self, export: Export) -> None:
         self._layout = JsonLines(self.verb, openai=False)
         with OutputFile(export.journal, self._layout).locked() as output:
-            export.check(self.total or 0, self.settings.overwrite)
+            export.check(self.reader, self.total or 0, self.settings.overwrite)
             try:
                 self._fill(output)
             except KeyboardInterrupt:
                 if self.tally.answered:
-                    export.write(zip(self.reader, output.entries(), strict=False))
+                    export.write(self._paired(output))
                 raise
-            export.write(zip(self.reader, output.entries(), strict=False))
+            export.write(self._paired(output))
+
+    def _paired(self, output: OutputFile) -> Iterator[tuple[Row, Entry]]:
+        """The input, read once more, beside its entries."""
+        rows = iter(self.reader)
+        for entry in output.entries():
+            row = next(rows, None)
+            if row is None or not (entry.failed or self._layout.is_for(entry, row)):
+                raise InputError(f"The input changed during the run. Answers are in {output.path}.")
+            yield row, entry
 
     def _csv(self, path: Path, columns: list[str]) -> Csv:
-        """An output that was begun without columns for its runners-up carries on without."""
-        plain, ranked = (Csv(columns, self.verb, n) for n in (1, self.reader.most_answers))
-        if plain.header == ranked.header or self.settings.overwrite or not path.is_file():
-            return ranked
-        if OutputFile(path, ranked).has_header() or not OutputFile(path, plain).has_header():
-            return ranked
-        self.notify(f"{path} has no columns for runners-up. To get them, give --overwrite.")
-        return plain
+        """An output that was begun with fewer columns for runners-up carries on with those."""
+        most = 1 if self.verb.columns else self.reader.most_answers
+        if path.is_file() and not self.settings.overwrite:
+            for answers in range(most, 0, -1):
+                if OutputFile(path, begun := Csv(columns, self.verb, answers)).has_header():
+                    if answers < most:
+                        self.notify(
+                            f"{path} was begun without a column answer_{answers + 1}, so it lacks "
+                            "runners-up. To get them, give --overwrite."
+                        )
+                    return begun
+        return Csv(columns, self.verb, most)
 
     def _fill(self, output: OutputFile) -> None:
         try:

@@ -8,6 +8,7 @@ import codecs
 import csv
 import hashlib
 import io
+import itertools
 import json
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -26,6 +27,7 @@ from beamchat.chat.textfiles import UNDECODED
 
 _KEYS = {"id", "input", "answer", "answers", "usage", "error", "custom_id", "response"}
 _FORMULA = re.compile(r"[\t\r]|\s*[=+\-@＝＋－＠]")
+_SCORE = re.compile(r"-?\d+\.\d{4}")
 _NUMBER = re.compile(r"\s*[+-][0-9]+([.,][0-9]+)*([eE][+-]?[0-9]+)?%?\s*")
 
 
@@ -162,6 +164,7 @@ class Csv:
         self._columns, self._added = columns, added_columns(verb, answers)
         self._answering = verb.columns or ["answer"]  # someone who fills these in mends a failure
         self._has_ranks = not verb.columns and answers > 1
+        self._is_plain = not verb.columns and answers == 1
         self.header = encode("\ufeff") + _cells(header_of(columns, self._added))
 
     def start(self, row: Row) -> bytes:
@@ -189,18 +192,39 @@ class Csv:
             own = cells[len(self._columns) :]
             values = {name: _unguarded(cell) for name, cell in zip(self._added, own, strict=False)}
             answered, notes = any(map(values.get, self._answering)), own[len(self._added) :]
-            # The last cell may have been cut anywhere, unless it is `error`, and so empty.
-            ends_empty = (answered or values.get("finish_reason")) and not self._has_ranks
-            is_complete = len(own) >= len(self._added) and (ends_empty or any(notes[:1]))
-            if written.endswith(b"\n") or is_complete:
+            if written.endswith(b"\n") or self._is_complete(own, answered):
                 failed = bool(values.get("error") and not answered)
                 yield Entry(written, failed, any(notes), values, cells)
 
+    def _is_complete(self, own: Sequence[str], answered: bool) -> bool:
+        """Whether a row that has no line end has all of our last cell."""
+        if len(own) != len(self._added):
+            return len(own) > len(self._added)
+        if self._has_ranks:
+            return not any(own[-2:]) or bool(_SCORE.fullmatch(own[-1]))
+        # An error's text may have been cut anywhere; after an answer, that cell is empty.
+        return answered or any(own[:-1])
+
     def may_be_torn(self, tail: bytes) -> bool:
         """Whether these bytes could be the start of an entry, rather than a spoilt one."""
-        if self._added[-2:] == ["finish_reason", "error"]:
+        if self._is_plain:
             return not re.search(rb"\.\d{4},(stop|length),(\r?\n|\Z)", tail)
-        return not re.search(rb",\r\n|\.\d+,?\r?\n", tail)  # how an answered row ends
+        if b"\n" not in tail:
+            return True
+        # It must break off in a quoted cell, and no stray quote must have swallowed a row's end.
+        closed, cells = next(_csv_rows(io.BytesIO(tail + b'"')), (b"", []))
+        if not closed:  # the cut came just after a quote
+            closed, cells = next(_csv_rows(io.BytesIO(tail)), (b"", []))
+        if len(closed) < len(tail):
+            return False
+        commas = len(self._columns) + len(self._added) - 1  # in a whole row
+        left = commas + 1 - len(cells)  # in the rest of this one
+        return not any(
+            re.search(r"(,|\.\d{4})\r?$", line)
+            and line.count(",") >= left
+            and (after.count(",") >= commas or cells[-1].endswith(f"{line}\n"))
+            for line, after in itertools.pairwise(cells[-1].split("\n"))
+        )
 
     def is_for(self, entry: Entry, row: Row) -> bool:
         return entry.cells[: len(self._columns)] == _parsed(self.start(row) + b"end")[:-1]

@@ -8,6 +8,7 @@ from beamchat.chat.batch.read.source import InputFile
 from beamchat.chat.batch.row import RowOptions, RowReader
 from beamchat.chat.batch.run import run_batch
 from beamchat.chat.batch.settings import BATCH_OPTIONS, BatchSettings
+from beamchat.chat.batch.verb import Verb
 from beamchat.chat.errors import InputError
 from beamchat.chat.options.declarations import MODEL_OPTIONS, ModelOptions
 from beamchat.chat.options.kinds import parse_options
@@ -60,7 +61,33 @@ def echo(request):
     )
 
 
-def run(source, **options):
+class Words(Verb):
+    """A verb with columns of its own, which keeps what it is given to review."""
+
+    columns = ("first", "rest")
+
+    def __init__(self, key=None, gold=None, version=1):
+        self.key, self.gold, self.version = key, gold, version
+        self.reviewed = []
+
+    def identity(self):
+        return {"--words": self.version}
+
+    def answerer(self, model):
+        def outcomes(requests):
+            for outcome in model(requests):
+                if isinstance(outcome, Result):
+                    first, _, rest = outcome.answers[0].text.partition(" ")
+                    outcome = {"first": first, "rest": rest or None}
+                yield outcome
+
+        return outcomes
+
+    def review(self, fields, values):
+        self.reviewed.append((fields.get(self.gold), values and values["first"]))
+
+
+def run(source, verb=None, **options):
     """`run_batch`, with the three kinds of option sorted as the command line sorts them."""
     model = {name: options.pop(name) for name in MODEL_OPTIONS if name in options}
     settings = {name: options.pop(name) for name in BATCH_OPTIONS if name in options}
@@ -69,6 +96,7 @@ def run(source, **options):
         ModelOptions.of(model),
         read_files(options),
         BatchSettings(**parse_options(BATCH_OPTIONS, settings)),
+        verb,
     )
 
 

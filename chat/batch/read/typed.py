@@ -14,12 +14,14 @@ from beamchat.chat.batch.settings import BatchSettings
 from beamchat.chat.errors import BeamchatError, InputError, Notify, UsageError
 
 _ROWS_AT_ONCE = 1024
+# How a workbook spells what XML can't hold. Any other, such as _x0020_, is the user's own text.
+_SPELLED = re.compile("_x(00[01][0-9A-F]|005F|FFF[EF])_")
 
 
 def read_workbook(
     file: BinaryIO, name: str, wanted: Sequence[str], settings: BatchSettings, notify: Notify
 ) -> Iterator[Record]:
-    rows = (row for row in _sheet_rows(file, name, settings.sheet) if row[1])
+    rows = (row for row in _sheet_rows(file, name, settings.sheet, notify) if row[1])
     rows = (row for row in rows if row[0] >= (settings.header_line or 0))
     top = list(itertools.islice(rows, SAMPLE_LINES))
     texts = [Cells(line, "", list(map(as_text, values))) for line, values in top]
@@ -38,13 +40,25 @@ def read_workbook(
 def read_parquet(file: BinaryIO, name: str) -> Iterator[Record]:
     import pyarrow.parquet
 
+    def values(column: Any) -> Any:
+        try:
+            return column.to_pylist()
+        except (ValueError, OverflowError):  # a time that Python can't hold, as with nanoseconds
+            return column.cast(pyarrow.string()).to_pylist()
+
     with _reading(name, "a Parquet file"):
-        batches = pyarrow.parquet.ParquetFile(file).iter_batches(_ROWS_AT_ONCE)
-        rows = (row for batch in batches for row in batch.to_pylist())
-        yield from itertools.starmap(Record, enumerate(rows, 1))
+        table = pyarrow.parquet.ParquetFile(file)
+        if len(set(names := table.schema_arrow.names)) < len(names):
+            raise InputError(f"Several columns of {name} have one name: {listed(names)}.")
+        batches = (map(values, batch.columns) for batch in table.iter_batches(_ROWS_AT_ONCE))
+        rows = (row for columns in batches for row in zip(*columns, strict=True))
+        for number, row in enumerate(rows, 1):
+            yield Record(number, dict(zip(names, row, strict=True)))
 
 
-def _sheet_rows(file: BinaryIO, name: str, sheet: str | None) -> Iterator[tuple[int, list[Any]]]:
+def _sheet_rows(
+    file: BinaryIO, name: str, sheet: str | None, notify: Notify
+) -> Iterator[tuple[int, list[Any]]]:
     """Each row's number and values, up to its last that is filled."""
     import openpyxl
 
@@ -55,6 +69,8 @@ def _sheet_rows(file: BinaryIO, name: str, sheet: str | None) -> Iterator[tuple[
         shown = [title for title in sheets if sheets[title].sheet_state == "visible"]
         if not (found := shown if sheet is None else matching(sheet, sheets)):
             raise UsageError(f"{name} has no sheet {sheet!r:.40}, but {listed(sheets)}.")
+        if sheet is None and len(shown) > 1:
+            notify(f"Reading the sheet {shown[0]!r}. For {listed(shown[1:])}, give --sheet.")
         sheets[found[0]].reset_dimensions()  # some writers state too few rows
         for line, cells in enumerate(sheets[found[0]].iter_rows(), 1):
             values = [_value(cell) for cell in cells]
@@ -65,16 +81,17 @@ def _sheet_rows(file: BinaryIO, name: str, sheet: str | None) -> Iterator[tuple[
 
 def _value(cell: Any) -> Any:
     """As Excel shows it. A date is stored as a midnight, and an id such as 007 often as a 7."""
-    from openpyxl.utils.escape import unescape
-
-    match cell.value:
+    value = cell.value
+    if isinstance(value, float) and value.is_integer() and abs(value) < 2**53:
+        value = int(value)  # some writers store 7 as 7.0
+    match value:
         case str(text):
-            return unescape(text)
+            return _SPELLED.sub(lambda found: chr(int(found[1], 16)), text)
         case datetime.datetime() as moment if moment.time() == datetime.time():
             return moment if "h" in cell.number_format.lower() else moment.date()
         case int(number) if re.fullmatch("00+", cell.number_format or ""):
             return f"{number:0{len(cell.number_format)}}"
-    return cell.value
+    return value
 
 
 @contextmanager

@@ -37,7 +37,7 @@ def test_rows_come_back_however_they_are_laid_out(rows, write, name):
 
 @given(objects, st.integers(1, 9))
 def test_a_list_on_one_line_may_be_cut_into_pieces_anywhere(rows, size):
-    with mock.patch("beamchat.chat.batch.read.PIECE_CHARS", size):
+    with mock.patch("beamchat.chat.batch.read.source.PIECE_CHARS", size):
         assert [row.record.fields for row in read_rows("a.json", json.dumps(rows))] == rows
 
 

@@ -196,7 +196,7 @@ def test_a_batch_outlives_a_changed_default_and_a_new_option(batch, engine, caps
 @pytest.mark.parametrize(
     ("manifest", "cause"),
     [
-        ('{"version": 2}', "newer"),
+        ('{"version": 3}', "newer"),
         ('{"version": 1, "options": {"sparkle": 1}}', "newer"),
         ('{"version": 1, "opt', "damaged"),
         ("[]", "damaged"),

@@ -137,7 +137,7 @@ def test_the_input_is_never_the_output(batch, link):
     [
         ("absent.txt", "out.csv", "No such file"),
         ("echo", "out.csv", "directory"),
-        ("in.txt", "out.xlsx", "should end in"),
+        ("in.txt", "out.xls", "should end in"),
         ("in.txt", "absent/out.csv", "no folder"),
         ("cut.json", "out.csv", "cut off"),
     ],

@@ -1,5 +1,4 @@
 import codecs
-import gzip
 import random
 
 import pytest
@@ -65,7 +64,7 @@ def test_joined_files_may_have_a_mark_at_each_seam():
     ("content", "cause"),
     [
         (b"PK\x03\x04\x14\x00", "Excel"),
-        (gzip.compress(b"a"), "gzip"),
+        (b"\xd0\xcf\x11\xe0", "old format"),
         (bytes(random.Random(0).choices([0, 1, 65], k=999)), "doesn't look like text"),
         (b"", "no rows"),
         (b" \n\n", "no rows"),
