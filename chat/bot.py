@@ -1,4 +1,4 @@
-"""The Python API."""
+"""The Python API. What only examples, labels and fields need is imported when they are used."""
 
 import functools
 import logging
@@ -7,14 +7,9 @@ from collections.abc import Callable, Generator, Iterable, Mapping, Sequence
 from contextlib import closing
 from typing import TYPE_CHECKING, Any, Self, cast
 
-from beamchat.chat.batch.verb import Answerer
 from beamchat.chat.engine.loading import load_engine
 from beamchat.chat.engine.request import Request
 from beamchat.chat.errors import BeamchatError, InputError, UsageError
-from beamchat.chat.jobs.examples import Examples, answered_examples
-from beamchat.chat.jobs.extract import SEARCH, Extractor
-from beamchat.chat.jobs.label import Labeller
-from beamchat.chat.jobs.settings import DESCRIBED, LabelSettings
 from beamchat.chat.options.declarations import (
     EXAMPLE_OPTIONS,
     ExampleOptions,
@@ -29,17 +24,17 @@ from beamchat.chat.results import Labelled, Progress, Result
 if TYPE_CHECKING:
     from torch import nn
 
+    from beamchat.chat.batch.verb import Answerer
+
 # One message from the user, an OpenAI-style message list, or a tuple of token ids.
 Prompt = str | Sequence[Mapping[str, Any]] | tuple[int, ...]
 # Names, each perhaps followed by a colon and what it covers; or those by name.
 Described = Sequence[str] | Mapping[str, str]
 # A file, or the rows themselves: dicts, or pairs of a text and its answer.
-SolvedRows = str | os.PathLike[str] | Sequence[Mapping[str, Any] | tuple[str, Any]]
+SolvedRows = str | os.PathLike[str] | Iterable[Mapping[str, Any] | tuple[str, Any]]
 
 _notify = logging.getLogger("beamchat").warning
 _BATCH_SIZE = Option("batch_size", None, integer(1), "", None)
-_LABELS = Option("labels", None, DESCRIBED, "", None)
-_FIELDS = Option("fields", None, DESCRIBED, "", None)
 _PROMPT_CACHE = Option("prompt_cache", None, PATH, "", None)
 
 
@@ -121,10 +116,16 @@ class Chatbot:
         **options: Any,
     ) -> Generator[Labelled, None, None]:
         """A label for each text, lazily and in order. `options` are those about examples."""
+        from beamchat.chat.jobs.examples import answered_examples
+        from beamchat.chat.jobs.label import Labeller
+        from beamchat.chat.jobs.settings import LabelSettings
+
         chosen = ExampleOptions.of({"examples": examples, **options})
-        least = options_of(LabelSettings)["min_probability"].parse(min_probability)
+        known = options_of(LabelSettings)
+        named = () if labels is None else known["label"].parse(labels)
+        least = known["min_probability"].parse(min_probability)
         solved, system = answered_examples(chosen, _notify), self._engine.options.system
-        labeller = Labeller(_LABELS.parse(labels) or (), solved, chosen, system, least)
+        labeller = Labeller(named, solved, chosen, system, least)
         answerer = functools.partial(labeller.outcomes, self._model(batch_size))
         return (Labelled(**values) for values in _raising(_texts(texts), answerer))
 
@@ -141,12 +142,15 @@ class Chatbot:
 
         `options` are those about examples, and `json_schema`, `beams` and `max_new_tokens`.
         """
+        from beamchat.chat.jobs.extract import SEARCH, Extractor
+        from beamchat.chat.jobs.settings import ExtractSettings
+
         search = read_files(
             {name: options.pop(name) for name in SEARCH if name in options}, _notify
         )
         chosen = ExampleOptions.of({"examples": examples, **options})
-        named, system = _FIELDS.parse(fields) or (), self._engine.options.system
-        extractor = Extractor(named, search, chosen, _notify, system)
+        named = () if fields is None else options_of(ExtractSettings)["field"].parse(fields)
+        extractor = Extractor(named, search, chosen, _notify, self._engine.options.system)
         return _raising(
             _texts(texts), functools.partial(extractor.outcomes, self._model(batch_size))
         )
@@ -161,11 +165,11 @@ class Chatbot:
                 if isinstance(event, Progress) and event.settled:
                     yield event.settled
 
-    def _model(self, batch_size: int | None) -> Answerer:
+    def _model(self, batch_size: int | None) -> "Answerer":
         return functools.partial(self._engine.results, batch_size=_BATCH_SIZE.parse(batch_size))
 
 
-def _raising(requests: Iterable[Request], answerer: Answerer) -> Generator[Any, None, None]:
+def _raising(requests: Iterable[Request], answerer: "Answerer") -> Generator[Any, None, None]:
     """Each request's outcome, but that an error is raised in its turn."""
     malformed: list[BeamchatError] = []  # ends the requests; those before it are answered
 
@@ -190,6 +194,10 @@ def _requester(
     chosen = ExampleOptions.of({n: options[n] for n in options.keys() & EXAMPLE_OPTIONS})
     named = {name: value for name, value in options.items() if name not in EXAMPLE_OPTIONS}
     search = SearchOptions.of(read_files(named, _notify))
+    if chosen.examples is None:
+        return lambda prompt: _request(prompt, raw, search, cache)
+    from beamchat.chat.jobs.examples import Examples, answered_examples
+
     examples = Examples(answered_examples(chosen, _notify), chosen)
     return lambda prompt: examples.shown(_request(prompt, raw, search, cache))
 

@@ -79,7 +79,7 @@ def _options(
     with uninterrupted():
         from beamchat.chat.options.sources import with_preferences
 
-    for name in typed.keys() & ((*_PROMPTING, "examples") if raw else ()):
+    for name in typed.keys() & ((*_PROMPTING, *options_of(ExampleOptions)) if raw else ()):
         raise UsageError(f"--raw uses no template, so not --{name.replace('_', '-')} either.")
     model, search = with_preferences(typed, notice, requested)
     for name in {"think", "think_budget"} - typed.keys() if raw else ():
@@ -227,11 +227,9 @@ def batch(source: str, **typed: Any) -> int:
     if (options := _example_options(typed)).examples is None:
         return run_batch(source, model, search, settings)
     with uninterrupted():
-        from beamchat.chat.jobs.examples import Examples, answered_examples
-        from beamchat.chat.jobs.verbs import AnswerWithExamples
+        from beamchat.chat.jobs.run import run_with_examples
 
-    examples = Examples(answered_examples(options, notice, settings, search), options)
-    return run_batch(source, model, search, settings, AnswerWithExamples(examples))
+    return run_with_examples(source, model, search, settings, options)
 
 
 @commands.command(params=_job_flags(LabelSettings, "beams"))
@@ -261,7 +259,7 @@ def extract(source: str, **typed: Any) -> int:
       beamchat extract data/emails.jsonl --column email --field product --field "order: its number"
     """
     settings = _take(ExtractSettings, typed)
-    job, search = _job(source, typed)
+    job, search = _job(source, {"answer_column": None} | typed)  # whatever one is standing
     if settings.field and "json_schema" not in typed:
         search.pop("json_schema", None)  # a standing one was meant for other commands
     return job.extract(settings, search)

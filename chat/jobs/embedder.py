@@ -2,6 +2,8 @@
 
 import functools
 import logging
+import os
+import threading
 from collections.abc import Sequence
 from typing import Any
 
@@ -15,6 +17,8 @@ from beamchat.models.tokenizer.tokenizer import well_formed
 MAX_CHARS = 20_000  # such a model reads only a few hundred tokens anyway
 
 Vectors = NDArray[np.float32]
+
+_ONE_AT_A_TIME = threading.Lock()  # the library's tokenizer can't be shared by threads
 
 
 @functools.lru_cache(maxsize=4)
@@ -31,23 +35,33 @@ def embed(embedder: str, text: str) -> Vectors:  # [width]
 
 def _encode(embedder: str, texts: Sequence[str]) -> Vectors:
     clean = [well_formed(text[:MAX_CHARS]) for text in texts]
-    vectors = _load(embedder).encode(clean, normalize_embeddings=True, show_progress_bar=False)
+    with _ONE_AT_A_TIME:
+        vectors = _load(embedder).encode(clean, normalize_embeddings=True, show_progress_bar=False)
     return np.asarray(vectors, np.float32)
 
 
 @functools.lru_cache(maxsize=1)
 def _load(name: str) -> Any:
+    from huggingface_hub.utils.tqdm import (
+        are_progress_bars_disabled,
+        disable_progress_bars,
+        enable_progress_bars,
+    )
+
+    was_quiet = are_progress_bars_disabled()
+    disable_progress_bars()  # transformers looks as it is imported, and then draws none
     try:
-        import transformers
         from sentence_transformers import SentenceTransformer
     except ImportError:
         raise UsageError(
             "Labelling, and choosing among examples, need an embedding model: "
             "pip install 'beamchat[embeddings]'."
         ) from None
-    transformers.logging.disable_progress_bar()  # type: ignore[no-untyped-call]
+    finally:
+        if not was_quiet:  # a download keeps its bar
+            enable_progress_bars()
     logging.getLogger("sentence_transformers").setLevel(logging.ERROR)
-    if (folder := user_path(name)).is_dir():
+    if os.path.isdir(folder := user_path(name)):  # noqa: PTH112  (Path's raises on a long name)
         name = str(folder)
         if any(folder.rglob("*.py")):  # the library would trust a local folder's code
             raise ModelError(f"The embedder {name} comes with Python code, which is never run.")

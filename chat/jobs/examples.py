@@ -4,6 +4,7 @@ import dataclasses
 import hashlib
 import io
 import itertools
+import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -13,6 +14,7 @@ from typing import Any
 import numpy as np
 
 from beamchat.chat.batch.read.source import InputFile, open_source, read_records
+from beamchat.chat.batch.read.table import UNNAMED
 from beamchat.chat.batch.records import as_text, fold, listed, matching, to_json
 from beamchat.chat.batch.row import CHOICES, RowOptions, RowReader, RowTemplate
 from beamchat.chat.batch.settings import BatchSettings
@@ -30,6 +32,8 @@ WHOLE_ROWS, WHOLE_CHARS = 32, 12_000
 NEAREST = 4
 TEXT_COLUMNS = ("text", "prompt")
 ANSWER_COLUMNS = ("label", "answer")
+# A row's number, an earlier output's errors and a column with no name are neither text nor answer.
+_INCIDENTAL = re.compile(rf"id|error|{UNNAMED}\d+", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -43,6 +47,7 @@ class Solved:
 class Examples:
     def __init__(self, solved: Sequence[Solved], options: ExampleOptions) -> None:
         self.solved, self._embedder = solved, options.embedder
+        self._vectors: Vectors | None = None
         self._places = {fold(each.text): place for place, each in enumerate(solved)}
         size = sum(len(each.message) + len(each.answer) for each in solved)
         usual = len(solved) if len(solved) <= WHOLE_ROWS and size <= WHOLE_CHARS else NEAREST
@@ -57,7 +62,9 @@ class Examples:
         return {"--examples": digest, "--shots": self.shots, **chosen}
 
     def vectors(self) -> Vectors:
-        return embed_all(self._embedder, tuple(each.text for each in self.solved))
+        if self._vectors is None:
+            self._vectors = embed_all(self._embedder, tuple(each.text for each in self.solved))
+        return self._vectors
 
     def place_of(self, text: str) -> int | None:
         """Which example this text is, if any."""
@@ -112,9 +119,11 @@ def answered_examples(
     """The examples, for a command whose rows have one answer each."""
     names = [options.answer_column] if options.answer_column else [*ANSWER_COLUMNS, gold or ""]
     names = list(filter(None, names))
+    if isinstance(options.examples, Sequence):
+        options = dataclasses.replace(options, examples=list(map(_whole_answer, options.examples)))
 
     def with_answer(example: Solved) -> Solved | None:
-        others = [name for name in example.values if fold(name) != "id"]
+        others = list(example.values)
         named = [key for name in names for key in matching(name, example.values)]
         if not named and (options.answer_column or len(others) != 1):
             raise UsageError(
@@ -125,6 +134,14 @@ def answered_examples(
         return dataclasses.replace(example, answer=answer) if answer else None
 
     return read_examples(options, notify, settings, search, names, with_answer)
+
+
+def _whole_answer(row: Any) -> Any:
+    """To `extract`, a dict beside a text is its fields. To others it is an answer in JSON."""
+    match row:
+        case (str(text), Mapping() as answer):
+            return text, to_json(answer)
+    return row
 
 
 def read_examples(
@@ -150,7 +167,9 @@ def read_examples(
                     first = kept.setdefault(fold(example.text), example)
                     conflicting += fold(first.answer) != fold(example.answer)
     except (InputError, UsageError) as error:
-        raise type(error)(f"In the examples, {name}: {error}") from error
+        cause = str(error).partition("\n")[0]  # the rest offers flags that are only the input's
+        where = f"In the examples, {name}" if isinstance(options.examples, Path) else "In examples"
+        raise type(error)(f"{where}: {cause}") from error
     if not kept:
         raise InputError(f"No row of {name} has an answer.")
     if unanswered:
@@ -165,6 +184,8 @@ def _opened(
     examples: Path | Sequence[Any], answer_columns: Sequence[str], notify: Notify
 ) -> Iterator[InputFile]:
     if isinstance(examples, Path):
+        if str(examples) == "-":
+            raise UsageError("Standard input is for the prompts. Give --examples a file.")
 
         def about_file(text: str) -> None:
             """Flags such as --encoding are the input's, so are not offered here."""
@@ -176,6 +197,8 @@ def _opened(
         with open_source(str(examples), None, about_file, twice=True) as source:
             yield source
         return
+    if not examples:
+        raise UsageError("There are none. Give None for no examples.")
     lines = []
     for row in examples:
         match row:
@@ -204,25 +227,35 @@ def _rows(
     records = list(itertools.islice(read_records(source, wanted, settings)[1], MAX_EXAMPLES + 1))
     if len(records) > MAX_EXAMPLES:
         raise InputError(f"There are over {MAX_EXAMPLES:,}, which is the limit.")
+    if spoilt := next((record for record in records if record.problem), None):
+        raise InputError(f"line {spoilt.line}: {spoilt.problem}")
     columns = list({name: None for record in records for name in record.fields})
-    wanted = wanted or [_text_column(columns, answers)]
+    wanted = wanted or [_text_column(columns, given.usual_columns, answers)]
+    if missing := [name for name in wanted if not matching(name, columns)]:
+        raise UsageError(f"There is no column {listed(missing)}, but [{listed(columns)}].")
     used = {key for name in wanted for key in matching(name, columns)}
+    others = [
+        name
+        for name in columns
+        if name not in used and (matching(name, answers) or not _INCIDENTAL.fullmatch(name))
+    ]
     if given.template is None:
         settings = dataclasses.replace(settings, prompt_column=wanted[0])
     for row in RowReader(source, settings, RowOptions(search)):
         fields = row.record.fields
-        if fields and not any(as_text(fields.get(name)).strip() for name in used):
+        if not any(as_text(fields.get(name)).strip() for name in used):
             continue
         if isinstance(row.request, BeamchatError):
             raise InputError(f"line {row.record.line}: {row.request}")
         assert isinstance(row.request.prompt, list)
-        values = {name: fields.get(name) for name in columns if name not in used}
+        values = {name: fields.get(name) for name in others}
         yield Solved(text_of(row.request), row.request.prompt[-1]["content"], values)
 
 
-def _text_column(columns: Sequence[str], answers: Sequence[str]) -> str:
-    usual = [key for name in TEXT_COLUMNS for key in matching(name, columns)]
-    others = [name for name in columns if fold(name) not in map(fold, ("id", *answers))]
+def _text_column(columns: Sequence[str], first: Sequence[str], answers: Sequence[str]) -> str:
+    columns_left = [name for name in columns if not matching(name, answers)]
+    usual = [key for name in (*first, *TEXT_COLUMNS) for key in matching(name, columns_left)]
+    others = [name for name in columns_left if not _INCIDENTAL.fullmatch(name)]
     if not usual and len(others) != 1:
         raise UsageError(f"There is no column 'text', but [{listed(columns)}].")
     return (usual or others)[0]

@@ -8,12 +8,15 @@ from typing import Any
 
 from beamchat.chat.batch.records import as_text, fold, listed
 from beamchat.chat.errors import UsageError
+from beamchat.chat.options.kinds import SWITCH
+from beamchat.chat.search.constraints.schema.keywords import QUOTE
 
 MAX_FIELDS = 100
-QUOTE = "x-quote"
 
 _NOT_QUOTED = {"enum", "const", "format", QUOTE}
-_HOLD_SCHEMAS = ("anyOf", "oneOf", "items", "prefixItems")
+_PARTS = ("anyOf", "oneOf", "allOf")
+_HOLD_SCHEMAS = (*_PARTS, "items", "prefixItems", "additionalProperties")
+_ANNOTATIONS = {"title", "description", "default", "examples", "$comment", QUOTE}
 _NAME_SCHEMAS = ("properties", "$defs", "definitions")
 
 
@@ -24,9 +27,12 @@ class Fields:
         if schema is None:
             properties = {name: {"type": "string", "description": about} for name, about in named}
             schema = {"properties": properties}
-        elif not isinstance(schema.get("properties"), Mapping):
+        elif "properties" not in schema and (model := _referred(schema, schema)):
+            schema = {**model, **{key: held for key, held in schema.items() if key != "$ref"}}
+        if not isinstance(schema.get("properties"), Mapping):
             raise UsageError('To extract, the schema needs "properties": one for each field.')
-        self._root = _with_quotes(schema)
+        typed = {name: _text_unless_said(each) for name, each in schema["properties"].items()}
+        self._root = _with_quotes({**schema, "properties": typed})
         self._properties: dict[str, Any] = self._root["properties"]
         self.names = _checked([name for name, _ in named] or list(self._properties))
 
@@ -50,9 +56,15 @@ class Fields:
         for choice in self._choices(name):
             if fold(as_text(choice)) == fold(text):
                 return choice
-        if not any("string" in str(each.get("type")) for each in self._kinds(name)):
-            with suppress(ValueError, RecursionError):
-                return json.loads(text.lower() if text.isalpha() else text)
+        types = str([each.get("type") for each in self._kinds(name)])
+        if "string" in types:
+            return text
+        if "boolean" in types:
+            with suppress(ValueError):
+                return SWITCH.parse(text)
+        with suppress(ValueError, RecursionError):
+            value = json.loads(text.lower() if text.isalpha() else text)
+            return int(value) if isinstance(value, float) and value.is_integer() else value
         return text
 
     def _line(self, name: str) -> str:
@@ -61,7 +73,8 @@ class Fields:
         return f"{name}: {'; '.join(parts)}".removesuffix(": ")
 
     def _choices(self, name: str) -> list[Any]:
-        lists = (each["enum"] for each in self._kinds(name) if isinstance(each.get("enum"), list))
+        offered = (each.get("enum", [each.get("const")]) for each in self._kinds(name))
+        lists = (choices for choices in offered if isinstance(choices, list))
         return [choice for choices in lists for choice in choices if choice is not None]
 
     def _kinds(self, name: str) -> Iterator[Mapping[str, Any]]:
@@ -73,10 +86,30 @@ class Fields:
             elif isinstance(schema, Mapping) and id(schema) not in seen:
                 seen.add(id(schema))
                 yield schema
-                waiting += [schema.get(keyword) for keyword in ("anyOf", "oneOf", "allOf")]
-                with suppress(KeyError, TypeError, ValueError):  # the grammar explains a bad one
-                    _, place, defined = str(schema["$ref"]).split("/")
-                    waiting.append(self._root[place][defined])
+                waiting += [*map(schema.get, _PARTS), _referred(schema, self._root)]
+
+
+def _referred(schema: Mapping[str, Any], root: Mapping[str, Any]) -> Mapping[str, Any] | None:
+    with suppress(KeyError, TypeError, ValueError):  # the grammar explains a bad one
+        _, place, defined = str(schema["$ref"]).split("/")
+        if isinstance(found := root[place][defined], Mapping):
+            return found
+    return None
+
+
+def _text_unless_said(schema: Any) -> Any:
+    schema = {} if schema is True else schema
+    says_nothing = isinstance(schema, Mapping) and schema.keys() <= _ANNOTATIONS
+    return {"type": "string", **schema} if says_nothing else schema
+
+
+def _is_free(schema: Any) -> bool:
+    """Whether neither the schema nor its parts say what a string must be."""
+    if isinstance(schema, list):
+        return all(map(_is_free, schema))
+    if not isinstance(schema, Mapping):
+        return True
+    return not schema.keys() & {*_NOT_QUOTED, "$ref"} and _is_free([*map(schema.get, _PARTS)])
 
 
 def _with_quotes(schema: Any) -> Any:
@@ -87,11 +120,11 @@ def _with_quotes(schema: Any) -> Any:
         return schema
     changed = dict(schema)
     for keyword, held in schema.items():
-        if keyword in _HOLD_SCHEMAS:
+        if keyword in _HOLD_SCHEMAS and (keyword != "allOf" or _is_free(schema)):
             changed[keyword] = _with_quotes(held)
         elif keyword in _NAME_SCHEMAS and isinstance(held, Mapping):
             changed[keyword] = {name: _with_quotes(each) for name, each in held.items()}
-    if "string" in str(schema.get("type")) and not schema.keys() & _NOT_QUOTED:
+    if "string" in str(schema.get("type")) and _is_free(schema):
         changed[QUOTE] = True
     return changed
 

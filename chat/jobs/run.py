@@ -2,20 +2,22 @@
 
 import dataclasses
 import os
-from collections.abc import Mapping
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
-from beamchat.chat.batch.records import listed, matching
+from beamchat.chat.batch.records import listed
 from beamchat.chat.batch.report import Notices
 from beamchat.chat.batch.row import RowTemplate
 from beamchat.chat.batch.run import run_batch
 from beamchat.chat.batch.settings import BatchSettings
 from beamchat.chat.errors import InputError, UsageError
-from beamchat.chat.jobs.examples import answered_examples
+from beamchat.chat.jobs.examples import TEXT_COLUMNS, Examples, answered_examples
 from beamchat.chat.jobs.extract import SEARCH, Extractor
 from beamchat.chat.jobs.label import Labeller
 from beamchat.chat.jobs.settings import DESCRIBED, ExtractSettings, JobSettings, LabelSettings
-from beamchat.chat.jobs.verbs import Extract, Label
+from beamchat.chat.jobs.verbs import AnswerWithExamples, Extract, Label
 from beamchat.chat.options.declarations import ExampleOptions, ModelOptions
 from beamchat.chat.options.sources import read_lines
 
@@ -32,19 +34,26 @@ class JobRun:
         notify, batch, labels = Notices(), self._reading(), settings.label
         if settings.labels_file:
             try:
-                labels += DESCRIBED.parse(read_lines(str(settings.labels_file), notify))
+                listed_there = DESCRIBED.parse(read_lines(str(settings.labels_file), notify))
             except ValueError as error:
-                raise InputError(f"--labels-file: {error}") from None
+                raise InputError(f"Each line of --labels-file needs {error}.") from None
+            if not listed_there:
+                raise InputError(f"There are no labels in {settings.labels_file}.")
+            labels += listed_there
+        self._check_writing(settings.labels_file)
         solved = answered_examples(self.examples, notify, batch, gold=self.job.gold)
         least = settings.min_probability
         labeller = Labeller(labels, solved, self.examples, self.model.system, least)
-        return self._run(Label(labeller, self.job), {}, batch)
+        verb = Label(labeller, self.job, self._named_columns())
+        return run_batch(self.source, self.model, {}, batch, verb)
 
     def extract(self, settings: ExtractSettings, search: Mapping[str, Any]) -> int:
+        self._check_writing()
         batch, search = self._reading(), {name: search[name] for name in SEARCH if name in search}
         system = self.model.system
         extractor = Extractor(settings.field, search, self.examples, Notices(), system, batch)
-        return self._run(Extract(extractor, self.job), search, batch)
+        verb = Extract(extractor, self.job, self._named_columns())
+        return run_batch(self.source, self.model, search, batch, verb)
 
     def _reading(self) -> BatchSettings:
         """Several columns are read as a template that names each."""
@@ -52,25 +61,51 @@ class JobRun:
         if columns and template is not None:
             raise UsageError("--column and --template can't be combined: give one of them.")
         if len(columns) > 1:
+            if odd := [name for name in columns if re.search(r'[{}"\n]', name)]:
+                raise UsageError(
+                    "To be read with others, a column's name can't have a brace, a double quote "
+                    f"or a line break: {listed(odd)}."
+                )
             template = "\n".join(f"{name}: {{{name}}}" for name in columns)
         return dataclasses.replace(
             self.batch,
             template=template,
             prompt_column=columns[0] if len(columns) == 1 else None,
-            usual_columns=("text", "prompt"),
+            usual_columns=TEXT_COLUMNS,
             column_flag="--column",
             only_text=True,
         )
 
-    def _run(self, verb: Label | Extract, search: Mapping[str, Any], batch: BatchSettings) -> int:
-        read = RowTemplate(batch.template).names if batch.template else self.job.column
-        gold = verb.gold_names().values()
-        if shown := [name for name in gold if matching(name, read or batch.usual_columns)]:
-            raise UsageError(f"The model would be shown the right answers, {listed(shown)}.")
-        if report := self.job.report:
-            others = (self.source, batch.path, self.examples.examples)
-            if os.path.realpath(report) in (os.path.realpath(str(each)) for each in others):
-                raise UsageError(f"--report would replace {report}. Give it a file of its own.")
-            if not report.parent.is_dir():
-                raise UsageError(f"Can't write {report}: there is no folder {report.parent}.")
-        return run_batch(self.source, self.model, search, batch, verb)
+    def _named_columns(self) -> Sequence[str]:
+        template = self.batch.template
+        return self.job.column if template is None else RowTemplate(template).names
+
+    def _check_writing(self, labels_file: Path | None = None) -> None:
+        """What would lose a file, or fail only at the end, is refused before the run."""
+        output, report = self.batch.path, self.job.report
+        read = [self.examples.examples, labels_file]
+        _refuse_replacing("-o", output, read)
+        _refuse_replacing("--report", report, [*read, self.source, output, f"{output}.resume"])
+        if report and (str(report) == "-" or report.is_dir()):
+            raise UsageError(f"--report needs a file's path, not {report}.")
+        if report and not report.parent.is_dir():
+            raise UsageError(f"Can't write {report}: there is no folder {report.parent}.")
+
+
+def run_with_examples(
+    source: str,
+    model: ModelOptions,
+    search: Mapping[str, Any],
+    settings: BatchSettings,
+    options: ExampleOptions,
+) -> int:
+    """`beamchat batch --examples`."""
+    _refuse_replacing("-o", settings.path, [options.examples])
+    examples = Examples(answered_examples(options, Notices(), settings, search), options)
+    return run_batch(source, model, search, settings, AnswerWithExamples(examples))
+
+
+def _refuse_replacing(flag: str, path: Path | None, others: Iterable[object]) -> None:
+    files = (os.path.realpath(each) for each in others if isinstance(each, str | Path))
+    if path and os.path.realpath(path) in files:
+        raise UsageError(f"{flag} would replace {path}. Give it a file of its own.")

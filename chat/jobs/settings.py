@@ -8,6 +8,7 @@ from typing import Any
 
 from beamchat.chat.errors import UsageError
 from beamchat.chat.options.kinds import PATH, TEXTS, Kind, number, option, text
+from beamchat.chat.textfiles import UNDECODED
 
 NAMES = dataclasses.replace(TEXTS, metavar="NAME")
 
@@ -20,6 +21,8 @@ def _described(value: Any) -> tuple[tuple[str, str], ...]:
         pairs = [f"{item} ".partition(": ")[::2] for item in TEXTS.parse(value)]
     if not all(isinstance(n, str) and n.strip() and isinstance(about, str) for n, about in pairs):
         raise ValueError("NAME, or 'NAME: a description'")
+    if any(UNDECODED.search(name + about) for name, about in pairs):
+        raise ValueError("text in UTF-8")
     return tuple((name.strip(), about.strip()) for name, about in pairs)
 
 

@@ -5,7 +5,7 @@ import functools
 import json
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from typing import Any
 
 from beamchat.chat.batch.records import as_text, fold, listed, matching
@@ -13,7 +13,7 @@ from beamchat.chat.batch.verb import Answerer, Values, Verb
 from beamchat.chat.display import messages
 from beamchat.chat.engine.request import Request
 from beamchat.chat.errors import BeamchatError, UsageError
-from beamchat.chat.jobs.examples import Examples
+from beamchat.chat.jobs.examples import TEXT_COLUMNS, Examples
 from beamchat.chat.jobs.extract import Extractor
 from beamchat.chat.jobs.gold import Comparison, field_figures, label_figures, show_figures
 from beamchat.chat.jobs.label import Labeller
@@ -40,13 +40,17 @@ class AnswerWithExamples(Verb):
 class _Checked(Verb):
     """A verb whose columns may be compared with the input's gold."""
 
-    def __init__(self, job: Labeller | Extractor, settings: JobSettings) -> None:
+    def __init__(
+        self, job: Labeller | Extractor, settings: JobSettings, read: Sequence[str]
+    ) -> None:
+        """`read` has the columns that --column or --template name."""
         self._job, self._report, self.gold = job, settings.report, settings.gold
+        self._column, self._read = settings.column, read
         self._gold_columns: dict[str, str] = {}  # by the column of ours that each is the gold of
         self._compared: list[Comparison] = []
 
     def identity(self) -> dict[str, Any]:
-        return self._job.identity()
+        return self._job.identity() | {"--column": self._column}
 
     def preview(self, request: Request) -> Request:
         return self._job.prompted(request)
@@ -59,19 +63,25 @@ class _Checked(Verb):
 
     def check(self, columns: Sequence[str]) -> None:
         wanted = self.gold_names()
+        if shown := [n for n in wanted.values() if matching(n, self._read or TEXT_COLUMNS)]:
+            raise UsageError(f"The model would be shown the right answers, {listed(shown)}.")
         found = {ours: matching(name, columns) for ours, name in wanted.items()}
         self._gold_columns = {ours: names[0] for ours, names in found.items() if names}
         missing = listed(name for ours, name in wanted.items() if not found[ours])
         if missing and not self._gold_columns:
             raise UsageError(f"--gold needs the column {missing}; there are {listed(columns)}.")
+        # Else the text would be "the only column", which may be the gold itself.
+        if wanted and not (self._read or any(matching(n, columns) for n in TEXT_COLUMNS)):
+            raise UsageError(f"There is no column 'text', but [{listed(columns)}]. Give --column.")
         if missing:
             messages.notice(f"There is no column {missing}, so not every field is checked.")
 
     def _publish(self, figures: Mapping[str, Any]) -> None:
         show_figures(figures)
         if self._report:
+            is_pipe = self._report.exists() and not self._report.is_file()
             try:
-                with replacing(self._report) as scratch:
+                with nullcontext(self._report) if is_pipe else replacing(self._report) as scratch:
                     stored = json.dumps({"version": REPORT_VERSION, **figures}, indent=2)
                     scratch.write_text(stored + "\n")
             except OSError as error:
@@ -81,10 +91,12 @@ class _Checked(Verb):
 class Label(_Checked):
     columns = tuple(field.name for field in dataclasses.fields(Labelled))
 
-    def __init__(self, labeller: Labeller, settings: JobSettings) -> None:
-        super().__init__(labeller, settings)
+    def __init__(self, labeller: Labeller, settings: JobSettings, read: Sequence[str]) -> None:
+        super().__init__(labeller, settings, read)
         self._labeller, self._left = labeller, 0
         self._counts: Counter[str] = Counter()
+        self._has_trials = labeller.shares is None
+        self._spellings = {fold(name): name for name in labeller.names}
 
     def gold_names(self) -> dict[str, str]:
         return {} if self.gold is None else {"label": self.gold}
@@ -98,12 +110,15 @@ class Label(_Checked):
             with suppress(ValueError):  # a person may have edited the cell
                 probability = min(1.0, max(0.0, float(as_text(values.get("probability")))))
         if gold := as_text(fields.get(self._gold_columns.get("label", ""))).strip():
+            gold = self._spellings.get(fold(gold), gold)
             self._compared.append(Comparison(gold, best, probability=probability))
 
     def finish(self) -> None:
         rows, shares = self._counts.total(), self._labeller.shares
         if shares and not shares.language:
-            messages.notice("The language model did not help on the examples, so it was left out.")
+            why = "it did not help on the examples"
+            why = why if self._has_trials else "with so many labels it needs --examples"
+            messages.notice(f"The language model was left out: {why}.")
         if self._left:
             messages.notice(f"Below --min-probability, and left empty: {self._left:,} of {rows:,}.")
         for label, count in self._counts.most_common(rows >= ENOUGH_ROWS):
@@ -116,8 +131,7 @@ class Label(_Checked):
             return
         if not self._compared:
             raise UsageError(f"--gold {self.gold} is empty in every row, so nothing was checked.")
-        known = set(map(fold, self._labeller.names))
-        if strange := sorted({e.gold for e in self._compared if fold(e.gold) not in known}):
+        if strange := sorted({each.gold for each in self._compared} - {*self._labeller.names}):
             messages.notice(f"These right answers are not among the labels: {listed(strange)}.")
         self._publish(label_figures(self._compared))
 
@@ -125,17 +139,21 @@ class Label(_Checked):
 class Extract(_Checked):
     key = "fields"
 
-    def __init__(self, extractor: Extractor, settings: JobSettings) -> None:
-        super().__init__(extractor, settings)
-        self.columns = extractor.fields.names
+    def __init__(self, extractor: Extractor, settings: JobSettings, read: Sequence[str]) -> None:
+        super().__init__(extractor, settings, read)
+        self.columns, self._typed = extractor.fields.names, extractor.fields.typed
 
     def gold_names(self) -> dict[str, str]:
         return {} if self.gold is None else {name: self.gold + name for name in self.columns}
 
     def review(self, fields: Mapping[str, Any], values: Values | None) -> None:
+        if not fields:  # the row can't be read, so neither can its gold
+            return
         for name, column in self._gold_columns.items():
-            given = None if values is None else as_text(values.get(name))
-            self._compared.append(Comparison(as_text(fields.get(column)).strip(), given, name))
+            # As the schema types them, so that 12.50 is 12.5, and yes is true.
+            gold = as_text(self._typed(name, fields.get(column)))
+            given = None if values is None else as_text(self._typed(name, values.get(name)))
+            self._compared.append(Comparison(gold, given, name))
 
     def finish(self) -> None:
         if self._compared:

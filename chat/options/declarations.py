@@ -217,6 +217,8 @@ class ExampleOptions:
     def __post_init__(self) -> None:
         if self.examples is None and (self.shots, self.answer_column) != (None, None):
             raise UsageError("--shots and --answer-column need --examples.")
+        if not self.embedder.strip():
+            raise UsageError("--embedder needs a hub id or a folder.")
 
 
 EXAMPLE_OPTIONS = kinds.options_of(ExampleOptions)

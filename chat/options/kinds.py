@@ -10,7 +10,7 @@ import difflib
 import json
 import math
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -156,7 +156,8 @@ def _path(value: Any) -> Path:
 
 
 def _rows(value: Any) -> Any:
-    return tuple(value) if isinstance(value, list | tuple) else _path(value)
+    is_rows = isinstance(value, Iterable) and not isinstance(value, str | bytes)
+    return tuple(value) if is_rows else _path(value)
 
 
 def _date(value: Any) -> str:

@@ -3,7 +3,7 @@
 import json
 import os
 import tomllib
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -47,7 +47,9 @@ def with_preferences(
 
 
 def example_preferences(flags: Mapping[str, Any]) -> ExampleOptions:
-    named = {**_from_config(None), **_from_environment(None), **flags}
+    # Only these, since another option's file may be a pipe, which has been read.
+    only = EXAMPLE_OPTIONS.keys()
+    named = {**_from_config(None, only), **_from_environment(None, only), **flags}
     if named.get("examples") is None:  # standing values wait for a command that has examples
         named = {name: named[name] for name in named.keys() & {*flags, "embedder"}}
     return ExampleOptions.of({name: named[name] for name in named.keys() & EXAMPLE_OPTIONS})
@@ -89,7 +91,7 @@ def read_lines(typed: str, notify: Notify | None) -> tuple[str, ...]:
     return tuple(filter(None, map(str.strip, lines)))
 
 
-def _from_config(notify: Notify | None) -> dict[str, Any]:
+def _from_config(notify: Notify | None, only: Collection[str] = ()) -> dict[str, Any]:
     path = config_file()
     if not os.path.isfile(path):  # noqa: PTH113  (Path.is_file raises if the folder is closed to us)
         return {}
@@ -101,12 +103,13 @@ def _from_config(notify: Notify | None) -> dict[str, Any]:
     if version != CONFIG_VERSION:
         raise InputError(f"{path} has version {version!r:.20}. Upgrade beamchat to read it.")
     named = {name.replace("-", "_"): value for name, value in stated.items()}
+    named = {name: value for name, value in named.items() if name in only or not only}
     return _parsed(named, f"In {path}", notify)
 
 
-def _from_environment(notify: Notify | None) -> dict[str, Any]:
+def _from_environment(notify: Notify | None, only: Collection[str] = ()) -> dict[str, Any]:
     named: dict[str, Any] = {}
-    for name in _OPTIONS:
+    for name in only or _OPTIONS:
         variable = f"BEAMCHAT_{name.upper()}"
         if value := os.environ.get(variable):
             named |= _parsed({name: value}, f"In {variable}", notify)

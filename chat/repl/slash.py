@@ -21,7 +21,7 @@ from beamchat.chat.display.messages import (
 )
 from beamchat.chat.display.terminal import window_size
 from beamchat.chat.errors import UsageError
-from beamchat.chat.options.declarations import MODEL_OPTIONS, SEARCH_OPTIONS
+from beamchat.chat.options.declarations import EXAMPLE_OPTIONS, MODEL_OPTIONS, SEARCH_OPTIONS
 from beamchat.chat.options.kinds import FUNCTION, SWITCH, Option, parse_options
 from beamchat.chat.repl.frontend import Frontend
 from beamchat.chat.repl.syntax import Invocation, option_value
@@ -238,8 +238,8 @@ def _option(typed: str) -> Option:
     name = typed.lower().removeprefix("--").replace("-", "_")
     if name == "system":
         raise UsageError("Use /system TEXT for the system prompt.")
-    if name in MODEL_OPTIONS:
-        raise UsageError(f"{name} is fixed for this chat. Restart with {MODEL_OPTIONS[name].flag}.")
+    if fixed := (MODEL_OPTIONS | EXAMPLE_OPTIONS).get(name):
+        raise UsageError(f"{name} is fixed for this chat. Restart with {fixed.flag}.")
     if name not in SETTABLE:
         parse_options(SETTABLE, {name: None})  # raises, with the nearest name
     return SETTABLE[name]
