@@ -103,6 +103,7 @@ class RowReader:
             self._wanted = [name for name in self._template.names if name != CHOICES]
         self.most_answers = options.shared.top  # that any row surveyed asks for
         self.longest_value = 0  # in characters, if the columns were surveyed
+        self._surveyed: list[str] = []  # all rows' fields, where the first's could mislead
         self._announced: set[str] = set()  # the fields that we have said are taken as options
 
     def __iter__(self) -> Iterator[Row]:
@@ -125,6 +126,7 @@ class RowReader:
             if len(columns) > MAX_COLUMNS:
                 raise InputError(f"The rows have over {MAX_COLUMNS:,} fields in all. Write .jsonl.")
         self._announce(options)
+        self._surveyed = list(columns) if self._settings.only_text else []
         return min(total, limit or total), list(columns)
 
     def blank_request(self) -> Request:
@@ -234,7 +236,8 @@ class RowReader:
         for name in usual:
             if matching(name, fields) or self._is_chat(fields):
                 return name
-        named = [key for key in self._first if not key.startswith(UNNAMED)] or list(self._first)
+        keys = self._surveyed or list(self._first)
+        named = [key for key in keys if not key.startswith(UNNAMED)] or keys
         return named[0] if len(named) == 1 and named[0] not in ("id", "messages") else usual[0]
 
     def _prompt(self, fields: Mapping[str, Any]) -> str:

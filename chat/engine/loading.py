@@ -64,7 +64,7 @@ def weight_memory(
 
 def load_engine(options: ModelOptions, notify: Notify) -> Engine:
     began = time.perf_counter()
-    # All that can be refused is refused before the weights are downloaded.
+    # A model that can't be run is refused before its weights are downloaded.
     backend = load_backend(options, notify)
     checkpoint = find_checkpoint(options.model)
     config = checkpoint.config()

@@ -17,6 +17,7 @@ from beamchat.chat.options.declarations import ExampleOptions, SearchOptions
 from beamchat.chat.results import Result
 
 SEARCH = ("beams", "max_new_tokens", "json_schema")  # the options that a user may set
+BEAMS = 2  # more fill in fields no better
 # Copying costs a model almost nothing, so a reward for length would make quotes run on.
 _FIXED = {"preset": "extract", "length_penalty": 0.0, "think": False}
 
@@ -69,7 +70,9 @@ class Extractor:
             named = [(name, "") for name in solved[0].values if fold(name) != "id"]
         self.fields = Fields(named, schema)
         self._examples = Examples(self._answered(solved, notify), options)
-        self._options = SearchOptions.of({**search, **_FIXED, "json_schema": self.fields.schema()})
+        self._options = SearchOptions.of(
+            {"beams": BEAMS, **search, **_FIXED, "json_schema": self.fields.schema()}
+        )
         self._system = "\n\n".join(filter(None, [system, _INSTRUCTION]))
 
     def identity(self) -> dict[str, Any]:
@@ -78,15 +81,18 @@ class Extractor:
     def prompted(self, request: Request) -> Request:
         assert isinstance(request.prompt, list)
         system, fields, asked = self._system, self.fields.described(), request.prompt[-1]
+        options = self._options
         if self._examples.shots:
             system, turns = f"{system}\n{fields}", [asked]
         else:
             lessons = (Solved("", _form(*lesson), {}, _json(found)) for *lesson, found in _LESSONS)
             turns = [turn for lesson in lessons for turn in as_turns(lesson)]
             turns.append(asked | {"content": _form(fields, asked["content"])})
+            # Left to itself, it takes a list's first value whatever the text says.
+            options = dataclasses.replace(options, json_schema=self.fields.schema(text_of(request)))
         prompt = [{"role": "system", "content": system}, *turns]
         quotable = request.quotable or (text_of(request),)
-        return self._examples.shown(Request(prompt, self._options, quotable=quotable))
+        return self._examples.shown(Request(prompt, options, quotable=quotable))
 
     def outcomes(
         self, model: Answerer, requests: Iterable[Request]

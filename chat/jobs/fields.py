@@ -1,6 +1,7 @@
 """The fields to extract, as a JSON schema in which each may be null and text is quoted."""
 
 import json
+import re
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
@@ -36,8 +37,14 @@ class Fields:
         self._properties: dict[str, Any] = self._root["properties"]
         self.names = _checked([name for name, _ in named] or list(self._properties))
 
-    def schema(self) -> dict[str, Any]:
+    def schema(self, text: str | None = None) -> dict[str, Any]:
+        """Given the `text`, an optional field with listed values is held to what that mentions."""
         nullable = {n: {"anyOf": [each, {"type": "null"}]} for n, each in self._properties.items()}
+        for name in filter(self._is_optional_choice, self.names if text is not None else ()):
+            found = [each for each in self._choices(name) if _mentions(text, as_text(each))]
+            words = re.findall(r"[^\W_]{4,}", re.sub("(?<=[a-z])(?=[A-Z])", " ", name))
+            if found or not any(_mentions(text, word) for word in words):
+                nullable[name] = {"enum": found or [None]}
         closed = {"type": "object", "required": self.names, "additionalProperties": False}
         return {**self._root, **closed, "properties": nullable}
 
@@ -72,6 +79,18 @@ class Fields:
         parts = filter(None, [str(about), ", ".join(map(as_text, self._choices(name)))])
         return f"{name}: {'; '.join(parts)}".removesuffix(": ")
 
+    def _is_optional_choice(self, name: str) -> bool:
+        """One that the user's own schema insists on is a judgement, such as a text's mood."""
+        kinds, required = list(self._kinds(name)), self._root.get("required")
+        listing = [each for each in kinds if each.keys() & {"enum", "const"}]
+        is_open = any(
+            each.get("type") not in (None, "null") for each in kinds if each not in listing
+        )
+        allows_null = any(each.get("type") == "null" for each in kinds)
+        allows_null |= any(None in e["enum"] for e in listing if isinstance(e.get("enum"), list))
+        is_optional = allows_null or not (isinstance(required, list) and name in required)
+        return bool(listing) and is_optional and not is_open
+
     def _choices(self, name: str) -> list[Any]:
         offered = (each.get("enum", [each.get("const")]) for each in self._kinds(name))
         lists = (choices for choices in offered if isinstance(choices, list))
@@ -87,6 +106,14 @@ class Fields:
                 seen.add(id(schema))
                 yield schema
                 waiting += [*map(schema.get, _PARTS), _referred(schema, self._root)]
+
+
+def _mentions(text: str | None, phrase: str) -> bool:
+    """Whatever stands between its words. A longer word may have an ending, as "moderately" has."""
+    words = re.findall(r"[^\W_]+", fold(phrase)) or [fold(phrase)]
+    end = "" if words[-1].isalpha() and len(words[-1]) >= 4 else r"(?!\w)"
+    pattern = r"(?<!\w)" + r"\W*".join(map(re.escape, words)) + end
+    return re.search(pattern, fold(text or "")) is not None
 
 
 def _referred(schema: Mapping[str, Any], root: Mapping[str, Any]) -> Mapping[str, Any] | None:

@@ -83,6 +83,8 @@ class Labeller:
         for logs, outcome in in_order(asked, model):
             if isinstance(outcome, Result):
                 logs = shares.join(logs, self._judged(outcome, logs))
+            else:
+                logs = shares.join(logs, np.zeros(len(shortlist(logs))))
             yield outcome if isinstance(outcome, BeamchatError) else self._labelled(logs).to_dict()
 
     @functools.cached_property

@@ -8,7 +8,6 @@ import subprocess
 from itertools import permutations
 from pathlib import Path
 
-import jsonschema
 import pytest
 from sacrebleu import sentence_chrf
 
@@ -63,25 +62,26 @@ def test_questions_on_a_long_document(follow):
     assert prompt_tokens_read(done.stderr)[0] < 40
 
 
+def read_csv(path):
+    with path.open(encoding="utf-8-sig", newline="") as file:
+        return list(csv.DictReader(file))
+
+
 def test_labelling_a_csv(follow, tmp_path):
-    follow("Labelling a CSV")
-    with (tmp_path / "topics.csv").open(encoding="utf-8-sig", newline="") as file:
-        topics = {row["id"]: row["answer"] for row in csv.DictReader(file)}
-    assert len(topics) == 12
-    assert set(topics.values()) <= {"Delivery", "Payment", "Returns", "Account"}
-    assert (topics["001"], topics["005"]) == ("Delivery", "Payment")
+    done = follow("Labelling a CSV")
+    rows = read_csv(tmp_path / "topics.csv")
+    right = sum(row["label"] == row["topic"] for row in rows)
+    assert [row["id"] for row in rows] == [f"{number:03}" for number in range(1, 13)]
+    assert right >= 10
+    assert f"{right / 12:.1%}" in done.stderr
 
 
-def test_json_from_emails(follow, tmp_path):
-    follow("JSON from emails")
-    schema = json.loads((ROOT / "data/email.schema.json").read_bytes())
-    rows = [json.loads(line) for line in (tmp_path / "orders.jsonl").read_bytes().splitlines()]
-    found = [json.loads(row["answer"]) for row in rows]
-    for row, fields in zip(rows, found, strict=True):
-        jsonschema.validate(fields, schema)
-        assert all(value is None or value in row["input"]["email"] for value in fields.values())
-    assert found[0] == {"product": "desk lamp", "order": "4471", "phone": "555-0134"}
-    assert found[4] == {"product": "wool blanket", "order": None, "phone": None}
+def test_fields_from_emails(follow, tmp_path):
+    follow("Fields from emails")
+    rows = read_csv(tmp_path / "orders.csv")
+    assert all(row[name] in row["email"] for row in rows for name in ("product", "order", "phone"))
+    assert [row["order"] for row in rows] == ["4471", "9023", "", "7310", "", "5566"]
+    assert (rows[0]["product"], rows[0]["phone"], rows[4]["phone"]) == ("desk lamp", "555-0134", "")
 
 
 def test_five_subject_lines(follow):

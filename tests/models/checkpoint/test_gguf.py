@@ -168,6 +168,12 @@ def test_torch_says_what_widening_costs(save_gguf):
 def test_only_floats_are_quantised(save_gguf):
     with pytest.raises(UsageError, match="already quantised, as Q8_0"):
         answers(save_gguf("q.gguf"), quantize="int8")
+    floats = str(save_gguf("f.gguf", kind="F16"))
+    exact, rounded = (
+        Chatbot.load(floats, quantize=quantize).generate((5, 6, 7), beams=1, max_new_tokens=1)
+        for quantize in (None, "int8")
+    )
+    assert 0 < abs(exact.answers[0].logprob - rounded.answers[0].logprob) < 0.1
 
 
 @pytest.mark.parametrize(
