@@ -99,11 +99,14 @@ def _search_options(
     return model, search
 
 
-def _example_options(typed: Named) -> ExampleOptions:
+def _example_options(typed: Named, *, labelling: bool = False) -> ExampleOptions:
     with uninterrupted():
         from beamchat.chat.options.sources import example_preferences
 
-    return example_preferences(typed)
+    options = example_preferences(typed)
+    if "embedder" in typed and options.examples is None and not labelling:
+        raise UsageError("--embedder chooses among --examples, and there are none.")
+    return options
 
 
 def _with_examples(typed: Named) -> "Callable[[Request], Request]":
@@ -116,13 +119,13 @@ def _with_examples(typed: Named) -> "Callable[[Request], Request]":
     return Examples(answered_examples(options, notice), options).shown
 
 
-def _job(source: str, typed: Named) -> tuple["JobRun", Named]:
+def _job(source: str, typed: Named, *, labelling: bool = False) -> tuple["JobRun", Named]:
     batch, job = _take(BatchSettings, typed), _take(JobSettings, typed)
     model, search = _options(typed)
     with uninterrupted():
         from beamchat.chat.jobs.run import JobRun
 
-    return JobRun(source, model, _example_options(typed), batch, job), search
+    return JobRun(source, model, _example_options(typed, labelling=labelling), batch, job), search
 
 
 class _Command(FlagCommand):
@@ -243,7 +246,7 @@ def label(source: str, **typed: Any) -> int:
       beamchat label data/tickets.csv --examples data/solved.csv --gold topic -o out.xlsx
     """
     settings = _take(LabelSettings, typed)
-    job, _ = _job(source, typed)
+    job, _ = _job(source, typed, labelling=True)
     if "beams" in typed:
         notice("Labels are scored one by one, not searched for, so --beams changes nothing.")
     return job.label(settings)
@@ -268,6 +271,7 @@ def extract(source: str, **typed: Any) -> int:
 @commands.command(
     params=[
         *flags(PromptSettings),
+        *flags(ExampleOptions, "Solved examples"),
         *_model_flags("model", *_PROMPTING),
         *flags(SearchOptions, "Search options", ["think"]),
     ]
@@ -289,6 +293,8 @@ def tokenize(prompt: str | None, **typed: Any) -> None:
     # Of the search options, a prompt depends on these: a schema turns reasoning off.
     search = {name: search[name] for name in ("think", "json_schema") if name in search}
     request = generate.make_request(prompt, typed.get("system"), messages, search, settings)
+    if not settings.raw:
+        request = _with_examples(typed)(request)
     generate.tokenize(request, model, settings)
 
 

@@ -104,9 +104,11 @@ class Manifest:
         for flag in {**identity, **self.verb}:
             before, now = self.verb.get(flag), json.loads(json.dumps(identity.get(flag)))
             if json.dumps(before) != json.dumps(now):
+                was, given = (
+                    "unset" if each is None else f"{each!r:.60}" for each in (before, now)
+                )
                 raise InputError(
-                    f"{output} was made with {flag} {before!r:.60}, not {now!r:.60}.\n"
-                    f"{START_AFRESH}"
+                    f"{output} was made with {flag} {was}, not {given}.\n{START_AFRESH}"
                 )
 
     def check_model(self, model: ModelOptions, output: Path) -> None:

@@ -9,7 +9,7 @@ trusted, and so turn them into probabilities.
 import numpy as np
 from numpy.typing import NDArray
 
-from beamchat.chat.jobs.embedder import Vectors
+from beamchat.chat.jobs.embedder import Vectors, products
 
 LANDMARKS = 3000  # the examples that a text is compared with; more are still all learnt from
 SHARPNESS = 2.0  # of the kernel
@@ -35,7 +35,8 @@ def unit(vectors: Vectors) -> Vectors:
 class Classifier:
     def __init__(self, names: Vectors, examples: Vectors, labels: NDArray[np.intp]) -> None:
         """names: [labels, width]. examples: [n, width], whose `labels` are places among those."""
-        self._means, self._weights = names, None
+        self._means = names
+        self._weights: Vectors | None = None
         if not len(examples):
             return
         points = np.concatenate([names, examples])  # a label's name is an example of it too
@@ -50,10 +51,10 @@ class Classifier:
         self._scale = _likeliest_scale(self._left_out[spread], labels[spread])
 
     def logs(self, vector: Vectors) -> Logs:
-        likeness = self._means @ vector
+        likeness = products(self._means, vector)
         if self._weights is None:
             return log_softmax(NAME_SCALE * likeness)
-        regressed = self._kernel(vector) @ self._weights
+        regressed = products(self._weights.T, _kernel(products(self._landmarks, vector)))
         return log_softmax(self._scale * (LIKENESS * likeness + regressed))
 
     def logs_left_out(self, example: int) -> Logs:
@@ -64,8 +65,10 @@ class Classifier:
         """Fit the weights, and return each point's scores had it been left out."""
         self._landmarks = points[np.random.default_rng(0).permutation(len(points))[:LANDMARKS]]
         # Nyström's features, whose products are the kernel's values.
-        whiten = _inverse_root(self._kernel(self._landmarks), 1e-3)  # [landmarks, landmarks]
-        features = self._kernel(points) @ whiten
+        whiten = _inverse_root(
+            _kernel(self._landmarks @ self._landmarks.T), 1e-3
+        )  # [landmarks, landmarks]
+        features = _kernel(points @ self._landmarks.T) @ whiten
         solve = _inverse_root(features.T @ features, RIDGE)
         features = features @ solve  # now the hat matrix is features @ features.T
         fitted = features.T @ targets
@@ -74,9 +77,10 @@ class Classifier:
         scores: Vectors = (features @ fitted - leverage * targets) / (1 - leverage)
         return scores
 
-    def _kernel(self, vectors: Vectors) -> Vectors:
-        values: Vectors = np.exp(SHARPNESS * (vectors @ self._landmarks.T - 1))
-        return values
+
+def _kernel(cosines: Vectors) -> Vectors:
+    values: Vectors = np.exp(SHARPNESS * (cosines - 1))
+    return values
 
 
 def _inverse_root(matrix: Vectors, ridge: float) -> Vectors:

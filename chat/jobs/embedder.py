@@ -33,6 +33,12 @@ def embed(embedder: str, text: str) -> Vectors:  # [width]
     return vector
 
 
+def products(matrix: Vectors, vector: Vectors) -> Vectors:
+    """matrix @ vector, without waking BLAS's threads, which would spin against torch's."""
+    found: Vectors = np.einsum("nm,m->n", matrix, vector)
+    return found
+
+
 def _encode(embedder: str, texts: Sequence[str]) -> Vectors:
     clean = [well_formed(text[:MAX_CHARS]) for text in texts]
     with _ONE_AT_A_TIME:

@@ -21,7 +21,7 @@ from beamchat.chat.batch.settings import BatchSettings
 from beamchat.chat.batch.write import encode
 from beamchat.chat.engine.request import Request
 from beamchat.chat.errors import BeamchatError, InputError, Notify, UsageError
-from beamchat.chat.jobs.embedder import Vectors, embed, embed_all
+from beamchat.chat.jobs.embedder import Vectors, embed, embed_all, products
 from beamchat.chat.options.declarations import ExampleOptions
 from beamchat.chat.options.sources import if_not_unicode
 from beamchat.chat.prompt.messages import Message
@@ -89,7 +89,7 @@ class Examples:
     def _for(self, text: str) -> list[Solved]:
         own, places = self.place_of(text), np.arange(self.shots)
         if self._chooses:
-            likeness = self.vectors() @ embed(self._embedder, text)
+            likeness = products(self.vectors(), embed(self._embedder, text))
             places = np.argsort(-likeness, kind="stable")[: self.shots + 1]
             places = places[places != own][: self.shots][::-1]  # the nearest comes last
         return [self.solved[place] for place in places.tolist() if place != own]

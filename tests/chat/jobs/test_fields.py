@@ -90,3 +90,20 @@ def test_a_model_that_holds_itself():
 def test_a_schema_that_gives_no_columns_is_refused(schema, message):
     with pytest.raises(UsageError, match=message):
         Fields([], schema)
+
+
+@pytest.mark.parametrize(
+    ("text", "allowed"),
+    [
+        ("Rated 3 out of 5.", ["3 out of 5"]),
+        ("A HIGHLY rated pub, once 5-out-of-5.", ["high", "5 out of 5"]),
+        ("Below the thigh, 3 out of 50.", [None]),
+        ("Its rating is poor.", ["low", "high", "3 out of 5", "5 out of 5", None]),
+    ],
+)
+def test_an_optional_enum_is_held_to_what_the_text_mentions(text, allowed):
+    values = ["low", "high", "3 out of 5", "5 out of 5", None]
+    properties = {"starRating": {"enum": values}, "mood": {"enum": ["glad", "sad"]}}
+    schema = Fields([], {"properties": properties, "required": list(properties)}).schema(text)
+    check = jsonschema.Draft202012Validator(schema)
+    assert [v for v in values if check.is_valid({"starRating": v, "mood": "sad"})] == allowed

@@ -49,7 +49,7 @@ def test_odd_labels_survive_the_model(tiny, odd):
 @pytest.mark.parametrize("examples", [None, [("hello world", {"who": "world", "what": None})]])
 def test_a_field_is_a_quote_from_its_own_text_or_none(tiny, examples):
     texts = ["the quick brown fox", 'one "two" three', "café 007"]
-    found = list(tiny.extract(texts, fields=["who", "what: a thing"], examples=examples))
+    found = list(tiny.extract(texts, fields=["who", "what: a thing"], examples=examples, beams=5))
     assert [list(each) for each in found] == [["who", "what"]] * 3
     quotes = [(v, text) for each, text in zip(found, texts, strict=True) for v in each.values()]
     assert all(value is None or (value and value in text) for value, text in quotes)
