@@ -4,6 +4,8 @@ BIN := $(abspath $(VENV))/bin
 NATIVE := setup.py $(wildcard models/kernels/csrc/*.* models/kernels/csrc/*/*.*)
 # The package takes a range of torch versions; development and CI use this one.
 TORCH := torch==2.13.0
+# Few of the installed modules are ever imported, so each is compiled on first use instead.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: chat test lint types docs
 
@@ -34,5 +36,5 @@ $(VENV)/.installed: setup.cfg $(NATIVE) | $(BIN)/pip
 	touch $@
 
 $(VENV)/.installed-dev: setup.cfg $(NATIVE) | $(BIN)/pip
-	$(BIN)/pip install --quiet $(TORCH) --editable '.[dev]'
+	$(BIN)/pip install --quiet --no-compile $(TORCH) --editable '.[dev]'
 	touch $@ $(VENV)/.installed
