@@ -177,7 +177,7 @@ def main(monkeypatch, capsys):
 @pytest.mark.parametrize("name", commands.commands)
 def test_every_command_refuses_a_closed_stdout(main, monkeypatch, name):
     monkeypatch.setattr("sys.__stdout__", None)
-    status, said = main(name, *["rows.csv"] * (name == "batch"))
+    status, said = main(name, *["rows.csv"] * (name in ("batch", "label", "extract")))
     assert status == 1 and "stdout is closed" in said
 
 
