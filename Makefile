@@ -7,10 +7,13 @@ TORCH := torch==2.13.0
 # Few of the installed modules are ever imported, so each is compiled on first use instead.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: chat test lint types docs
+.PHONY: chat serve test lint types docs
 
 chat: $(VENV)/.installed
 	@$(BIN)/beamchat chat
+
+serve: $(VENV)/.installed
+	@$(BIN)/beamchat serve
 
 test: lint types
 	$(BIN)/pytest -q --numprocesses 2 --dist worksteal
@@ -32,7 +35,7 @@ $(BIN)/pip:
 	$(PYTHON) -m venv $(VENV)
 
 $(VENV)/.installed: setup.cfg $(NATIVE) | $(BIN)/pip
-	$(BIN)/pip install --quiet $(TORCH) --editable '.[embeddings]'
+	$(BIN)/pip install --quiet $(TORCH) --editable '.[embeddings,serve]'
 	touch $@
 
 $(VENV)/.installed-dev: setup.cfg $(NATIVE) | $(BIN)/pip

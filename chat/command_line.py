@@ -20,6 +20,7 @@ from beamchat.chat.jobs.settings import ExtractSettings, JobSettings, LabelSetti
 from beamchat.chat.options.declarations import ExampleOptions, ModelOptions, SearchOptions
 from beamchat.chat.options.kinds import options_of, parse_options
 from beamchat.chat.repl.settings import ChatSettings
+from beamchat.chat.server.settings import ServeSettings
 
 if TYPE_CHECKING:
     from beamchat.chat.engine.request import Request
@@ -130,8 +131,8 @@ def _job(source: str, typed: Named, *, labelling: bool = False) -> tuple["JobRun
 
 class _Command(FlagCommand):
     def invoke(self, ctx: click.Context) -> Any:
-        needs_stdout = not (ctx.params.get("output") or ctx.params.get("delete"))
-        if needs_stdout and sys.__stdout__ is None:
+        silent = self.name == "serve" or ctx.params.get("output") or ctx.params.get("delete")
+        if not silent and sys.__stdout__ is None:
             raise InputError("stdout is closed. To discard the output, send it to /dev/null.")
         return super().invoke(ctx)
 
@@ -266,6 +267,25 @@ def extract(source: str, **typed: Any) -> int:
     if settings.field and "json_schema" not in typed:
         search.pop("json_schema", None)  # a standing one was meant for other commands
     return job.extract(settings, search)
+
+
+@commands.command(
+    params=[*flags(ServeSettings), *_model_flags(), *flags(SearchOptions, "Search options")]
+)
+def serve(**typed: Any) -> None:
+    """Answer OpenAI's API over HTTP. The search options are the requests' defaults.
+
+    \b
+    Examples:
+      beamchat serve -m 135m
+      beamchat serve --port 8080 --beams 3
+    """
+    settings = _take(ServeSettings, typed)
+    model, search = _search_options(typed)
+    with uninterrupted():
+        from beamchat.chat.server.run import run_server
+
+    run_server(model, search, settings)
 
 
 @commands.command(

@@ -19,7 +19,7 @@ LAYERS = {
     "": ["cli", "chat", "models"],
     "chat": [
         "command_line",
-        "bot commands repl",
+        "bot commands repl server",
         "jobs",
         "batch",
         "conversation",

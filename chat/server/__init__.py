@@ -1,0 +1,1 @@
+"""`beamchat serve`: OpenAI's API over HTTP, as one more front end on the scheduler."""

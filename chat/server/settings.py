@@ -1,0 +1,43 @@
+"""The options of `beamchat serve`. The command line imports this, so it stays light."""
+
+import ipaddress
+import os
+import re
+from dataclasses import dataclass
+
+from beamchat.chat.errors import UsageError
+from beamchat.chat.options.kinds import integer, option, text
+
+KEY_VARIABLE = "BEAMCHAT_API_KEY"
+
+
+@dataclass(frozen=True)
+class ServeSettings:
+    host: str = option(
+        "127.0.0.1", text("ADDRESS"), "The address to listen on. Beyond loopback it needs a key."
+    )
+    port: int = option(8000, integer(0, 65535), "The port to listen on; 0 takes a free one.")
+    api_key: str | None = option(
+        None, text("KEY"), f"The key that clients must send; else ${KEY_VARIABLE}."
+    )
+
+    def __post_init__(self) -> None:
+        if self.key is None and not is_loopback(self.host):
+            raise UsageError(
+                f"Other machines may reach --host {self.host!r:.80}, so it needs a key: "
+                f"set {KEY_VARIABLE}, or give --api-key."
+            )
+        if self.key is not None and not re.fullmatch(r"[!-~]+", self.key):
+            raise UsageError("The API key must be ASCII, not empty, and without spaces.")
+
+    @property
+    def key(self) -> str | None:
+        return (os.environ.get(KEY_VARIABLE) or None) if self.api_key is None else self.api_key
+
+
+def is_loopback(host: str) -> bool:
+    """Told without DNS, since anyone can point a name of theirs at this machine."""
+    try:
+        return ipaddress.ip_address(host.strip("[]")).is_loopback
+    except ValueError:
+        return host.lower() == "localhost"
