@@ -9,7 +9,7 @@ from functools import partial
 from pathlib import Path
 
 from benchmarks.processes import BEAMCHAT, ROOT, Variables, call, run, time_command
-from benchmarks.record import Record, Row, figure, parser_for, ratio, table
+from benchmarks.record import Record, Row, figure, parser_for, ratio, run_benchmark, table
 from benchmarks.workspace import Workspace
 
 ROWS, TOKENS = 32, 32  # for the rate: in each prompt, and in each answer
@@ -121,14 +121,5 @@ def sections(record: Record, flags: argparse.Namespace) -> list[str]:
     ]
 
 
-def main() -> None:
-    flags = parse()
-    record = Record(flags.out / "batch.json", flags.again)
-    try:
-        measure(record, flags)
-    finally:
-        record.publish(*sections(record, flags))
-
-
 if __name__ == "__main__":
-    main()
+    run_benchmark("batch", parse(), measure, sections)

@@ -12,9 +12,9 @@ import beamchat
 from beamchat.chat.engine.loading import load_engine, load_prompter
 from beamchat.chat.options.declarations import ModelOptions
 from beamchat.models.cache.window import FIRST_TOKENS, Window
-from benchmarks.child import memory_mb
 from benchmarks.processes import call
-from benchmarks.record import Record, Row, figure, parser_for, ratio, table
+from benchmarks.record import Record, Row, figure, parser_for, ratio, run_benchmark, table
+from benchmarks.runners.child import memory_mb
 
 MODEL = "135m"
 CHUNK = 32  # tokens scored in one pass
@@ -110,14 +110,5 @@ def _window_name(flags: argparse.Namespace, kv_budget: int | None) -> str:
     return f"{MODEL}, {sample}, kv_budget={kv_budget}"
 
 
-def main() -> None:
-    flags = parse()
-    record = Record(flags.out / "long_context.json", flags.again)
-    try:
-        measure(record, flags)
-    finally:
-        record.publish(*sections(record, flags))
-
-
 if __name__ == "__main__":
-    main()
+    run_benchmark("long_context", parse(), measure, sections)

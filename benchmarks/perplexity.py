@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 
 from benchmarks.processes import BEAMCHAT, call, run
-from benchmarks.record import Record, Row, figure, parser_for, table
+from benchmarks.record import Record, Row, figure, parser_for, run_benchmark, table
 from benchmarks.speed.cells import WEIGHTS
 from benchmarks.workspace import GGUF_TYPES, MODELS, SAFETENSORS, USUAL_MODELS, Workspace
 
@@ -99,14 +99,5 @@ def _name(flags: argparse.Namespace, model: str, weights: str, who: str) -> str:
     return f"{model} {weights} {who} chunks={flags.chunks}"
 
 
-def main() -> None:
-    flags = parse()
-    record = Record(flags.out / "perplexity.json", flags.again)
-    try:
-        measure(record, flags)
-    finally:
-        record.publish(*sections(record, flags))
-
-
 if __name__ == "__main__":
-    main()
+    run_benchmark("perplexity", parse(), measure, sections)

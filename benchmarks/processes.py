@@ -43,7 +43,9 @@ def call(
     variables: Variables | None = None,
 ) -> Row:
     """What `function`, given as "module:name", returns in a process of its own."""
-    done = run([python, "-m", "benchmarks.child", function], variables, json.dumps(arguments))
+    done = run(
+        [python, "-m", "benchmarks.runners.child", function], variables, json.dumps(arguments)
+    )
     return json.loads(done.stdout.splitlines()[-1])
 
 
@@ -51,4 +53,4 @@ def time_command(command: Sequence[object], variables: Variables | None = None) 
     """The wall time and peak memory of a command, from its start to its exit."""
     # A process inherits its parent's peak memory, so a small process has to be the parent.
     arguments = {"command": [*map(str, command)]}
-    return call("benchmarks.child:time_command", arguments, variables=variables)
+    return call("benchmarks.runners.child:time_command", arguments, variables=variables)

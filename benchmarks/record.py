@@ -73,6 +73,20 @@ class Record:
         print("\n" + text, end="")
 
 
+def run_benchmark(
+    name: str,
+    flags: argparse.Namespace,
+    measure: Callable[[Record, argparse.Namespace], None],
+    sections: Callable[[Record, argparse.Namespace], Sequence[str]],
+) -> None:
+    """Measure what `flags` select, and publish the tables, even after Ctrl-C."""
+    record = Record(flags.out / f"{name}.json", flags.again)
+    try:
+        measure(record, flags)
+    finally:
+        record.publish(*sections(record, flags))
+
+
 def table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
     """A Markdown table; nothing at all if there are no rows."""
     lines = [f"| {' | '.join(map(str, row))} |" for row in rows]

@@ -9,9 +9,9 @@ import beamchat
 from beamchat.chat.engine.loading import load_prompter
 from beamchat.chat.options.declarations import ModelOptions
 from beamchat.chat.prompt.messages import Message
-from benchmarks.child import memory_mb
 from benchmarks.processes import call
-from benchmarks.record import Record, Row, figure, parser_for, ratio, table
+from benchmarks.record import Record, Row, figure, parser_for, ratio, run_benchmark, table
+from benchmarks.runners.child import memory_mb
 
 REPEATS = 3
 KV_BUDGET = 1024
@@ -72,6 +72,17 @@ def _turn(bot: "beamchat.Chatbot", chat: list[Message], number: int, new_tokens:
     return {"wait_s": wait_s, "prompt_tokens": usage.prompt_tokens, "reused": usage.reused_tokens}
 
 
+def measure(record: Record, flags: argparse.Namespace) -> None:
+    def run(name: str, function: str, **arguments: object) -> None:
+        arguments |= {"model": flags.model, "threads": flags.threads}
+        record.measure(name, partial(call, f"benchmarks.reuse:{function}", arguments))
+
+    if "first-step" in flags.parts:
+        run(_wait_name(flags), "first_step", history_tokens=flags.history)
+    for budget in (KV_BUDGET, None) if "memory" in flags.parts else ():
+        run(_memory_name(flags, budget), "memory_by_turn", turns=flags.turns, kv_budget=budget)
+
+
 def sections(record: Record, flags: argparse.Namespace) -> list[str]:
     waits, memory, ratios = [], [], []
     if row := record.figures(_wait_name(flags)):
@@ -105,23 +116,5 @@ def _memory_name(flags: argparse.Namespace, kv_budget: int | None) -> str:
     return f"{flags.model} turns={flags.turns} kv_budget={kv_budget}"
 
 
-def main() -> None:
-    flags = parse()
-    record = Record(flags.out / "reuse.json", flags.again)
-    common = {"model": flags.model, "threads": flags.threads}
-    try:
-        if "first-step" in flags.parts:
-            arguments = common | {"history_tokens": flags.history}
-            record.measure(
-                _wait_name(flags), partial(call, "benchmarks.reuse:first_step", arguments)
-            )
-        for kv_budget in (KV_BUDGET, None) if "memory" in flags.parts else ():
-            arguments = common | {"turns": flags.turns, "kv_budget": kv_budget}
-            take = partial(call, "benchmarks.reuse:memory_by_turn", arguments)
-            record.measure(_memory_name(flags, kv_budget), take)
-    finally:
-        record.publish(*sections(record, flags))
-
-
 if __name__ == "__main__":
-    main()
+    run_benchmark("reuse", parse(), measure, sections)
