@@ -15,7 +15,7 @@ if TYPE_CHECKING:
         ModelError,
         UsageError,
     )
-    from beamchat.chat.results import Answer, Labelled, Result, Timing, Usage
+    from beamchat.chat.results import Answer, Labelled, Result, Timing, Token, Usage
     from beamchat.models.cache.for_transformers import FixedMemoryCache
 
 __version__ = "0.1.0"
@@ -29,6 +29,7 @@ __all__ = [
     "ModelError",
     "Result",
     "Timing",
+    "Token",
     "Usage",
     "UsageError",
 ]

@@ -1,10 +1,24 @@
 """What a search returns, and what it reports on the way."""
 
+import builtins
 import dataclasses
 from dataclasses import dataclass
 from typing import Any, Literal
 
 FinishReason = Literal["stop", "length"]
+
+
+@dataclass(frozen=True)
+class Token:
+    id: int
+    text: str  # empty for a control token, such as the one that ends an answer
+    bytes: builtins.bytes  # exact, where `text` has only part of a character
+    logprob: float  # the model's own, without penalties
+    top: tuple["Token", ...] = ()  # the likeliest in its place, best first; it may be among them
+
+    def to_dict(self) -> dict[str, Any]:
+        top = [{k: v for k, v in other.to_dict().items() if k != "top"} for other in self.top]
+        return vars(self) | {"bytes": list(self.bytes), "top": top}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -16,12 +30,13 @@ class Answer:
     finish_reason: FinishReason
     probability: float | None = None  # of a choice, among the choices that were scored
     reasoning: str | None = None  # what the model wrote before the answer, without its tags
+    logprobs: list[Token] | None = None  # one for each of `token_ids`, if they were asked for
 
     def to_dict(self) -> dict[str, Any]:
-        fields = dataclasses.asdict(self)
+        fields = dataclasses.asdict(dataclasses.replace(self, logprobs=None))
         if self.probability is None:
             del fields["probability"]
-        return fields
+        return _with_tokens(fields, "logprobs", self.logprobs)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -47,10 +62,24 @@ class Result:
     usage: Usage
     timing: Timing
     notices: list[str] = dataclasses.field(default_factory=list)  # what the user should be told
+    prompt_logprobs: list[Token] | None = None  # of the prompt's tokens, if they were asked for
+
+    @property
+    def text(self) -> str:
+        """The best answer's."""
+        return self.answers[0].text
 
     def to_dict(self) -> dict[str, Any]:
         """The result as `generate --json` prints it."""
-        return dataclasses.asdict(self) | {"answers": [a.to_dict() for a in self.answers]}
+        fields = dataclasses.asdict(dataclasses.replace(self, answers=[], prompt_logprobs=None))
+        fields["answers"] = [answer.to_dict() for answer in self.answers]
+        return _with_tokens(fields, "prompt_logprobs", self.prompt_logprobs)
+
+
+def _with_tokens(fields: dict[str, Any], name: str, tokens: list[Token] | None) -> dict[str, Any]:
+    """JSON has the field only where it was asked for."""
+    del fields[name]
+    return fields if tokens is None else fields | {name: [token.to_dict() for token in tokens]}
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -40,6 +40,10 @@ BEFORE_IT_EXISTED = {
     "think": None,
     "think_budget": None,
     "no_row_options": False,
+    "top_k": 0,
+    "top_p": 1.0,
+    "min_p": 0.0,
+    "logprobs": None,
 }
 
 

@@ -22,6 +22,7 @@ from beamchat.chat.options.kinds import (
 
 MAX_BEAMS = 256
 _SHAPE_OPTIONS = ("choice", "choices_file", "regex", "json_schema", "quote")
+NARROWING = ("top_k", "top_p", "min_p")  # what only sampling heeds
 
 _CONTROLS_OFF = {"repetition_penalty": 1.0, "no_repeat_ngram": 0}
 _FOR_CHOICES = {**_CONTROLS_OFF, "length_penalty": 0.0, "groups": 1, "max_similarity": 100.0}
@@ -133,6 +134,18 @@ class SearchOptions:
     )
     temperature: float = option(0.0, number(0, 100), "Above 0, sample beams at this temperature.")
     seed: int = option(0, integer(0), "Seed for --temperature.")
+    top_k: int = option(0, integer(0), "Sample among the N likeliest tokens; 0 is off.")
+    top_p: float = option(
+        1.0, number(0, 1), "Sample among the likeliest tokens that add up to X; 1 is off."
+    )
+    min_p: float = option(
+        0.0, number(0, 1), "Sample among tokens at least X times as likely as the best; 0 is off."
+    )
+    logprobs: int | None = option(
+        None,
+        integer(0, 20, or_word="off"),
+        "In JSON, give each token's log-probability, and the N likeliest tokens in its place.",
+    )
 
     choice: tuple[str, ...] = option((), TEXTS, "The answer is one of these.")
     choices_file: tuple[str, ...] | None = option(
@@ -184,6 +197,11 @@ class SearchOptions:
             raise UsageError("--min-new-tokens can't be above --max-new-tokens.")
         if self.calibrate and not self.choice:
             raise UsageError("--calibrate needs choices: give --choice or --choices-file.")
+        for narrowing in map(SEARCH_OPTIONS.__getitem__, NARROWING):
+            if not self.temperature and getattr(self, narrowing.name) != narrowing.default:
+                raise UsageError(
+                    f"{narrowing.flag} narrows a sample: give a --temperature above 0."
+                )
         values = ((SEARCH_OPTIONS[name], value) for name, value in vars(self).items())
         check_conflicts({known.flag: value for known, value in values if value != known.default})
 
@@ -237,6 +255,8 @@ def merge(*layers: Mapping[str, Any]) -> dict[str, Any]:
                 displaced += ["calibrate"]
             elif not _has_choices(merged):  # these were meant for free answers
                 displaced += [*_FOR_CHOICES, "min_new_tokens", "require"]
+        if layer.get("temperature") == 0:
+            displaced += NARROWING
         for name in displaced:
             merged.pop(name, None)
         merged |= layer

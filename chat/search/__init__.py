@@ -1,17 +1,18 @@
 """Beam search as a state machine: logits go in, and the next step's rows come out.
 
-`loop` drives a step. `expansion` scores and ranks the beams' children, each group of them in `beam`
-chooses among those, `stream` says what text is final, and `selection` picks the answers to return.
-`reasoning` runs two searches, one after the other, for a model that reasons before it answers.
+`beams` is the search itself, and `selection` picks the answers to return. `reasoning` runs two
+searches, one after the other, for a model that reasons before it answers. `logprobs` watches any
+search, to tell what the model gave each token.
 """
 
 import dataclasses
 from collections.abc import Sequence
 
+from beamchat.chat.search.beams.loop import BeamSearch
 from beamchat.chat.search.calibration import ChoiceScorer
 from beamchat.chat.search.constraints.build import build_constraint
 from beamchat.chat.search.constraints.choice import encode_choices
-from beamchat.chat.search.loop import BeamSearch
+from beamchat.chat.search.logprobs import WithLogprobs
 from beamchat.chat.search.protocol import Search, Step, Task
 from beamchat.chat.search.reasoning import ReasoningSearch
 
@@ -20,6 +21,11 @@ __all__ = ["ChoiceScorer", "Search", "Step", "Task", "start_search"]
 
 def start_search(task: Task, baseline: Sequence[float] | None = None) -> Search:
     """To calibrate, give as `baseline` the `logprobs` of a ChoiceScorer on the blanked prompt."""
+    search = _search(task, baseline)
+    return search if task.options.logprobs is None else WithLogprobs(search, task)
+
+
+def _search(task: Task, baseline: Sequence[float] | None) -> Search:
     if task.options.calibrate:
         if baseline is None:
             raise ValueError("calibration needs a baseline")

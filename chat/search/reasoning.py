@@ -12,18 +12,18 @@ from typing import TypeVar
 import numpy as np
 
 from beamchat.chat.errors import ConstraintError
-from beamchat.chat.options.declarations import SearchOptions
+from beamchat.chat.options.declarations import NARROWING, SearchOptions
 from beamchat.chat.results import Answer, FinishReason, Progress
+from beamchat.chat.search.beams.stream import StopStrings
 from beamchat.chat.search.protocol import ReasoningBlock, Search, Step, Task, TokenTable
 from beamchat.chat.search.scores import Scores
-from beamchat.chat.search.stream import StopStrings
 from beamchat.models.logits import Logits
 
 _MAX_OPENING = 10  # tokens of the opening tag, with any white space before it
 _MAX_GAP = 4  # tokens of white space between the closing tag and the answer
 
 # The options that the reasoning takes from the request. Choices switch the second kind off.
-_SEARCH = ("beams", "patience", "max_lag", "temperature", "seed")
+_SEARCH = ("beams", "patience", "max_lag", "temperature", "seed", *NARROWING)
 _PROSE = ("length_penalty", "repetition_penalty", "penalty_on", "no_repeat_ngram")
 
 T = TypeVar("T")

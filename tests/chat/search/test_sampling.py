@@ -2,7 +2,11 @@ import math
 from collections import Counter
 
 import pytest
+import torch
+from transformers import MinPLogitsWarper, TopKLogitsWarper, TopPLogitsWarper
 
+from beamchat.chat.errors import UsageError
+from beamchat.chat.options.declarations import SearchOptions, merge
 from beamchat.chat.search import start_search
 from support.toy import END, Noise, Table, ToyTokenizer, drive, search, task_for
 
@@ -63,3 +67,39 @@ def test_the_seed_decides_the_first_answer_at_any_width():
 def test_a_temperature_near_zero_is_greedy():
     model = Noise(ToyTokenizer("abcdef"), end_bonus=-3)
     assert search(model, temperature=1e-40).texts == search(model, beams=1).texts
+
+
+@pytest.mark.parametrize(
+    "narrowing",
+    [
+        {"top_k": 3},
+        {"top_p": 0.6},
+        {"top_p": 0.0},
+        {"min_p": 0.2},
+        {"top_k": 99},
+        {"top_k": 6, "top_p": 0.9, "min_p": 0.05},
+    ],
+)
+@pytest.mark.parametrize("temperature", [0.7, 2.0])
+def test_narrowing_leaves_the_tokens_that_transformers_leaves(narrowing, temperature):
+    warpers = {"top_k": TopKLogitsWarper, "top_p": TopPLogitsWarper, "min_p": MinPLogitsWarper}
+    for seed in range(5):
+        model = Noise(ToyTokenizer("abcdefghijk"), seed)
+        scores = torch.tensor(model(()))[None] / temperature
+        for name, value in narrowing.items():
+            scores = warpers[name](value)(None, scores)
+        all_draws = {"beams": 12, "top": 12, "max_new_tokens": 1, "temperature": temperature}
+        drawn = [answer.token_ids[0] for answer in search(model, **all_draws, **narrowing).answers]
+        assert sorted(drawn) == scores[0].isfinite().nonzero()[:, 0].tolist()
+
+
+def test_what_narrowing_leaves_is_drawn_in_proportion():
+    runs = sample(beams=1, temperature=1, top_k=2, max_new_tokens=1)
+    assert_follows([texts[0] for texts in runs], {"a": 2 / 3, "b": 1 / 3})
+
+
+@pytest.mark.parametrize("narrowing", [{"top_k": 5}, {"top_p": 0.9}, {"min_p": 0.1}])
+def test_narrowing_needs_a_temperature_and_goes_with_it(narrowing):
+    with pytest.raises(UsageError, match="give a --temperature"):
+        SearchOptions.of(narrowing)
+    assert merge(narrowing | {"temperature": 1}, {"temperature": 0}) == {"temperature": 0}

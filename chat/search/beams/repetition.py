@@ -6,7 +6,7 @@ from collections import Counter
 
 import numpy as np
 
-from beamchat.chat.search.beam import Beam
+from beamchat.chat.search.beams.beam import Beam
 from beamchat.chat.search.constraints.base import Constraint
 from beamchat.chat.search.protocol import Task
 from beamchat.chat.search.scores import Ids, Mask, Scores, log_sum_exp

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from itertools import takewhile
 
 from beamchat.chat.results import BeamView, Progress
-from beamchat.chat.search.beam import Beam, by_score
+from beamchat.chat.search.beams.beam import Beam, by_score
 
 
 class Stream:

@@ -11,7 +11,8 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from beamchat.chat.search.beam import Beam, Candidate
+from beamchat.chat.options.declarations import SearchOptions
+from beamchat.chat.search.beams.beam import Beam, Candidate
 from beamchat.chat.search.protocol import Task
 from beamchat.chat.search.scores import Scores, descending, log_sum_exp
 from beamchat.models.logits import Floats
@@ -21,6 +22,7 @@ _COLDEST = 1e-6  # already greedy, and any colder would overflow
 
 class Sampler:
     def __init__(self, task: Task) -> None:
+        self._options = task.options
         self._temperature = max(task.options.temperature, _COLDEST)
         self._seed = (task.options.seed, zlib.crc32(np.array(task.prompt_ids, "<i8").tobytes()))
 
@@ -29,7 +31,7 @@ class Sampler:
         peak = row.values.max()
         if peak == -np.inf:
             return
-        tempered = (row.values - peak) / self._temperature
+        tempered = _narrowed((row.values - peak) / self._temperature, self._options)
         offset = beam.total - log_sum_exp(tempered)
         draws = tempered + self._noise(beam, len(tempered))
         best = offset + float(draws.max())
@@ -44,6 +46,18 @@ class Sampler:
         generator = np.random.default_rng((*self._seed, *sequence))
         # Drawn in float64: float32 would yield a zero, and so an infinite winner, now and then.
         return -np.log(generator.standard_exponential(size).astype(np.float32))
+
+
+def _narrowed(scores: Floats, options: SearchOptions) -> Floats:
+    """`scores`, whose peak is 0, under top-k, top-p and min-p in that order. Ties stay together."""
+    least = math.log(options.min_p) if options.min_p else -math.inf
+    if options.top_k or options.top_p < 1:
+        ranked = np.sort(scores)[::-1][: options.top_k or None]
+        if options.top_p < 1:
+            mass = np.cumsum(np.exp(ranked), dtype=np.float64)
+            ranked = ranked[: np.searchsorted(mass, options.top_p * mass[-1]) + 1]
+        least = max(least, float(ranked[-1]))
+    return np.where(scores < least, -np.inf, scores) if least > -math.inf else scores
 
 
 def _capped(draw: float, best: float, cap: float) -> float:

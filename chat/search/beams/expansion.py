@@ -8,13 +8,13 @@ from collections.abc import Iterable, Iterator
 import numpy as np
 
 from beamchat.chat.errors import UsageError
-from beamchat.chat.search.beam import Beam, Candidate, allocate_banks
+from beamchat.chat.search.beams.beam import Beam, Candidate, allocate_banks
+from beamchat.chat.search.beams.repetition import NO_TOKENS, NgramBlock, RepetitionPenalty
+from beamchat.chat.search.beams.sampling import Sampler
+from beamchat.chat.search.beams.stream import StopStrings
 from beamchat.chat.search.constraints.base import Constraint
 from beamchat.chat.search.protocol import Task
-from beamchat.chat.search.repetition import NO_TOKENS, NgramBlock, RepetitionPenalty
-from beamchat.chat.search.sampling import Sampler
 from beamchat.chat.search.scores import Scores, descending
-from beamchat.chat.search.stream import StopStrings
 from beamchat.models.logits import Floats
 
 

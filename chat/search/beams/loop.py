@@ -6,13 +6,13 @@ from collections.abc import Iterator
 from beamchat.chat.errors import ConstraintError
 from beamchat.chat.options.declarations import SearchOptions
 from beamchat.chat.results import Answer, Progress
-from beamchat.chat.search.beam import Beam, Group, by_score
+from beamchat.chat.search.beams.beam import Beam, Group, by_score
+from beamchat.chat.search.beams.expansion import Expander
+from beamchat.chat.search.beams.stream import Stream
 from beamchat.chat.search.constraints.base import Constraint
-from beamchat.chat.search.expansion import Expander
 from beamchat.chat.search.protocol import Step, Task
 from beamchat.chat.search.scores import Scores
 from beamchat.chat.search.selection import improbability_notices, select, with_probabilities
-from beamchat.chat.search.stream import Stream
 from beamchat.models.logits import Logits
 
 MAX_FORCED = 32  # tokens that a row reads in one step besides the chosen one; each costs logits
