@@ -91,6 +91,9 @@ class CustomModel:
         cache.lengths = [len(tokens)]
         return _on_host(self._checked("prefill", returned, rows=1))
 
+    def score(self, tokens: Sequence[int], cache: CustomCache) -> Logits:
+        return self.decode_step([[tokens[:1]]], [cache])[0]
+
     def decode_step(
         self, tokens: Sequence[Sequence[Sequence[int]]], caches: Sequence[CustomCache]
     ) -> list[Logits]:

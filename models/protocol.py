@@ -27,6 +27,9 @@ class Model(Protocol):
 
     def prefill(self, tokens: Sequence[int], cache: Any) -> Logits: ...
 
+    def score(self, tokens: Sequence[int], cache: Any) -> Logits:
+        """After a `prefill`, read one or more of `tokens`, and return the logits after each."""
+
     def decode_step(
         self, tokens: Sequence[Sequence[Sequence[int]]], caches: Sequence[Any]
     ) -> list[Logits]: ...

@@ -18,6 +18,7 @@ from beamchat.models.layers.recurrent import sigmoid
 from beamchat.models.logits import Logits
 
 PREFILL_CHUNK = 240  # tokens a pass, so that a long prompt needs no more memory than a short one
+_SCORED_CHUNK = 60  # fewer, where each token's logits take as much room as the vocabulary
 
 
 class Transformer:
@@ -50,6 +51,15 @@ class Transformer:
                 cache.commit()
                 done += len(chunk)
             return self._logits(last)
+
+    def score(self, tokens: Sequence[int], cache: Cache) -> Logits:
+        """Read as many of `tokens` as fit one pass. Returns the logits after each of those."""
+        with self.kernels.running():
+            layout = cache.append(tokens[:_SCORED_CHUNK])
+            count = len(layout.trunks)
+            states = self._hidden_states(tokens[:count], [cache], [layout], outputs=count)
+            cache.commit()
+            return self._logits(states)
 
     def decode_step(
         self, tokens: Sequence[Sequence[Sequence[int]]], caches: Sequence[Cache]

@@ -10,7 +10,9 @@ import numpy as np
 from beamchat.chat.engine.prefix import CacheSpec
 from beamchat.chat.engine.request import Request
 from beamchat.chat.errors import ModelError
+from beamchat.chat.results import Answer, Progress, Token
 from beamchat.chat.search import ChoiceScorer, Search, Step, Task, start_search
+from beamchat.chat.search.logprobs import scored_token
 from beamchat.models.logits import Logits
 from beamchat.models.protocol import BeamCache
 
@@ -30,11 +32,18 @@ class Run:
     decoding_since: float = 0.0
     steps: int = 0
     step: Step = field(default_factory=lambda: Step([0], []))
+    scored: list[Token] = field(default_factory=list)  # of the prompt
+
+    def score_prompt(self, logits: Logits, task: Task) -> None:
+        """`logits` follow the last tokens read, so each row scores the token after its own."""
+        _check_finite(logits)
+        count, following = task.options.logprobs or 0, self.read + 1
+        for row, token in enumerate(task.prompt_ids[following - len(logits) : following]):
+            self.scored.append(scored_token(logits, row, token, count, task.tokenizer))
 
     def advance(self, logits: Logits) -> None:
         self.decoding_since = self.decoding_since or time.perf_counter()
-        if not np.isfinite(logits.normalizers).all():
-            raise ModelError("The model's output is not a number: are its weights damaged?")
+        _check_finite(logits)
         self.step = self.search.advance(logits)
         self.cache.reorder(self.step.parents or [0])
         self.steps += 1
@@ -54,6 +63,8 @@ class Job:
     outcome: list[float] | Exception | None = None  # a baseline's log-probabilities, or why not
 
     def new_search(self) -> Search:
+        if self.request.prompt_only:
+            return _NoSearch()
         if self.id is None or (self.request.every_choice and not self.baseline):
             return ChoiceScorer(self.task)
         baseline = self.baseline.outcome if self.baseline else None
@@ -64,3 +75,33 @@ class Job:
     @property
     def unread(self) -> int:
         return len(self.task.prompt_ids) - (self.run.read if self.run else 0)
+
+    @property
+    def score_from(self) -> int:
+        """The position of the first token whose logits are wanted: as a rule, the answer's."""
+        return self.request.score_from or len(self.task.prompt_ids)
+
+
+class _NoSearch:
+    """For a request that wants only its prompt read."""
+
+    max_live_rows = max_rows = 1
+    max_tail = 0
+
+    @property
+    def notices(self) -> list[str]:
+        return []
+
+    def advance(self, logits: Logits) -> Step:
+        return Step([0], [])
+
+    def progress(self, watch: bool) -> Progress:
+        return Progress("", "")
+
+    def answers(self) -> list[Answer]:
+        return [Answer(text="", token_ids=[], logprob=0.0, score=0.0, finish_reason="length")]
+
+
+def _check_finite(logits: Logits) -> None:
+    if not np.isfinite(logits.normalizers).all():
+        raise ModelError("The model's output is not a number: are its weights damaged?")

@@ -20,6 +20,7 @@ class CacheSpec:
     """What a search asks of its cache."""
 
     prompt: Sequence[int]
+    reusable: int  # of its tokens; the next one has to be read, for its logits
     new_tokens: int
     live_rows: int
     rows: int
@@ -32,7 +33,7 @@ class Caches(Protocol):
     token_bytes: int  # what a token adds to one, if that is known
 
     def acquire(self, spec: CacheSpec, in_use: Sequence[Any]) -> BeamCache:
-        """A cache that holds some start of the prompt, short of its last token.
+        """A cache that holds some start of the prompt's `reusable` tokens.
 
         The caches `in_use` may be drawn on too.
         """
@@ -54,7 +55,7 @@ class PrefixStore:
 
     def acquire(self, spec: CacheSpec, in_use: Sequence[Cache]) -> Cache:
         slots, window = self._size(spec)
-        known = spec.prompt[:-1]  # the last token is read again, for its logits
+        known = spec.prompt[: spec.reusable]
         matches = {c: c.reusable(known, window) for c in [*reversed(self._idle), *in_use]}
         donor = max(matches, key=matches.__getitem__, default=None)
         # Take the donor's buffer over if the prompt carries on from its own, or if it would be

@@ -23,3 +23,5 @@ class Request:
     continue_answer: bool = False  # carry on the last message, the assistant's
     allow_unfinished: bool = False  # at the length limit, return what falls short of a constraint
     ignore_reasoning: bool = False  # take <think> for ordinary text, unless the options ask for it
+    score_from: int | None = None  # fill `prompt_logprobs` from this position on; at least 1
+    prompt_only: bool = False  # read the prompt, and give one empty answer

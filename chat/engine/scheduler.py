@@ -122,8 +122,9 @@ class Scheduler:
     def _may_start(self, job: Job) -> bool:
         if job.baseline and job.baseline.outcome is None:
             return False
+        unscored = job.task.prompt_ids[: job.score_from]
         return not any(
-            shared_length(job.task.prompt_ids, run.spec.prompt) >= run.read + _WORTH_WAITING_FOR
+            shared_length(unscored, run.spec.prompt) >= run.read + _WORTH_WAITING_FOR
             for other in list(self._jobs)
             if (run := other.run) and other.unread
         )
@@ -132,6 +133,7 @@ class Scheduler:
         began, search, task = time.perf_counter(), job.new_search(), job.task
         spec = CacheSpec(
             prompt=task.prompt_ids,
+            reusable=job.score_from - 1,
             new_tokens=task.options.max_new_tokens,
             live_rows=search.max_live_rows,
             rows=search.max_rows,
@@ -147,9 +149,14 @@ class Scheduler:
 
     def _read_chunk(self, job: Job) -> int:
         run = job.run = job.run or self._start(job)
-        chunk = run.spec.prompt[run.read :][: self.caches.chunk]
-        logits = self.model.prefill(chunk, run.cache)
-        run.read += len(chunk)
+        if chunk := run.spec.prompt[run.read : job.score_from][: self.caches.chunk]:
+            logits, count = self.model.prefill(chunk, run.cache), len(chunk)
+        else:
+            logits = self.model.score(run.spec.prompt[run.read :], run.cache)
+            count = len(logits)
+        run.read += count
+        if run.read >= job.score_from:
+            run.score_prompt(logits, job.task)
         if job.unread:
             self._jobs.append(job)
             self._jobs.remove(job)  # its first place, so that it goes to the back
@@ -160,9 +167,9 @@ class Scheduler:
             if (path := job.request.prompt_cache) and self.prompt_files:
                 self.prompt_files.update(path, run.saved, run.cache, run.notices)
             run.saved = None
-            run.advance(logits)
+            run.advance(logits[-1:])
             self._report(job, run)
-        return len(chunk)
+        return count
 
     def _decode(self, jobs: list[Job]) -> None:
         """One pass over the weights for the beams of all `jobs`."""
@@ -193,10 +200,10 @@ class Scheduler:
         if job.id is None and isinstance(run.search, ChoiceScorer):
             job.outcome = run.search.logprobs
         else:
-            self._emit(job, self._result(run))
+            self._emit(job, self._result(job, run))
         self._end(job, whole=True)
 
-    def _result(self, run: Run) -> Result:
+    def _result(self, job: Job, run: Run) -> Result:
         answers = run.search.answers()
         if run.cache.forgotten:
             run.notices.append(
@@ -219,6 +226,7 @@ class Scheduler:
                 steps=run.steps,
             ),
             notices=[*run.notices, *run.search.notices],
+            prompt_logprobs=None if job.request.score_from is None else run.scored,
         )
 
     def _emit(self, job: Job, value: Progress | Result | Exception) -> None:

@@ -32,8 +32,13 @@ class Tasks:
             raise InputError("The prompt is empty.")
         if self.vocabulary and not 0 <= min(ids) <= max(ids) < self.vocabulary:
             raise InputError(f"The prompt has a token outside the model's {self.vocabulary} ids.")
+        if request.score_from is not None and not 1 <= request.score_from <= len(ids):
+            raise UsageError(f"A prompt's scores start at a position from 1 to {len(ids):,}.")
+        if request.prompt_only:
+            options = SearchOptions(beams=1, max_new_tokens=0, logprobs=options.logprobs)
         if self.context:
-            room, least = self.context - len(ids), max(options.min_new_tokens, 1)
+            room = self.context - len(ids)
+            least = 0 if request.prompt_only else max(options.min_new_tokens, 1)
             if room < least:
                 size = f"{len(ids):,} tokens and the answer needs at least {least}"
                 raise beyond_context(size, self.context)

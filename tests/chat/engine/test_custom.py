@@ -12,6 +12,8 @@ from torch import nn
 from torch.nn import functional
 
 from beamchat import Chatbot, InputError, ModelError, UsageError
+from beamchat.chat.engine.request import Request
+from beamchat.chat.options.declarations import SearchOptions
 from docs.scripts.train_tiny import Tiny
 from support.checkpoints import VOCABULARY, save_tokenizer
 
@@ -264,3 +266,11 @@ def test_a_module_that_breaks_the_protocol_is_told_how(tokenizer, changes, compl
     with pytest.raises(ModelError, match=re.escape(complaint)):
         Chatbot(module, tokenizer).generate("hello", max_new_tokens=2)
     assert module.training
+
+
+def test_a_prompts_own_tokens_are_scored(bot, logprobs):
+    ids = [5, 9, 7, 30, 12]
+    request = Request(tuple(ids), SearchOptions(), score_from=2, prompt_only=True)
+    expected = [float(row[token]) for row, token in zip(logprobs(ids)[1:], ids[2:], strict=False)]
+    scored = bot._engine.answer(request).prompt_logprobs
+    assert [token.logprob for token in scored] == pytest.approx(expected, abs=1e-4)
