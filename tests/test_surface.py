@@ -64,7 +64,11 @@ def python_facts():
 def option_facts():
     """The default of each option, a command's own included, and what it makes of a value."""
     yield from (f"{name} is a keyword" for name in MODEL_OPTIONS | SEARCH_OPTIONS)
-    yield from (f"preset {name} sets {sorted(sets.items())}" for name, sets in PRESETS.items())
+    released = RELEASED.read_text()
+    for name, sets in PRESETS.items():  # one may come to set an option that is newer than it
+        old = {key: value for key, value in sets.items() if f'"{key} is a keyword"' in released}
+        yield f"preset {name} sets {sorted(old.items())}"
+        yield from (f"preset {name} also sets {item}" for item in sets.items() - old.items())
     for group in filter(
         dataclasses.is_dataclass, vars(inspect.getmodule(commands.callback)).values()
     ):

@@ -17,6 +17,7 @@ class Request:
     # Left out, the input is the whole of the user's last message.
     quotable: tuple[str, ...] = ()  # the texts that a quote may come from
     blanked: str | None = None  # the user's last message with BLANK in the input's place
+    avoid: tuple[str, ...] = ()  # answers to differ from, where the diversity penalty is on runs
     every_choice: bool = False  # score each choice exactly, instead of searching among them
     watch: bool = False  # report every beam at every step
     prompt_cache: Path | None = None  # a file that keeps the prompt's keys and values

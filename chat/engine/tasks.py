@@ -53,6 +53,7 @@ class Tasks:
             tokenizer=self.prompter.tokenizer,
             strip_space=bool(chat) and not begun and self.prompter.answer_strips_space,
             quotable=request.quotable or _users_text(request),
+            avoid=request.avoid,
             reasoning=block,
             allow_unfinished=request.allow_unfinished,
             notices=tuple(_notices(request, block)),

@@ -43,6 +43,7 @@ PRESETS: dict[str, dict[str, Any]] = {
         "beams": 10,
         "groups": 10,
         "diversity_penalty": 3.0,
+        "diversity_on": "runs",
         "max_similarity": 70.0,
         "length_penalty": 0.5,  # at 1, an answer that rambles on dilutes its penalties and wins
     },
@@ -127,7 +128,12 @@ class SearchOptions:
 
     groups: int = option(1, integer(1, MAX_BEAMS), "Split the beams into diverse groups.")
     diversity_penalty: float = option(
-        1.0, number(0, 1e9), "Cost of a token that an earlier group chose at the same step."
+        1.0, number(0, 1e9), "Cost of a token that another group has chosen."
+    )
+    diversity_on: str = option(
+        "steps",
+        one_of("steps", "runs"),
+        "Where that cost applies: at the same step, or after the same two tokens anywhere.",
     )
     max_similarity: float = option(
         100.0, number(0, 100), "Drop an answer whose chrF with a better one is above X."

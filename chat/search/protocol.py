@@ -46,6 +46,7 @@ class Task:
     text_so_far: bytes = b""  # the answer's start, where it shares a token with what came before
     allow_unfinished: bool = False  # whether an answer may be cut off short of its constraint
     notices: tuple[str, ...] = ()  # about the prompt
+    avoid: tuple[str, ...] = ()  # answers whose runs of tokens count as another group's
 
     @property
     def dummy_space(self) -> str:

@@ -44,6 +44,14 @@ class Scores:
         self._overwritten.append((tokens, self.values[tokens]))
         self.values[tokens] = values
 
+    def charge_all_but(self, spared: Ids, cost: float) -> None:
+        if not spared.size:  # then no cost, however large, rounds the ranking away
+            self.normalizer += cost
+            return
+        charged = self.values - np.float32(cost)
+        charged[spared] = self.values[spared]
+        self.values = charged
+
     def replace(self, scores: Floats) -> None:
         self.values, self.normalizer = scores, 0.0
 

@@ -48,12 +48,12 @@ def improbability_notices(logprobs: list[float]) -> list[str]:
 def _without_near_duplicates(ranked: dict[int, Answer], limit: float) -> dict[int, Answer]:
     kept: dict[int, Answer] = {}
     for place, answer in ranked.items():
-        if all(_similarity(answer.text, better.text) <= limit for better in kept.values()):
+        if all(similarity(answer.text, better.text) <= limit for better in kept.values()):
             kept[place] = answer
     return kept
 
 
-def _similarity(one: str, other: str) -> float:
+def similarity(one: str, other: str) -> float:
     """chrF depends on which text is the reference: take the larger."""
     if one == other:  # chrF is 0 for empty texts
         return 100.0

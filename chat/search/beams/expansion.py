@@ -2,13 +2,13 @@
 
 import heapq
 import math
-from collections import Counter
 from collections.abc import Iterable, Iterator
 
 import numpy as np
 
 from beamchat.chat.errors import UsageError
 from beamchat.chat.search.beams.beam import Beam, Candidate, allocate_banks
+from beamchat.chat.search.beams.diversity import DiversityPenalty
 from beamchat.chat.search.beams.repetition import NO_TOKENS, NgramBlock, RepetitionPenalty
 from beamchat.chat.search.beams.sampling import Sampler
 from beamchat.chat.search.beams.stream import StopStrings
@@ -19,8 +19,9 @@ from beamchat.models.logits import Floats
 
 
 class Expander:
-    def __init__(self, task: Task) -> None:
+    def __init__(self, task: Task, diversity: DiversityPenalty) -> None:
         self._task = task
+        self._diversity = diversity
         self._options = task.options
         self._end_ids = np.array(sorted(task.end_ids), np.intp)
         self._stops = StopStrings(task.options.stop)
@@ -32,14 +33,12 @@ class Expander:
         seen, text = self._penalty.seen_at_start, self._task.text_so_far
         return Beam(tokens=NO_TOKENS, seen=seen, text=text, constraint=constraint)
 
-    def children(self, rows: dict[Beam, Scores], taken: Counter[int], width: int) -> Iterator[Beam]:
-        """Every way to extend the beams, in rank order, each worked out only when it is asked for.
-
-        `taken` counts the tokens that earlier groups chose at this step.
-        """
+    def children(self, rows: dict[Beam, Scores], group: int, width: int) -> Iterator[Beam]:
+        """Every way to extend a group's beams, in rank order, each worked out when asked for."""
         for beam, row in rows.items():
-            self._penalize(beam, row, taken)
+            self._penalize(beam, row)
             self._ban(beam, row)
+            self._diversity.on_runs(row, beam, group)  # what is plausible depends on the bans
         streams = [self._candidates(beam, row) for beam, row in rows.items()]
         if self._options.require:
             wanted = [candidate for beam in rows for candidate in _wanted(beam, rows[beam])]
@@ -58,12 +57,9 @@ class Expander:
             child.forced_until = child.length
         return child
 
-    def _penalize(self, beam: Beam, row: Scores, taken: Counter[int]) -> None:
+    def _penalize(self, beam: Beam, row: Scores) -> None:
         self._penalty.on_logits(row, beam.seen)
-        if taken:
-            tokens = np.array(list(taken), np.intp)
-            costs = self._options.diversity_penalty * np.array(list(taken.values()), np.float32)
-            row.overwrite(tokens, row.values[tokens] - costs)
+        self._diversity.on_steps(row)
         self._penalty.on_logprobs(row, beam.seen)
         row.truncate(self._task.tokenizer.size)  # the rest are padding
         if penalty_fn := self._options.penalty_fn:

@@ -1,12 +1,12 @@
 """The beam search. Greedy decoding, groups, sampling and constraints all run through it."""
 
-from collections import Counter
 from collections.abc import Iterator
 
 from beamchat.chat.errors import ConstraintError
 from beamchat.chat.options.declarations import SearchOptions
 from beamchat.chat.results import Answer, Progress
 from beamchat.chat.search.beams.beam import Beam, Group, by_score
+from beamchat.chat.search.beams.diversity import DiversityPenalty
 from beamchat.chat.search.beams.expansion import Expander
 from beamchat.chat.search.beams.stream import Stream
 from beamchat.chat.search.constraints.base import Constraint
@@ -23,7 +23,8 @@ class BeamSearch:
     def __init__(self, task: Task, constraint: Constraint | None) -> None:
         self._options = options = task.options
         self._allow_unfinished = task.allow_unfinished
-        self._expander = Expander(task)
+        self._diversity = DiversityPenalty(task)
+        self._expander = Expander(task, self._diversity)
         self._stream = Stream(options.stop)
         self._groups = [
             Group(
@@ -65,11 +66,11 @@ class BeamSearch:
             logits = logits[[0] * len(self._groups)]  # each group edits its own copy
         self._steps += 1
         rows = (Scores(logits, index) for index in range(len(logits)))
-        taken: Counter[int] = Counter()
-        for group in self._groups:
+        self._diversity.next_step()
+        for number, group in enumerate(self._groups):
             parents = self._with_scores(group.live, rows)
-            chosen = group.advance(self._expander.children(parents, taken, group.width))
-            taken.update(int(beam.tokens[-1]) for beam in chosen)
+            chosen = group.advance(self._expander.children(parents, number, group.width))
+            self._diversity.record(number, (beam.tokens for beam in chosen))
         if self._lag is not None and self._steps > self._lag:
             self._groups[0].prune_to_best(position=self._steps - self._lag - 1)
         return self._next_step() if self._live else self._last_step()

@@ -3,6 +3,7 @@
 import math
 import re
 from collections import Counter
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -24,6 +25,7 @@ _BREAKS = (  # once this share of the runs, and this many, are repeats: before s
     (0.18, 24, re.compile(rb"\s")),  # white space
     (0.14, 4, re.compile(rb" [A-Za-z\x80-\xff]")),  # a word, sparing numbers, rules and indents
 )
+_LOOP = 0.2  # an answer with a larger share of repeats loops
 _HASH_WEIGHTS = np.int64(1_000_003) ** np.arange(AUTO_RUN)
 
 
@@ -104,6 +106,10 @@ class NgramBlock:
         if not repeats or len(repeats) == np.count_nonzero(allowed):  # it must leave a way forward
             return NO_TOKENS
         return np.array(list(repeats.difference(constraint.wanted())), np.intp)
+
+
+def loops(tokens: Sequence[int]) -> bool:
+    return _repeated_runs(np.array(tokens, np.intp)) > _LOOP * max(len(tokens) - AUTO_RUN + 1, 0)
 
 
 def _repeated_runs(tokens: Ids) -> int:
