@@ -5,20 +5,23 @@ import logging
 import os
 from collections.abc import Callable, Generator, Iterable, Mapping, Sequence
 from contextlib import closing
-from typing import TYPE_CHECKING, Any, Self, cast
+from typing import TYPE_CHECKING, Any, Literal, Self, overload
 
+from beamchat.chat.conversation.files import check_room, with_files
 from beamchat.chat.engine.loading import load_engine
 from beamchat.chat.engine.request import Request
 from beamchat.chat.errors import BeamchatError, InputError, UsageError
 from beamchat.chat.options.declarations import (
     EXAMPLE_OPTIONS,
+    MODEL_OPTIONS,
     ExampleOptions,
     ModelOptions,
     SearchOptions,
 )
-from beamchat.chat.options.kinds import PATH, Option, integer, options_of
+from beamchat.chat.options.kinds import PATH, PATHS, SWITCH, Option, integer, options_of
 from beamchat.chat.options.sources import read_files
-from beamchat.chat.prompt.messages import check_messages
+from beamchat.chat.prompt.attachments import Attachment, read_attachment
+from beamchat.chat.prompt.messages import check_messages, with_system
 from beamchat.chat.results import Labelled, Progress, Result
 
 if TYPE_CHECKING:
@@ -32,9 +35,13 @@ Prompt = str | Sequence[Mapping[str, Any]] | tuple[int, ...]
 Described = Sequence[str] | Mapping[str, str]
 # A file, or the rows themselves: dicts, or pairs of a text and its answer.
 SolvedRows = str | os.PathLike[str] | Iterable[Mapping[str, Any] | tuple[str, Any]]
+Files = str | os.PathLike[str] | Sequence[str | os.PathLike[str]]
 
 _notify = logging.getLogger("beamchat").warning
 _BATCH_SIZE = Option("batch_size", None, integer(1), "", None)
+_SYSTEM = MODEL_OPTIONS["system"]
+_FILE = Option("file", None, PATHS, "", None)
+_RETURN_ERRORS = Option("return_errors", False, SWITCH, "", None)
 _PROMPT_CACHE = Option("prompt_cache", None, PATH, "", None)
 
 
@@ -73,37 +80,72 @@ class Chatbot:
         self,
         prompt: Prompt,
         *,
+        system: str | None = None,
+        file: Files = (),
         raw: bool = False,
         prompt_cache: str | os.PathLike[str] | None = None,
         **options: Any,
     ) -> Result:
-        """Search for an answer. With `raw`, the prompt is text to continue, with no template."""
-        return self._engine.answer(_requester(raw, options, prompt_cache)(prompt))
+        """Search for an answer. With `raw`, the prompt is text to continue, with no template.
+
+        `system` takes the place of the bot's system prompt, and of a message list's. The text of
+        each `file` goes before the user's last message.
+        """
+        return self._engine.answer(
+            self._requester(raw, system, file, options, prompt_cache)(prompt)
+        )
 
     def stream(
         self,
         prompt: Prompt,
         *,
+        system: str | None = None,
+        file: Files = (),
         raw: bool = False,
         prompt_cache: str | os.PathLike[str] | None = None,
         **options: Any,
     ) -> Generator[str, None, None]:
         """The best answer's text, piece by piece as it settles. Closing it stops the search."""
-        return self._pieces(_requester(raw, options, prompt_cache)(prompt))
+        request = self._requester(raw, system, file, options, prompt_cache)(prompt)
+        if request.options.logprobs is not None:
+            raise UsageError("stream() gives only text: for logprobs, use generate().")
+        return self._pieces(request)
+
+    @overload
+    def batch(
+        self,
+        prompts: Iterable[Prompt],
+        *,
+        return_errors: Literal[False] = False,
+        **options: Any,
+    ) -> Generator[Result, None, None]: ...
+
+    @overload
+    def batch(
+        self, prompts: Iterable[Prompt], *, return_errors: bool, **options: Any
+    ) -> Generator[Result | BeamchatError, None, None]: ...
 
     def batch(
         self,
         prompts: Iterable[Prompt],
         *,
+        system: str | None = None,
+        file: Files = (),
         raw: bool = False,
         batch_size: int | None = None,
+        return_errors: bool = False,
         **options: Any,
-    ) -> Generator[Result, None, None]:
-        """A result for each prompt, lazily and in order. A prompt that fails raises in its turn."""
+    ) -> Generator[Result | BeamchatError, None, None]:
+        """A result for each prompt, lazily and in order.
+
+        A prompt that fails raises in its turn or, with `return_errors`, has its error in its place.
+        """
         if isinstance(prompts, str) or not isinstance(prompts, Iterable):
             raise UsageError("batch() takes several prompts; for one, use generate().")
-        requests = map(_requester(raw, options), prompts)
-        return cast(Generator[Result, None, None], _raising(requests, self._model(batch_size)))
+        request, model = self._requester(raw, system, file, options), self._model(batch_size)
+        if _RETURN_ERRORS.parse(return_errors):
+            return _with_errors(prompts, request, model)
+        return _raising(map(request, prompts), model)
 
     def label(
         self,
@@ -155,9 +197,38 @@ class Chatbot:
             _texts(texts), functools.partial(extractor.outcomes, self._model(batch_size))
         )
 
-    def tokenize(self, prompt: Prompt, *, raw: bool = False) -> list[int]:
+    def tokenize(
+        self, prompt: Prompt, *, system: str | None = None, file: Files = (), raw: bool = False
+    ) -> list[int]:
         """The ids that the model reads for this prompt, up to where its answer begins."""
-        return self._engine.prompt_ids(_request(prompt, raw, SearchOptions()))
+        request = _request(prompt, raw, SearchOptions(), system=_SYSTEM.parse(system))
+        return self._engine.prompt_ids(with_files(request, _attachments(file)))
+
+    def _requester(
+        self,
+        raw: bool,
+        system: object,
+        file: object,
+        options: Mapping[str, Any],
+        cache: object = None,
+    ) -> Callable[[Prompt], Request]:
+        """Checks and reads, once, all that a call's prompts share."""
+        chosen = ExampleOptions.of({n: options[n] for n in options.keys() & EXAMPLE_OPTIONS})
+        named = {name: value for name, value in options.items() if name not in EXAMPLE_OPTIONS}
+        search = SearchOptions.of(read_files(named, _notify))
+        given, files, examples = _SYSTEM.parse(system), _attachments(file), None
+        if chosen.examples is not None:
+            from beamchat.chat.jobs.examples import Examples, answered_examples
+
+            examples = Examples(answered_examples(chosen, _notify), chosen)
+
+        def request(prompt: Prompt) -> Request:
+            made = with_files(_request(prompt, raw, search, cache, given), files)
+            made = examples.shown(made) if examples else made
+            check_room(self._engine, made, files)
+            return made
+
+        return request
 
     def _pieces(self, request: Request) -> Generator[str, None, None]:
         with closing(self._engine.events(request)) as events:
@@ -188,18 +259,25 @@ def _raising(requests: Iterable[Request], answerer: "Answerer") -> Generator[Any
         raise malformed[0]
 
 
-def _requester(
-    raw: bool, options: Mapping[str, Any], cache: object = None
-) -> Callable[[Prompt], Request]:
-    chosen = ExampleOptions.of({n: options[n] for n in options.keys() & EXAMPLE_OPTIONS})
-    named = {name: value for name, value in options.items() if name not in EXAMPLE_OPTIONS}
-    search = SearchOptions.of(read_files(named, _notify))
-    if chosen.examples is None:
-        return lambda prompt: _request(prompt, raw, search, cache)
-    from beamchat.chat.jobs.examples import Examples, answered_examples
+def _with_errors(
+    prompts: Iterable[Prompt], request: Callable[[Prompt], Request], answerer: "Answerer"
+) -> Generator[Any, None, None]:
+    """Each prompt's outcome, be that an error in making its request or in answering it."""
+    from beamchat.chat.batch.verb import in_order
 
-    examples = Examples(answered_examples(chosen, _notify), chosen)
-    return lambda prompt: examples.shown(_request(prompt, raw, search, cache))
+    def attempt(prompt: Prompt) -> tuple[BeamchatError | None, Request | None]:
+        try:
+            return None, request(prompt)
+        except BeamchatError as error:
+            return error, None
+
+    with closing(in_order(map(attempt, prompts), answerer)) as outcomes:
+        for error, outcome in outcomes:
+            yield error or outcome
+
+
+def _attachments(file: object) -> list[Attachment]:
+    return [read_attachment(path, None, _notify) for path in _FILE.parse(file) or ()]
 
 
 def _texts(texts: Iterable[str]) -> Iterable[Request]:
@@ -214,11 +292,17 @@ def _texts(texts: Iterable[str]) -> Iterable[Request]:
     return map(request, texts)
 
 
-def _request(prompt: Any, raw: bool, options: SearchOptions, cache: object = None) -> Request:
+def _request(
+    prompt: Any, raw: bool, options: SearchOptions, cache: object = None, system: str | None = None
+) -> Request:
     if isinstance(prompt, str):
         prompt = prompt if raw else [{"role": "user", "content": prompt}]
     elif not (isinstance(prompt, tuple) and all(type(item) is int for item in prompt)):
         if raw:
             raise UsageError("raw=True continues a text, so the prompt can't be a message list.")
         prompt = check_messages(list(prompt) if isinstance(prompt, tuple) else prompt)
+    if system is not None:
+        if not isinstance(prompt, list):
+            raise UsageError("system= is for a chat, so it can't go with raw text or token ids.")
+        prompt = with_system(prompt[prompt[0]["role"] == "system" :], system)
     return Request(prompt, options, prompt_cache=_PROMPT_CACHE.parse(cache))

@@ -100,6 +100,12 @@ def _search_options(
     return model, search
 
 
+def _without_logprobs(search: Named, asked: Named, remedy: str) -> None:
+    """For an output that has no place for them. A standing value was meant for JSON."""
+    if search.pop("logprobs", None) is not None and "logprobs" in asked:
+        raise UsageError(f"--logprobs are given only in JSON. {remedy}")
+
+
 def _example_options(typed: Named, *, labelling: bool = False) -> ExampleOptions:
     with uninterrupted():
         from beamchat.chat.options.sources import example_preferences
@@ -110,9 +116,9 @@ def _example_options(typed: Named, *, labelling: bool = False) -> ExampleOptions
     return options
 
 
-def _with_examples(typed: Named) -> "Callable[[Request], Request]":
+def _with_examples(typed: Named, raw: bool = False) -> "Callable[[Request], Request]":
     """What puts the examples before a request's messages."""
-    if (options := _example_options(typed)).examples is None:
+    if raw or (options := _example_options(typed)).examples is None:
         return lambda request: request
     with uninterrupted():
         from beamchat.chat.jobs.examples import Examples, answered_examples
@@ -180,10 +186,12 @@ def chat(**typed: Any) -> int:
     \b
     Examples:
       beamchat chat --session trip -s "You are a travel agent."
+      beamchat chat --file data/lease.txt
       beamchat chat -c
     """
     settings = _take(ChatSettings, typed)
     model, search = _search_options(typed)
+    _without_logprobs(search, typed, "In the chat, /why shows them.")
     with uninterrupted():
         from beamchat.chat.repl.loop import run_chat
 
@@ -193,7 +201,7 @@ def chat(**typed: Any) -> int:
 @commands.command(params=[*flags(GenerateSettings), *_answering_flags()])
 @click.argument("prompt", required=False)
 def generate(prompt: str | None, **typed: Any) -> None:
-    """Answer one prompt. Piped text comes before PROMPT.
+    """Answer one prompt. Files, and then piped text, come before PROMPT.
 
     \b
     Examples:
@@ -204,13 +212,13 @@ def generate(prompt: str | None, **typed: Any) -> None:
     settings = _take(GenerateSettings, typed)
     messages, requested = _read_messages(settings)
     model, search = _search_options(typed, settings.raw, requested)
+    if not settings.json:
+        _without_logprobs(search, typed | requested, "Add --json.")
     with uninterrupted():
         from beamchat.chat.commands import generate
 
     request = generate.make_request(prompt, typed.get("system"), messages, search, settings)
-    if not settings.raw:
-        request = _with_examples(typed)(request)
-    generate.generate(request, model, settings)
+    generate.generate(request, _with_examples(typed, settings.raw), model, settings)
 
 
 @commands.command(params=[*flags(BatchSettings), *_answering_flags()])
@@ -225,6 +233,8 @@ def batch(source: str, **typed: Any) -> int:
     """
     settings = _take(BatchSettings, typed)
     model, search = _search_options(typed)
+    if settings.path and settings.path.suffix.lower() not in (".jsonl", ".ndjson"):
+        _without_logprobs(search, typed, "Write to a .jsonl file.")
     with uninterrupted():
         from beamchat.chat.batch.run import run_batch
 
@@ -313,9 +323,7 @@ def tokenize(prompt: str | None, **typed: Any) -> None:
     # Of the search options, a prompt depends on these: a schema turns reasoning off.
     search = {name: search[name] for name in ("think", "json_schema") if name in search}
     request = generate.make_request(prompt, typed.get("system"), messages, search, settings)
-    if not settings.raw:
-        request = _with_examples(typed)(request)
-    generate.tokenize(request, model, settings)
+    generate.tokenize(request, _with_examples(typed, settings.raw), model, settings)
 
 
 @commands.command(params=_model_flags())

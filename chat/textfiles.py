@@ -95,18 +95,20 @@ def decode_text(
 def read_stream(
     stream: BinaryIO, source: str, encoding: str | None = None, notify: Notify | None = None
 ) -> str:
-    content = stream.read(MAX_BYTES + 1)
-    if len(content) > MAX_BYTES:
-        raise InputError(f"{source} is larger than the limit of {MAX_BYTES >> 20} MB.")
-    return decode_text(content, source, encoding, notify)
+    return decode_text(_within_limit(stream.read(MAX_BYTES + 1), source), source, encoding, notify)
+
+
+def read_bytes(path: Path) -> bytes:
+    try:
+        with path.open("rb") as file:
+            content = file.read(MAX_BYTES + 1)
+    except (OSError, ValueError) as error:  # ValueError: a character that no path can have
+        raise InputError(f"Can't read {path}: {getattr(error, 'strerror', error)}.") from error
+    return _within_limit(content, str(path))
 
 
 def read_text(path: Path, encoding: str | None = None, notify: Notify | None = None) -> str:
-    try:
-        with path.open("rb") as file:
-            return read_stream(file, str(path), encoding, notify)
-    except OSError as error:
-        raise InputError(f"Can't read {path}: {error.strerror}.") from error
+    return decode_text(read_bytes(path), str(path), encoding, notify)
 
 
 def read_json(path: Path, encoding: str | None = None, notify: Notify | None = None) -> Any:
@@ -117,3 +119,9 @@ def read_json(path: Path, encoding: str | None = None, notify: Notify | None = N
         raise InputError(f"{path} is not valid JSON: {error.msg} (line {error.lineno}).") from error
     except (RecursionError, ValueError) as error:
         raise InputError(f"{path} is nested too deeply, or has too long a number.") from error
+
+
+def _within_limit(content: bytes, source: str) -> bytes:
+    if len(content) > MAX_BYTES:
+        raise InputError(f"{source} is larger than the limit of {MAX_BYTES >> 20} MB.")
+    return content

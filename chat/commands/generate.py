@@ -3,11 +3,12 @@
 import dataclasses
 import json
 import sys
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from beamchat.chat.commands.settings import GenerateSettings, PromptSettings
 from beamchat.chat.commands.stdin import read_stdin
+from beamchat.chat.conversation.files import check_room, with_files
 from beamchat.chat.display.answer import check_watchable, run_search, show_answer
 from beamchat.chat.display.messages import notice, printable, stats_line
 from beamchat.chat.engine.loading import load_engine, load_prompter
@@ -15,30 +16,48 @@ from beamchat.chat.engine.request import BLANK, Request
 from beamchat.chat.engine.tasks import Tasks
 from beamchat.chat.errors import UsageError
 from beamchat.chat.options.declarations import ModelOptions, SearchOptions
+from beamchat.chat.prompt.attachments import Attachment, read_attachment
 from beamchat.chat.prompt.messages import Message
 from beamchat.models.tokenizer.tokenizer import well_formed
 
 
-def generate(request: Request, model: ModelOptions, settings: GenerateSettings) -> None:
+def generate(
+    request: Request,
+    with_examples: Callable[[Request], Request],
+    model: ModelOptions,
+    settings: GenerateSettings,
+) -> None:
+    files = _read_files(settings)
+    request = with_examples(with_files(request, files))
     request = dataclasses.replace(request, watch=settings.watch, prompt_cache=settings.prompt_cache)
     if settings.watch:
         check_watchable()
     engine = load_engine(model, notice)
+    check_room(engine, request, files)
     if settings.json:
         result = run_search(engine.events(request), visible=False)
         print_json(result.to_dict())
         for line in result.notices:
             notice(line)
     else:
-        stream, ranked = not settings.no_stream, request.options.top > 1
         result = show_answer(
-            engine.events(request), stream=stream, watch=settings.watch, ranked=ranked
+            engine.events(request),
+            stream=not settings.no_stream,
+            watch=settings.watch,
+            ranked=request.options.top > 1,
+            separator=settings.separator,
         )
     if settings.stats:
         notice(stats_line(result))
 
 
-def tokenize(request: Request, model: ModelOptions, settings: PromptSettings) -> None:
+def tokenize(
+    request: Request,
+    with_examples: Callable[[Request], Request],
+    model: ModelOptions,
+    settings: PromptSettings,
+) -> None:
+    request = with_examples(with_files(request, _read_files(settings)))
     prompter = load_prompter(model)
     ids = Tasks(prompter, model.system).prompt_ids(request)
     if settings.json:
@@ -73,14 +92,18 @@ def make_request(
     if text or not settings.raw:
         piped = piped.rstrip("\n")
     said = "\n\n".join(filter(None, [piped, text]))
-    if not said and not messages:
+    if not said and not messages and not settings.file:
         raise UsageError("There is no prompt. Give one, pipe one in, or use --messages.")
     if settings.raw:
         return Request(said, search)
     if said and settings.continue_answer:
         raise UsageError("--continue-answer carries on the last message, so it takes no prompt.")
-    if said:
+    if said or not messages:
         messages = [*messages, {"role": "user", "content": said}]
     if piped and text:  # the pipe brings the input, and the argument says what to do with it
         return Request(messages, search, quotable=(piped,), blanked=f"{BLANK}\n\n{text}")
     return Request(messages, search, continue_answer=settings.continue_answer)
+
+
+def _read_files(settings: PromptSettings) -> list[Attachment]:
+    return [read_attachment(path, settings.encoding, notice) for path in settings.file]

@@ -1,7 +1,7 @@
-"""A chat's state and what can be done with it. It knows neither terminals nor files."""
+"""A chat's state and what can be done with it. It knows neither terminals nor disks."""
 
 import math
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
@@ -13,14 +13,16 @@ from beamchat.chat.conversation.alternatives import (
     for_runners_up,
     within_budget,
 )
+from beamchat.chat.conversation.files import check_room
 from beamchat.chat.conversation.record import Conversation, Turn
 from beamchat.chat.conversation.trimming import turns_to_skip
-from beamchat.chat.engine.request import Request
+from beamchat.chat.engine.request import BLANK, Request
 from beamchat.chat.errors import UsageError
 from beamchat.chat.options.declarations import SEARCH_OPTIONS, SearchOptions, merge
 from beamchat.chat.options.kinds import parse_options
 from beamchat.chat.options.sources import read_files
-from beamchat.chat.prompt.messages import Message, PromptTooLong
+from beamchat.chat.prompt.attachments import Attachment
+from beamchat.chat.prompt.messages import PromptTooLong
 from beamchat.chat.results import Progress, Result
 
 if TYPE_CHECKING:
@@ -45,35 +47,44 @@ class Chat:
         self.named_options = dict(search)
         self.options = SearchOptions.of(search)
         self.conversation = Conversation()
+        self.attached: tuple[Attachment, ...] = ()  # these go with the next message
         self.watch = False
         self.with_examples: Callable[[Request], Request] = lambda request: request
         self.last_result: Result | None = None
 
     def open(self, conversation: Conversation) -> None:
-        self.conversation = conversation
-        self._alternatives = None
+        self._move_to(conversation)
+        self.attached = ()
 
-    def say(self, message: str, follow: Follow) -> None:
-        skip = self._turns_to_skip(message)
-        if skip > self.out_of_view:
+    def say(self, message: str, follow: Follow, *, replacing: bool = False) -> None:
+        """With `replacing`, the new turn takes the last one's place, and its files."""
+        asking = self._fitted(self._asking(message, replacing))
+        if (skip := asking.turns[-1].out_of_view) > self.out_of_view:
             self._notify(
                 f"The context is full: the model no longer sees the oldest {skip} "
-                f"of {len(self.conversation.turns)} turns."
+                f"of {len(asking.turns) - 1} turns." + " It sees every file." * bool(asking.files)
             )
-        found = self._search(_prompt(self.conversation, message, skip), self.options, follow)
-        self._add(Turn(message, found[0].text, skip))
+        found = self._search(asking, self.options, follow)
+        self._finish(asking, found[0].text)
         self._alternatives = Alternatives(found[0], found=found)
         if len(found) > 1:  # they were all shown, with their ranks
             self._alternatives.make_list(len(found))
 
-    def keep(self, message: str, partial_answer: str) -> None:
+    def keep(self, message: str, partial_answer: str, *, replacing: bool = False) -> None:
         """Make a turn of what `say` had shown when it was interrupted."""
-        self._add(Turn(message, partial_answer, self._turns_to_skip(message)))
+        self._finish(self._fitted(self._asking(message, replacing)), partial_answer)
 
     def undo(self) -> Turn:
-        last = self._last_turn()
-        self.open(self._before_last_turn())
+        """Take back the last turn. Its files wait for the next message."""
+        last = self.last_turn()
+        self._move_to(self._before_last_turn())
+        self.attached = (*last.files, *self.attached)
         return last
+
+    def last_turn(self) -> Turn:
+        if not self.conversation.turns:
+            raise UsageError("There is no answer yet. Send a message first.")
+        return self.conversation.turns[-1]
 
     def runners_up(self, follow: Follow) -> list[Alternative]:
         """The last turn's answer, then the others that a search as wide finds."""
@@ -101,6 +112,34 @@ class Chat:
             self._search_again(options, follow)
         return self._answer_with(unseen)
 
+    def last_exchange(self) -> tuple[Request, str]:
+        """What the model is asked for the last turn, as things stand now, and its answer."""
+        last = self.last_turn()
+        return self._request(self._fitted(self.conversation), self.options), last.answer
+
+    def attach(self, files: Sequence[Attachment]) -> None:
+        """Have `files` go with the next message, if there is room for them."""
+        attached = (*self.attached, *files)
+        self._check_room(_with_last(self._asking(""), files=attached))
+        self.attached = attached
+
+    def detach(self, name: str) -> None:
+        """Take the files of this name out of the conversation, and off the next message."""
+
+        def others(files: Sequence[Attachment]) -> tuple[Attachment, ...]:
+            return tuple(file for file in files if file.name != name)
+
+        turns = tuple(replace(turn, files=others(turn.files)) for turn in self.conversation.turns)
+        self.attached = others(self.attached)
+        self.conversation = replace(self.conversation, turns=turns)
+        self._forget_search()
+
+    def model_changed(self) -> None:
+        """Another model scores answers differently, and may have room for more turns."""
+        turns = tuple(replace(turn, out_of_view=0) for turn in self.conversation.turns)
+        self._move_to(replace(self.conversation, turns=turns))
+        self.last_result = None
+
     def set(self, name: str, value: object) -> None:
         given = parse_options(SEARCH_OPTIONS, read_files({name: value}, self._notify))
         self._use_options(merge(self.named_options, given))
@@ -112,6 +151,11 @@ class Chat:
     def set_system(self, system: str | None) -> None:
         self.conversation = replace(self.conversation, system=system)
         self._forget_search()
+
+    @property
+    def files(self) -> tuple[Attachment, ...]:
+        """All that the model would see with the next message."""
+        return (*self.conversation.files, *self.attached)
 
     @property
     def out_of_view(self) -> int:
@@ -126,56 +170,70 @@ class Chat:
         if self._alternatives:
             self._alternatives.forget_search()
 
-    def _add(self, turn: Turn) -> None:
-        turns = (*self.conversation.turns, turn)
-        self.open(replace(self.conversation, turns=turns, model=self._engine().name))
+    def _move_to(self, conversation: Conversation) -> None:
+        self.conversation = conversation
+        self._alternatives = None
+
+    def _asking(self, message: str, replacing: bool = False) -> Conversation:
+        """The conversation with a last turn that has no answer yet."""
+        files = (*self.last_turn().files, *self.attached) if replacing else self.attached
+        history = self._before_last_turn() if replacing else self.conversation
+        skipped = history.turns[-1].out_of_view if history.turns else 0
+        return replace(history, turns=(*history.turns, Turn(message, "", skipped, files)))
+
+    def _finish(self, asking: Conversation, answer: str) -> None:
+        self.open(replace(_with_last(asking, answer=answer), model=self._engine().name))
 
     def _answer_with(self, candidate: Alternative) -> str:
-        turns = (*self.conversation.turns[:-1], replace(self._last_turn(), answer=candidate.text))
-        self.conversation = replace(self.conversation, turns=turns)
+        answered = _with_last(self.conversation, answer=candidate.text)
+        found = candidate.score is not None  # by this model, and not read from a file
+        self.conversation = replace(answered, model=self._engine().name) if found else answered
         self._last_alternatives().choose(candidate)
         return candidate.text
-
-    def _last_turn(self) -> Turn:
-        if not self.conversation.turns:
-            raise UsageError("There is no answer yet. Send a message first.")
-        return self.conversation.turns[-1]
 
     def _before_last_turn(self) -> Conversation:
         return replace(self.conversation, turns=self.conversation.turns[:-1])
 
     def _last_alternatives(self) -> Alternatives:
         if self._alternatives is None:
-            self._alternatives = Alternatives(Alternative(self._last_turn().answer, None))
+            self._alternatives = Alternatives(Alternative(self.last_turn().answer, None))
         return self._alternatives
 
     def _search_again(self, options: SearchOptions, follow: Follow) -> None:
-        before, last = self._before_last_turn(), self._last_turn()
-        skip = self._fit(before, last.message, last.out_of_view)
         alternatives = self._last_alternatives()
         fitted = within_budget(options, self._engine().options.kv_budget)
         if fitted != options:
             self._notify(f"--kv-budget leaves other answers {fitted.max_new_tokens} tokens each.")
-        alternatives.found = self._search(_prompt(before, last.message, skip), fitted, follow)
+        alternatives.found = self._search(self._fitted(self.conversation), fitted, follow)
         alternatives.found_with = options
 
     def _search(
-        self, prompt: list[Message], options: SearchOptions, follow: Follow
+        self, asking: Conversation, options: SearchOptions, follow: Follow
     ) -> list[Alternative]:
-        request = self.with_examples(Request(prompt, options, watch=self.watch))
-        self.last_result = follow(self._engine().events(request))
+        self.last_result = follow(self._engine().events(self._request(asking, options)))
         return [Alternative(answer.text, answer.score) for answer in self.last_result.answers]
 
-    def _turns_to_skip(self, message: str) -> int:
-        return self._fit(self.conversation, message, self.out_of_view)
+    def _request(self, asking: Conversation, options: SearchOptions) -> Request:
+        """For an answer to the last turn, in the place of any that it has."""
+        last = asking.turns[-1]
+        request = Request(
+            asking.messages(last.out_of_view)[:-1],
+            options,
+            quotable=tuple(file.text for file in asking.files),
+            blanked=f"{BLANK}\n\n{last.message}" if last.files else None,
+            watch=self.watch,
+        )
+        return self.with_examples(request)
 
-    def _fit(self, history: Conversation, message: str, skipped: int) -> int:
-        engine = self._engine()
+    def _fitted(self, asking: Conversation) -> Conversation:
+        """With as many turns out of the last one's view as the context requires."""
+        engine, skipped = self._engine(), asking.turns[-1].out_of_view
+        self._check_room(asking)
 
         def prompt_tokens(skip: int) -> float:
-            request = Request(_prompt(history, message, skip), self.options)
+            request = self._request(_with_last(asking, out_of_view=skip), self.options)
             try:
-                return len(engine.prompt_ids(self.with_examples(request)))
+                return len(engine.prompt_ids(request))
             except PromptTooLong:
                 return math.inf
 
@@ -183,9 +241,20 @@ class Chat:
         if context is None:  # a budget forgets tokens itself, in any prompt that can be read at all
             context = engine.options.kv_budget
             if context is None or prompt_tokens(skipped) < math.inf:
-                return skipped
-        return turns_to_skip(prompt_tokens, skipped, len(history.turns), context, self.options)
+                return asking
+        skip = turns_to_skip(prompt_tokens, skipped, len(asking.turns) - 1, context, self.options)
+        return _with_last(asking, out_of_view=skip)
+
+    def _check_room(self, asking: Conversation) -> None:
+        """Files never leave the model's view, so they must fit once every earlier turn has."""
+        if asking.files:
+            alone = self._request(
+                _with_last(asking, out_of_view=len(asking.turns) - 1), self.options
+            )
+            remedy = "/detach NAME takes a file out." if self.files else ""
+            check_room(self._engine(), alone, asking.files, remedy)
 
 
-def _prompt(history: Conversation, message: str, skip: int) -> list[Message]:
-    return [*history.messages(skip), {"role": "user", "content": message}]
+def _with_last(conversation: Conversation, **changes: Any) -> Conversation:
+    *earlier, last = conversation.turns
+    return replace(conversation, turns=(*earlier, replace(last, **changes)))

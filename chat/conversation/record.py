@@ -1,12 +1,13 @@
 """A conversation, and the JSON that it is saved as."""
 
 import json
-from dataclasses import dataclass, field
-from typing import Self
+from dataclasses import asdict, dataclass, field
+from typing import Any, Self
 
+from beamchat.chat.prompt.attachments import Attachment, after_files, saved_files
 from beamchat.chat.prompt.messages import Message
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2  # adds a message's "files"; a conversation with none is written as version 1
 
 
 @dataclass(frozen=True)
@@ -15,6 +16,7 @@ class Turn:
     answer: str
     # How many of the oldest turns the model did not see. Not saved: it depends on the context.
     out_of_view: int = field(default=0, compare=False)
+    files: tuple[Attachment, ...] = ()  # that came with the message
 
 
 @dataclass(frozen=True)
@@ -25,19 +27,25 @@ class Conversation:
     # Fields that the user added to the file, such as a title, to be written back.
     extras: dict[object, object] = field(default_factory=dict, compare=False)
 
+    @property
+    def files(self) -> tuple[Attachment, ...]:
+        return tuple(file for turn in self.turns for file in turn.files)
+
     def messages(self, skip: int = 0) -> list[Message]:
-        """The system prompt, and all but the first `skip` turns."""
-        messages = [] if self.system is None else [{"role": "system", "content": self.system}]
+        """The system prompt, and all but the first `skip` turns, whose files go with the next."""
+        messages = self._system_messages()
+        kept = [file for turn in self.turns[:skip] for file in turn.files]
         for turn in self.turns[skip:]:
-            messages.append({"role": "user", "content": turn.message})
+            said, kept = after_files([*kept, *turn.files], turn.message), []
+            messages.append({"role": "user", "content": said})
             messages.append({"role": "assistant", "content": turn.answer})
         return messages
 
     def to_json(self) -> bytes:
         record: dict[object, object] = {
-            "version": FORMAT_VERSION,
+            "version": FORMAT_VERSION if self.files else 1,
             "model": self.model,
-            "messages": self.messages(),
+            "messages": self._saved_messages(),
         }
         record |= self.extras
         # Half a surrogate pair has no UTF-8, and its backslash form is JSON's own.
@@ -56,7 +64,7 @@ class Conversation:
         match record:
             case {"version": int(version)} if version > FORMAT_VERSION:
                 raise ValueError("it was saved by a newer beamchat")
-            case {"version": 1, "messages": list(messages), **extras}:
+            case {"version": (1 | 2) as version, "messages": list(messages), **extras}:
                 model = extras.pop("model", None)
             case _:
                 raise ValueError('it has no "version" and "messages"')
@@ -69,12 +77,26 @@ class Conversation:
             texts.append(text)
         if len(texts) % 2:
             raise ValueError("its last message has no answer")
+        asked = messages[has_system::2]
+        files = [saved_files(message) if version > 1 else () for message in asked]
+        turns = zip(texts[::2], texts[1::2], files, strict=True)
         return cls(
             system=messages[0]["content"] if has_system else None,
-            turns=tuple(map(Turn, texts[::2], texts[1::2])),
+            turns=tuple(Turn(message, answer, files=its) for message, answer, its in turns),
             model=model if isinstance(model, str) else None,
             extras=extras,
         )
+
+    def _system_messages(self) -> list[Message]:
+        return [] if self.system is None else [{"role": "system", "content": self.system}]
+
+    def _saved_messages(self) -> list[dict[str, Any]]:
+        messages: list[dict[str, Any]] = self._system_messages()
+        for turn in self.turns:
+            files = {"files": list(map(asdict, turn.files))} if turn.files else {}
+            messages.append({"role": "user", "content": turn.message, **files})
+            messages.append({"role": "assistant", "content": turn.answer})
+        return messages
 
 
 def _content(message: object, role: str) -> str | None:

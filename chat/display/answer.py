@@ -42,22 +42,24 @@ def show_answer(
     watch: bool = False,
     ranked: bool = False,
     plain: bool = False,
+    separator: str | None = None,
 ) -> Result:
     """Show the answer as it is found, then the result's notices.
 
     `ranked` says that several answers are coming, so that a terminal keeps the best for the list.
-    `plain` treats a terminal as a pipe. Ctrl-C cancels the search.
+    `plain` treats a terminal as a pipe, and so does a `separator` to end each answer with.
+    Ctrl-C cancels the search.
     """
     if watch:
         check_watchable()
-    styled = is_screen(sys.stdout) and not plain
+    styled = is_screen(sys.stdout) and not plain and not separator
     if stream and styled:
         from beamchat.chat.display.screen import ScreenView  # a pipe is spared importing Rich
 
         with LiveArea(sys.stdout) as area:
             result = _stream(events, ScreenView(area, settle=not ranked), area)
     elif stream and not watch:
-        result = _stream(events, _PlainView())
+        result = _stream(events, _PlainView(separator))
     else:  # text sent down a pipe may end on the screen that shows the beams, so it waits too
         result = run_search(events, visible=watch)
         if styled:
@@ -65,7 +67,7 @@ def show_answer(
 
             write_rows(answer_rows(result.answers, window_size(sys.stdout)))
         else:
-            _PlainView().finish(result.answers)
+            _PlainView(separator).finish(result.answers)
     for text in result.notices:
         notice(text)
     return result
@@ -150,9 +152,10 @@ def _stream(events: Events, view: View, area: LiveArea | None = None) -> Result:
 
 
 class _PlainView:
-    """Each answer's exact text and a newline, the best one as it settles."""
+    """Each answer's exact text and then the separator, the best one as it settles."""
 
-    def __init__(self) -> None:
+    def __init__(self, separator: str | None) -> None:
+        self._end = separator or "\n"
         self.shown = ""
 
     def update(self, progress: Progress) -> None:
@@ -161,8 +164,8 @@ class _PlainView:
             write_plain(progress.settled)
 
     def finish(self, answers: Sequence[Answer]) -> None:
-        write_plain("".join(answer.text + "\n" for answer in answers)[len(self.shown) :])
+        write_plain("".join(answer.text + self._end for answer in answers)[len(self.shown) :])
 
     def stop(self) -> None:
         if self.shown:
-            write_plain("\n")
+            write_plain(self._end)

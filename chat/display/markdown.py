@@ -42,7 +42,7 @@ class MarkdownStyler:
         text = Text(line)
         if len(line) > MAX_STYLED_LINE:
             return text
-        if self._fence_in(line):
+        if _fence_in(line, self._fence):
             text.stylize(_FENCE_STYLE)
         elif self._code:
             self._code.highlight(text)
@@ -55,9 +55,9 @@ class MarkdownStyler:
         """Move on to the line after this one."""
         if len(line) > MAX_STYLED_LINE:
             return
-        fence = self._fence_in(line)
+        fence = _fence_in(line, self._fence)
         if fence and self._code:
-            self._code = None
+            self._fence, self._code = "", None
         elif fence:
             from beamchat.chat.display.highlight import Highlighter  # Pygments is slow to import
 
@@ -65,11 +65,23 @@ class MarkdownStyler:
         elif self._code:
             self._code.end_line(line)
 
-    def _fence_in(self, line: str) -> re.Match[str] | None:
-        """The fence on this line, if it opens a code block or closes the open one."""
-        found = _FENCE.fullmatch(line)
-        if found and self._code:
-            return (
-                found if found["fence"].startswith(self._fence) and not found["language"] else None
-            )
-        return found
+
+def code_blocks(text: str) -> list[str]:
+    """What stands between fences, less their indent. The last block may have been cut off."""
+    blocks: list[list[str]] = []
+    opened, indent = "", 0
+    for line in text.split("\n"):
+        if fence := _fence_in(line, opened):
+            opened, indent = "" if opened else fence["fence"], fence.start("fence")
+            blocks += [[]] if opened else []
+        elif opened:
+            blocks[-1].append(line[:indent].lstrip() + line[indent:])
+    return ["\n".join(lines) for lines in blocks]
+
+
+def _fence_in(line: str, opened: str) -> re.Match[str] | None:
+    """The fence on this line, if it opens a code block or closes the one that `opened` began."""
+    found = _FENCE.fullmatch(line)
+    if found and opened:
+        return found if found["fence"].startswith(opened) and not found["language"] else None
+    return found

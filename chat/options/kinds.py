@@ -10,6 +10,7 @@ import difflib
 import json
 import math
 import os
+import re
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
@@ -17,11 +18,12 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from beamchat.chat.errors import UsageError
-from beamchat.chat.textfiles import encoding_name
+from beamchat.chat.textfiles import UNDECODED, encoding_name
 from beamchat.models.files import user_path
 
 T = TypeVar("T")
 _PYTHON_WORDS = {"True": True, "False": False, "None": None}  # as model cards spell them
+_ESCAPES = {"0": "\0", "n": "\n", "r": "\r", "t": "\t", "\\": "\\"}
 
 
 @dataclass(frozen=True)
@@ -155,6 +157,17 @@ def _path(value: Any) -> Path:
     return user_path(value)
 
 
+def _paths(value: Any) -> tuple[Path, ...]:
+    return tuple(map(_path, value if isinstance(value, list | tuple) else [value]))
+
+
+def _separator(value: Any) -> str:
+    """An argument can't hold a NUL, so it is spelled as printf has it."""
+    if not isinstance(value, str) or not value or UNDECODED.search(value):
+        raise ValueError(r"text such as '\n---\n' or '\0'")
+    return re.sub(r"\\(.)", lambda found: _ESCAPES.get(found[1], found[0]), value)
+
+
 def _rows(value: Any) -> Any:
     is_rows = isinstance(value, Iterable) and not isinstance(value, str | bytes)
     return tuple(value) if is_rows else _path(value)
@@ -205,6 +218,8 @@ def _assignments(value: Any) -> dict[str, Any]:
 SWITCH = Kind("", _switch, words=("on", "off"))
 TEXTS = Kind("TEXT", _texts, repeatable=True)
 PATH = Kind("FILE", _path)
+PATHS = Kind("FILE", _paths, repeatable=True)
+SEPARATOR = Kind("TEXT", _separator)
 ROWS = Kind("FILE", _rows)  # or, from Python, the rows themselves
 ENCODING = Kind("NAME", encoding_name)
 DATE = Kind("YYYY-MM-DD", _date)

@@ -19,10 +19,11 @@ from beamchat.chat.conversation.store import SavedFile, session_names
 from beamchat.chat.display.messages import notice
 from beamchat.chat.display.terminal import window_size
 from beamchat.chat.errors import InputError
+from beamchat.chat.repl.frontend import Frontend
 from beamchat.chat.repl.lines import MORE_PROMPT, PROMPT
-from beamchat.chat.repl.loader import Loader, LoadFailed
+from beamchat.chat.repl.loader import LoadFailed
 from beamchat.chat.repl.slash import completions
-from beamchat.chat.repl.syntax import is_unfinished
+from beamchat.chat.repl.syntax import as_typed, is_unfinished
 
 RECALLED_CONVERSATIONS = 10
 MENU_ROWS = 8
@@ -30,15 +31,15 @@ _HINT = "fg:ansibrightblack"
 
 
 class Editor:
-    def __init__(self, loader: Loader) -> None:
-        self._loader = loader
+    def __init__(self, frontend: Frontend) -> None:
+        self._frontend = frontend
         self._session: PromptSession[str] = PromptSession(
             [("bold", PROMPT)],
             multiline=True,
             prompt_continuation=lambda _, __, wrapped: "" if wrapped else [(_HINT, MORE_PROMPT)],
             placeholder=self._placeholder,
             history=InMemoryHistory(list(_earlier_messages())),
-            completer=_CommandCompleter(),
+            completer=_CommandCompleter(frontend),
             complete_while_typing=Condition(self._is_typing_command),
             key_bindings=_key_bindings(),
             enable_suspend=True,
@@ -48,29 +49,30 @@ class Editor:
 
     def read(self) -> str:
         """The next message or command; empty after Ctrl-C. Ctrl-D raises EOFError."""
-        session = self._session
+        session, editing = self._session, self._frontend.editing
         try:
             return session.prompt(
+                default=as_typed(self._frontend.chat.last_turn().message) if editing else "",
                 pre_run=self._on_prompt,
                 reserve_space_for_menu=min(MENU_ROWS, window_size(sys.stdin).lines // 2),
             )
         except KeyboardInterrupt:
-            if not session.default_buffer.text:
+            if not session.default_buffer.text and not editing:
                 notice("Use Ctrl-D or /exit to leave.")
             return ""
 
     def _on_prompt(self) -> None:
-        self._loader.start()
+        self._frontend.loader.start()
         self._session.app.create_background_task(self._report_loading())
 
     async def _report_loading(self) -> None:
         """Put the loader's notices above the prompt, or end the prompt with its failure."""
-        while not self._loader.done:
+        while not self._frontend.loader.done:
             await asyncio.sleep(0.1)
-        if self._loader.has_news:
+        if self._frontend.loader.has_news:
             try:
                 async with in_terminal():
-                    self._loader.engine()
+                    self._frontend.loader.engine()
             except LoadFailed as failure:
                 if not self._session.app.is_done:
                     self._session.app.exit(exception=failure)
@@ -85,8 +87,11 @@ class Editor:
 
 
 class _CommandCompleter(Completer):
+    def __init__(self, frontend: Frontend) -> None:
+        self._frontend = frontend
+
     def get_completions(self, document: Document, event: CompleteEvent) -> Iterable[Completion]:
-        typed, words = completions(document.text_before_cursor)
+        typed, words = completions(self._frontend, document.text_before_cursor)
         return [Completion(word, -len(typed), display_meta=help) for word, help in words.items()]
 
 

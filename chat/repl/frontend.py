@@ -1,8 +1,11 @@
 """One run of `beamchat chat`: a chat, the file that it is saved in, and how it is shown."""
 
+import gc
 import sys
+from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import replace
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from beamchat.chat.conversation.alternatives import Alternative
@@ -18,13 +21,14 @@ from beamchat.chat.display.answer import (
     write_rows,
 )
 from beamchat.chat.display.live import LiveArea
-from beamchat.chat.display.messages import counted, notice, one_line, stats_line
+from beamchat.chat.display.messages import counted, excerpt, notice, one_line, stats_line
 from beamchat.chat.display.page import Page, text_rows
 from beamchat.chat.display.ranking import compared_rows
 from beamchat.chat.display.terminal import is_screen, window_size
-from beamchat.chat.errors import InputError
+from beamchat.chat.errors import BeamchatError, InputError, ModelError
 from beamchat.chat.options.declarations import ModelOptions
-from beamchat.chat.repl.loader import Loader
+from beamchat.chat.prompt.attachments import Attachment, read_attachment
+from beamchat.chat.repl.loader import Loader, LoadFailed
 from beamchat.chat.repl.settings import ChatSettings
 from beamchat.chat.results import Result
 
@@ -43,18 +47,42 @@ class Frontend:
         self.file = SavedFile()
         # The chat holds the system prompt, so that /system can change it or take it away.
         self.loader = Loader(replace(model, system=None))
+        self.editing = False  # the next line, if it is a message, replaces the last one
+        self._encoding = settings.encoding
         self._given_system = model.system
         self._saved = self.chat.conversation
         self.save_failed = False  # the last time that it was tried
         self._warned: tuple[str, Conversation] | None = None
-        self._styled = self.interactive and is_screen(sys.stdout)
+        self.separator = settings.separator
+        self.styled = self.interactive and is_screen(sys.stdout) and not self.separator
 
     def engine(self) -> "Engine":
-        if self._styled and not self.loader.done:
-            with LiveArea(sys.stdout) as area:
-                area.draw([], Page().live("Loading the model…", area.size))
-                self.loader.wait()
-        return self.loader.engine()
+        return self._loaded(self.loader)
+
+    def switch_model(self, name: str) -> None:
+        """The old model goes only once the new one has loaded."""
+        if self.loader.busy:
+            self.engine()
+        # Template variables were meant for the first model, and another may not know them.
+        options = replace(self.loader.options, model=name, template_var_optional=True)
+        try:
+            self._loaded(loader := Loader(options))
+        except (LoadFailed, BeamchatError) as failure:
+            cause = failure.__cause__ if isinstance(failure, LoadFailed) else failure
+            if not isinstance(cause, BeamchatError | MemoryError):
+                raise
+            reason = str(cause) or "There is not enough memory for both models."
+            raise ModelError(f"{reason}\n{self.loader.name} still answers.") from cause
+        self.loader = loader
+        self.chat.model_changed()
+        gc.collect()  # an engine's parts refer to each other
+
+    def read_new_files(self, paths: Iterable[Path]) -> list[Attachment]:
+        """Those of these files that the chat does not have already."""
+        files = dict.fromkeys(read_attachment(path, self._encoding, notice) for path in paths)
+        for file in files.keys() & self.chat.files:
+            notice(f"The chat has {file.name} already, and it has not changed.")
+        return [file for file in files if file not in self.chat.files]
 
     def open(self, name: str, *, missing_ok: bool = False) -> None:
         self.check_unsaved("Give /load")
@@ -69,6 +97,8 @@ class Frontend:
             notice(f"Carrying on with {name!r} after {counted(len(conversation.turns), 'turn')}:")
             notice(f">>> {conversation.turns[-1].message}")
             self.show_text(conversation.turns[-1].answer)
+            if conversation.files:
+                notice(f"Files in view: {', '.join(file.name for file in conversation.files)}")
 
     def check_unsaved(self, action: str) -> None:
         """Refuse to drop what could not be saved, unless the same is asked for a second time."""
@@ -112,13 +142,17 @@ class Frontend:
         if known_as not in (None, file.name):
             notice(f"{known_as!r} was changed elsewhere, so this chat is saved as {file.name!r}.")
 
-    def say(self, message: str) -> None:
+    def say(self, message: str, *, replacing: bool = False) -> None:
         try:
-            self.chat.say(message, self._stream)
+            self.chat.say(message, self._stream, replacing=replacing)
         except Interrupted as interruption:
             if interruption.shown:
-                self.chat.keep(message, interruption.shown)
+                self.chat.keep(message, interruption.shown, replacing=replacing)
             raise
+
+    def reopen(self) -> None:
+        notice(f"Your next message replaces: {excerpt(self.chat.last_turn().message, 50)}")
+        self.editing = True
 
     def search_again(self, events: Events) -> Result:
         result = run_search(events, visible=self.interactive or self.chat.watch)
@@ -126,21 +160,34 @@ class Frontend:
         return result
 
     def show_text(self, answer: str) -> None:
-        if self._styled:
+        if self.styled:
             write_rows(text_rows(answer, window_size(sys.stdout)))
         else:
-            write_plain(answer + "\n")
+            write_plain(answer + (self.separator or "\n"))
 
     def show_candidates(self, candidates: list[Alternative]) -> None:
-        if self._styled:
+        if self.styled:
             write_rows(compared_rows(candidates, window_size(sys.stdout).columns))
             return
         for rank, (text, score) in enumerate(candidates, start=1):
-            write_plain(f"{rank}\t{'' if score is None else f'{score:.3f}'}\t{one_line(text)}\n")
+            ended = text + self.separator if self.separator else one_line(text) + "\n"
+            write_plain(f"{rank}\t{'' if score is None else f'{score:.3f}'}\t{ended}")
+
+    def _loaded(self, loader: Loader) -> "Engine":
+        if self.styled and not loader.done:
+            with LiveArea(sys.stdout) as area:
+                area.draw([], Page().live("Loading the model…", area.size))
+                loader.wait()
+        return loader.engine()
 
     def _stream(self, events: Events) -> Result:
-        ranked = self.chat.options.top > 1
-        result = show_answer(events, watch=self.chat.watch, ranked=ranked, plain=not self._styled)
+        result = show_answer(
+            events,
+            watch=self.chat.watch,
+            ranked=self.chat.options.top > 1,
+            plain=not self.styled,
+            separator=self.separator,
+        )
         if self.interactive and result.answers[0].finish_reason == "length":
             length = counted(result.usage.completion_tokens, "token")
             notice(f"Cut off after {length}. /set max_new_tokens N changes the limit.")

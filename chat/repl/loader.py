@@ -23,7 +23,7 @@ class Loader:
     def __init__(self, options: ModelOptions) -> None:
         checkpoint = find_checkpoint(options.model)
         self.name = checkpoint.name
-        self._options = options
+        self.options = options
         self._notices: queue.SimpleQueue[str] = queue.SimpleQueue()
         self._engine: Future[Engine] = Future()
         if not checkpoint.has_weights:
@@ -71,4 +71,4 @@ class Loader:
     def _load(self) -> "Engine":
         from beamchat.chat.engine.loading import load_engine  # or it would delay the prompt
 
-        return load_engine(self._options, self._notices.put)
+        return load_engine(self.options, self._notices.put)

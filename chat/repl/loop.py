@@ -38,6 +38,10 @@ def run_chat(
     if frontend.interactive:
         notice(f"{frontend.loader.name}, {counted(frontend.chat.options.beams, 'beam')}")
     _open_conversation(frontend, settings)
+    # Whether they fit is checked with the first message, so that the prompt need not wait.
+    frontend.chat.attached = tuple(frontend.read_new_files(settings.file))
+    for file in frontend.chat.attached if frontend.interactive else ():
+        notice(f"{file.name} goes with your next message.")
     if frontend.interactive:
         report("")
     try:
@@ -73,19 +77,25 @@ def _reader(frontend: Frontend, encoding: str | None) -> Callable[[], str]:
         return partial(read_prompted, encoding)
     from beamchat.chat.repl.editor import Editor  # only a terminal needs prompt_toolkit
 
-    return Editor(frontend.loader).read
+    return Editor(frontend).read
 
 
 def _converse(frontend: Frontend, read: Callable[[], str]) -> bool:
     all_went_well = True
     while True:
         try:
-            line = read()
+            try:
+                line = read()
+            finally:
+                editing, frontend.editing = frontend.editing, False
+            parsed = parse(line)
+            if editing and (isinstance(parsed, Invocation) or not parsed.strip()):
+                notice("The last message stays as it was.")
             if not line.strip():
                 continue
             try:
                 with echo_off(sys.stdin):
-                    all_went_well &= _reporting(_act, frontend, parse(line))
+                    all_went_well &= _reporting(_act, frontend, parsed, editing)
             finally:
                 with uninterrupted():
                     all_went_well &= _reporting(Frontend.save_if_changed, frontend)
@@ -100,11 +110,11 @@ def _converse(frontend: Frontend, read: Callable[[], str]) -> bool:
             report("")
 
 
-def _act(frontend: Frontend, parsed: Invocation | str) -> None:
+def _act(frontend: Frontend, parsed: Invocation | str, editing: bool) -> None:
     if isinstance(parsed, Invocation):
         run_command(frontend, parsed)
     elif parsed.strip():
-        frontend.say(parsed)
+        frontend.say(parsed, replacing=editing)
 
 
 def _reporting(action: Callable[..., None], *arguments: object) -> bool:

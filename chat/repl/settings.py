@@ -1,9 +1,10 @@
 """The options of `beamchat chat` that concern neither the model nor the search."""
 
 from dataclasses import dataclass
+from pathlib import Path
 
 from beamchat.chat.errors import UsageError
-from beamchat.chat.options.kinds import ENCODING, SWITCH, option, text
+from beamchat.chat.options.kinds import ENCODING, PATHS, SEPARATOR, SWITCH, option, text
 
 
 @dataclass(frozen=True)
@@ -11,9 +12,17 @@ class ChatSettings:
     session: str | None = option(None, text("NAME"), "Open or start the conversation of this name.")
     continue_: bool = option(False, SWITCH, "Carry on with the latest conversation.", "-c")
     no_save: bool = option(False, SWITCH, "Don't save the conversation.")
+    file: tuple[Path, ...] = option(
+        (), PATHS, "Put this text, code or PDF file before the first message."
+    )
     watch: bool = option(False, SWITCH, "Draw the live beams as a tree while the search runs.")
     stats: bool = option(False, SWITCH, "Print token counts and speed after each answer.")
-    encoding: str | None = option(None, ENCODING, "The encoding of piped text, such as cp1251.")
+    separator: str | None = option(
+        None, SEPARATOR, r"End each answer with this, not a line break: '\n---\n', or '\0' for NUL."
+    )
+    encoding: str | None = option(
+        None, ENCODING, "The encoding of files and piped text, such as cp1251."
+    )
 
     def __post_init__(self) -> None:
         if self.session is not None and self.continue_:

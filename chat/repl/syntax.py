@@ -24,6 +24,12 @@ def parse(line: str) -> Invocation | str:
     return _unquoted(line)
 
 
+def as_typed(message: str) -> str:
+    """What to type to send `message`."""
+    plain = parse(message) == message and not is_unfinished(message)
+    return message if plain else QUOTES + message + QUOTES
+
+
 def is_unfinished(text: str) -> bool:
     """Whether a message, or a command's argument, opens triple quotes and leaves them open."""
     command = _COMMAND.fullmatch(text)

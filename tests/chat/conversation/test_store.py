@@ -95,7 +95,7 @@ def test_a_name_cannot_leave_the_folder(name):
         (b"", "not valid JSON"),
         (VERSION_1.read_bytes()[:90], "not valid JSON"),
         (b"[" * 100_000, "not valid JSON"),
-        (b'{"version": 2, "messages": []}', "newer beamchat"),
+        (b'{"version": 3, "messages": []}', "newer beamchat"),
         (b'{"version": 1, "messages": [{"role": "user", "content": "a"}]}', "has no answer"),
         (b'{"version": 1, "messages": [{"role": "tool", "content": "a"}]}', "message 1 is not"),
     ],

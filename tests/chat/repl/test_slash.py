@@ -118,7 +118,9 @@ def test_stats(chat):
         ("/set baems 3", "Did you mean 'beams'?"),
         ("/set beams many", "a whole number"),
         ("/set top 9", "needs at least as many"),
-        ("/set model 135m", "Restart with --model"),
+        ("/set model 135m", "Use /model NAME"),
+        ("/set threads 1", "Restart with --threads"),
+        ("/set logprobs 1", "Use /why"),
         ("/retry", "no answer yet"),
         ("/pick", "/pick N"),
         ("/pick ²", "number of an answer"),
@@ -144,7 +146,7 @@ ARGUMENTS = st.lists(
     | st.text(st.characters(codec="utf-8", exclude_characters="\0\n/"), max_size=5),
     max_size=2,
 )
-WITHOUT_THE_MODEL = st.sampled_from([*sorted(COMMANDS.keys() - {"show"}), *["set"] * 10])
+WITHOUT_THE_MODEL = st.sampled_from([*sorted(COMMANDS.keys() - {"show", "model"}), *["set"] * 10])
 LINES = st.builds(lambda name, words: " ".join([f"/{name}", *words]), WITHOUT_THE_MODEL, ARGUMENTS)
 SETS = st.builds("/set {} {}".format, st.sampled_from(list(SEARCH_OPTIONS)), VALUES)
 
@@ -190,7 +192,7 @@ def test_missing_weights_are_dealt_with_before_the_first_line(chat, tiny_model, 
 def test_completions():
     SavedFile("work").save(SavedFile("work").load(missing_ok=True))
     offered = {
-        line: list(completions(line)[1])
+        line: list(completions(None, line)[1])
         for line in ("/re", "/set max_n", "/set preset d", "/load ", "hi /re")
     }
     assert list(offered.values()) == [["/retry"], ["max_new_tokens"], ["diverse"], ["work"], []]

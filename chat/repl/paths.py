@@ -1,0 +1,63 @@
+"""Paths as people type them, and as terminals spell a file that is dropped on them."""
+
+import os
+import re
+import shlex
+from contextlib import suppress
+from pathlib import Path
+from urllib.parse import unquote, urlsplit
+
+from beamchat.chat.errors import UsageError
+from beamchat.models.files import user_path
+
+_ESCAPED = re.compile(r"\\(\W)")
+_NEEDS_ESCAPE = re.compile(r"[^\w./~-]")
+
+
+def typed_paths(typed: str) -> list[Path]:
+    """One path as it stands, spaces and all, or else any number as a shell would read them."""
+    whole, paths = user_path(typed), list(map(_path, _words(typed)))
+    if os.path.lexists(whole) or not paths:
+        return [whole]
+    if len(paths) == 1 or all(map(os.path.lexists, paths)):
+        return paths
+    if os.path.lexists(paths[0]):
+        missing = next(path for path in paths if not os.path.lexists(path))
+        raise UsageError(f"There is no file {missing}. Send a message on a line of its own.")
+    return [whole]
+
+
+def unquoted(typed: str) -> str:
+    """A name without the quotes or backslashes that a shell would need."""
+    words = _words(typed)
+    return words[0] if len(words) == 1 and not os.path.lexists(user_path(typed)) else typed
+
+
+def path_completions(typed: str) -> tuple[str, dict[str, str]]:
+    """The last name of a path that is being typed, and what it could become, spelled alike."""
+    quote = typed[:1] if typed[:1] in ("'", '"') else ""
+    escaping = not quote and bool(_ESCAPED.search(typed))
+    before, slash, last = typed.removeprefix(quote).rpartition("/")
+    folder, start = (_ESCAPED.sub(r"\1", s) if escaping else s for s in (before + slash, last))
+    names = []
+    with suppress(OSError, ValueError), os.scandir(user_path(folder)) as entries:
+        for entry in entries:
+            hidden = entry.name.startswith(".") and not start
+            if entry.name.startswith(start) and entry.name.isprintable() and not hidden:
+                name = _NEEDS_ESCAPE.sub(r"\\\g<0>", entry.name) if escaping else entry.name
+                names.append(name + ("/" if os.path.isdir(entry) else quote))  # noqa: PTH112
+    return last, dict.fromkeys(sorted(names, key=str.casefold), "")
+
+
+def _words(typed: str) -> list[str]:
+    try:
+        return shlex.split(typed)
+    except ValueError:  # an apostrophe that opens no quotation
+        return [typed]
+
+
+def _path(word: str) -> Path:
+    if word.startswith("file://"):
+        with suppress(ValueError):
+            return Path(unquote(urlsplit(word).path))
+    return user_path(word)
