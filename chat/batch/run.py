@@ -95,7 +95,8 @@ class _Batch:
         self.model = dated(self.model)
         for row, written in self._answered(itertools.islice(self.reader, self.settings.limit)):
             _print(written)
-            self._review(row, *self._layout.entries(io.BytesIO(written)))
+            if self.verb.columns:
+                self._review(row, *self._layout.entries(io.BytesIO(written)))
 
     def to_file(self, path: Path, columns: list[str] | None) -> None:
         """CSV, given the input's `columns`; else JSONL."""
@@ -252,7 +253,7 @@ class _Batch:
 
     @functools.cached_property
     def _answerer(self) -> Answerer:
-        return self.verb.answerer(self._load())
+        return self.verb.answerer(self._load)
 
     def _load(self) -> Answerer:
         # Imported late, so that a dry run need not wait for them.

@@ -37,11 +37,12 @@ class Verb:
         """What the model would be asked for this row."""
         return request
 
-    def answerer(self, model: Answerer) -> Answerer:
+    def answerer(self, load: Callable[[], Answerer]) -> Answerer:
+        model = load()
         return lambda requests: model(map(self.preview, requests))
 
     def review(self, fields: Mapping[str, Any], values: Values | None) -> None:
-        """See a row of the output, whichever run wrote it. A failed one has no `values`."""
+        """See a row's `columns`, whichever run wrote them. A failed row has no `values`."""
 
     def finish(self) -> None:
         """Tell the user what the rows that were reviewed show."""

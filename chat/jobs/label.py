@@ -2,14 +2,16 @@
 
 import dataclasses
 import functools
+import hashlib
 from collections import Counter
 from collections.abc import Generator, Iterable, Sequence
 from typing import Any
 
 import numpy as np
 
-from beamchat.chat.batch.records import fold, listed
+from beamchat.chat.batch.records import fold, listed, to_json
 from beamchat.chat.batch.verb import Answerer, Outcome, in_order
+from beamchat.chat.batch.write import encode
 from beamchat.chat.engine.request import Request
 from beamchat.chat.errors import BeamchatError, UsageError
 from beamchat.chat.jobs.classifier import Classifier, Logs, unit
@@ -70,17 +72,40 @@ class Labeller:
         prompt = with_system(request.prompt, self._system)
         return self._examples.shown(dataclasses.replace(request, prompt=prompt))
 
+    def trials(self, model: Answerer) -> list[Trial]:
+        solved = self._examples.solved
+        logs = [self._classifier.logs_left_out(place) for place in range(len(solved))]
+        doubtful = sorted(range(len(solved)), key=lambda place: lead(logs[place]))
+        count = min(TRIALS, len(solved))
+        span = max(count, round(DOUBTFUL_SHARE * len(solved)))
+        places = sorted(doubtful[span * step // count] for step in range(count))
+        asked = ((p, self._question(_request_for(solved[p]), logs[p])) for p in places)
+        return [
+            Trial(logs[place], self._judged(outcome, logs[place]), self._answers[place])
+            for place, outcome in in_order(asked, model)
+            if isinstance(outcome, Result)  # else it is too long for the model
+        ]
+
+    def trials_digest(self) -> str:
+        """Of all that the `trials` depend on but the language model."""
+        asked = encode(to_json([self._labels, self._system, self._examples.identity()]))
+        return hashlib.sha256(asked + self._examples.vectors().tobytes()).hexdigest()
+
     def outcomes(
-        self, model: Answerer, requests: Iterable[Request]
+        self, model: Answerer | None, requests: Iterable[Request]
     ) -> Generator[Outcome, None, None]:
-        """The fields of a `Labelled` for each request, or its error."""
-        shares = self.shares = self.shares or best_shares(self._trials(model))
+        """The fields of a `Labelled` for each request, or its error.
+
+        A language model that is known to have no share may be None.
+        """
+        shares = self.shares = self.shares or best_shares(self.trials(model) if model else [])
         embedded = ((request, self._logs(text_of(request))) for request in requests)
         asked = (
             (logs, self._question(request, logs) if shares.may_overturn(logs) else None)
             for request, logs in embedded
         )
-        for logs, outcome in in_order(asked, model):
+        answered = in_order(asked, model) if model else ((logs, None) for logs, _ in asked)
+        for logs, outcome in answered:
             if isinstance(outcome, Result):
                 logs = shares.join(logs, self._judged(outcome, logs))
             else:
@@ -111,20 +136,6 @@ class Labeller:
     def _judged(self, result: Result, logs: Logs) -> Logs:
         scores = {answer.text: answer.score for answer in result.answers}
         return np.array([scores[self._words[place]] for place in shortlist(logs)])
-
-    def _trials(self, model: Answerer) -> list[Trial]:
-        solved = self._examples.solved
-        logs = [self._classifier.logs_left_out(place) for place in range(len(solved))]
-        doubtful = sorted(range(len(solved)), key=lambda place: lead(logs[place]))
-        count = min(TRIALS, len(solved))
-        span = max(count, round(DOUBTFUL_SHARE * len(solved)))
-        places = sorted(doubtful[span * step // count] for step in range(count))
-        asked = ((p, self._question(_request_for(solved[p]), logs[p])) for p in places)
-        return [
-            Trial(logs[place], self._judged(outcome, logs[place]), self._answers[place])
-            for place, outcome in in_order(asked, model)
-            if isinstance(outcome, Result)  # else it is too long for the model
-        ]
 
     def _labelled(self, logs: Logs) -> Labelled:
         best, second = np.argsort(-logs, kind="stable")[:2]

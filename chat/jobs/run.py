@@ -44,7 +44,7 @@ class JobRun:
         solved = answered_examples(self.examples, notify, batch, gold=self.job.gold)
         least = settings.min_probability
         labeller = Labeller(labels, solved, self.examples, self.model.system, least)
-        verb = Label(labeller, self.job, self._named_columns())
+        verb = Label(labeller, self.model, self.job, self._named_columns())
         return run_batch(self.source, self.model, {}, batch, verb)
 
     def extract(self, settings: ExtractSettings, search: Mapping[str, Any]) -> int:

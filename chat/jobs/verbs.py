@@ -2,22 +2,28 @@
 
 import dataclasses
 import functools
+import hashlib
 import json
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import nullcontext, suppress
 from typing import Any
 
+from beamchat import __version__
+from beamchat.chat.batch.manifest import OPTIONS, fingerprint
 from beamchat.chat.batch.records import as_text, fold, listed, matching
 from beamchat.chat.batch.verb import Answerer, Values, Verb
 from beamchat.chat.display import messages
 from beamchat.chat.engine.request import Request
 from beamchat.chat.errors import BeamchatError, UsageError
+from beamchat.chat.home import cache_folder
+from beamchat.chat.jobs.evidence import Shares, best_shares
 from beamchat.chat.jobs.examples import TEXT_COLUMNS, Examples
 from beamchat.chat.jobs.extract import Extractor
 from beamchat.chat.jobs.gold import Comparison, field_figures, label_figures, show_figures
 from beamchat.chat.jobs.label import Labeller
 from beamchat.chat.jobs.settings import JobSettings
+from beamchat.chat.options.declarations import ModelOptions
 from beamchat.chat.results import Labelled
 from beamchat.models.files import replacing
 
@@ -55,8 +61,8 @@ class _Checked(Verb):
     def preview(self, request: Request) -> Request:
         return self._job.prompted(request)
 
-    def answerer(self, model: Answerer) -> Answerer:
-        return functools.partial(self._job.outcomes, model)
+    def answerer(self, load: Callable[[], Answerer]) -> Answerer:
+        return functools.partial(self._job.outcomes, load())
 
     def gold_names(self) -> dict[str, str]:
         raise NotImplementedError
@@ -91,12 +97,34 @@ class _Checked(Verb):
 class Label(_Checked):
     columns = tuple(field.name for field in dataclasses.fields(Labelled))
 
-    def __init__(self, labeller: Labeller, settings: JobSettings, read: Sequence[str]) -> None:
+    def __init__(
+        self, labeller: Labeller, model: ModelOptions, settings: JobSettings, read: Sequence[str]
+    ) -> None:
         super().__init__(labeller, settings, read)
-        self._labeller, self._left = labeller, 0
+        self._labeller, self._model, self._left = labeller, model, 0
         self._counts: Counter[str] = Counter()
         self._has_trials = labeller.shares is None
         self._spellings = {fold(name): name for name in labeller.names}
+
+    def answerer(self, load: Callable[[], Answerer]) -> Answerer:
+        """The language model is loaded only to be tried, or if it has a share."""
+        load = functools.cache(load)
+        shares = self._labeller.shares = self._labeller.shares or self._tried_once(load)
+        return functools.partial(self._labeller.outcomes, load() if shares.language else None)
+
+    def _tried_once(self, load: Callable[[], Answerer]) -> Shares:
+        """A run that resumes, or has other rows, finds the trials' outcome in the cache folder."""
+        options = {name: value for name, value in vars(self._model).items() if name in OPTIONS}
+        key = [__version__, self._labeller.trials_digest(), fingerprint(self._model), options]
+        path = cache_folder() / "shares" / f"{hashlib.sha256(ascii(key).encode()).hexdigest()}.json"
+        with suppress(OSError, ValueError, TypeError):
+            return Shares(*map(float, json.loads(path.read_bytes())))
+        shares = best_shares(self._labeller.trials(load()))
+        with suppress(OSError):
+            path.parent.mkdir(parents=True, exist_ok=True)
+            with replacing(path) as scratch:
+                scratch.write_text(json.dumps(dataclasses.astuple(shares)))
+        return shares
 
     def gold_names(self) -> dict[str, str]:
         return {} if self.gold is None else {"label": self.gold}

@@ -61,6 +61,34 @@ def test_the_report_covers_the_rows_of_earlier_runs(run, engine, output):
     assert engine.loads == 2
 
 
+def test_the_language_model_is_not_loaded_for_many_labels_without_examples(run, engine):
+    rows, _ = run(LABEL + "".join(f" --label other{n}" for n in range(7)))
+    assert [row["label"] for row in rows] == ["card_arrival", "Refunds", "Refunds"]
+    assert engine.loads == 0
+
+
+@pytest.mark.parametrize("helps", [False, True])
+def test_the_language_model_is_tried_once_for_a_set_up(run, engine, home, helps):
+    def tried(flags):
+        engine.requests.clear()
+        run(f"{LABEL} --examples solved.csv {flags}")
+        return sum(each.prompt[-1]["content"].startswith("case") for each in engine.requests)
+
+    labels = {f"case {n}": ["card_arrival", "Refunds"][n % 2] for n in range(20)}
+    Path("solved.csv").write_text("text,label\n" + "\n".join(map(",".join, labels.items())))
+    engine.score = lambda text, choice: 5.0 * helps * (labels.get(text) == choice.replace(" ", "_"))
+    assert (tried("-o out.csv --limit 1"), tried("-o out.csv")) == (20, 0)
+    assert engine.loads == 1 + helps
+
+    [kept] = home.glob("cache/shares/*")
+    kept.write_text("[1.0,")
+    assert tried("-o afresh.csv") == 20
+    assert table("out.csv") == table("afresh.csv")
+    assert [tried(flag) for flag in ("--shots 2", "--system Hi", "--quantize int8")] == [20] * 3
+    Path("scripted/model.safetensors").write_text("other weights")
+    assert (tried(""), tried("--threads 1")) == (20, 0)
+
+
 def test_the_report_may_go_down_a_pipe(run):
     read, write = os.pipe()
     run(f"{LABEL} --gold topic --report /dev/fd/{write}")
