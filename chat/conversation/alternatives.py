@@ -1,13 +1,18 @@
-"""The other answers that the last turn could have had."""
+"""The other answers that the last turn could have had, and which of them the user has seen."""
 
-import difflib
-from dataclasses import dataclass, field, replace
+from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
+from beamchat.chat.conversation import differing
+from beamchat.chat.errors import UsageError
 from beamchat.chat.options.declarations import SearchOptions
+from beamchat.chat.results import Answer
+from beamchat.chat.search.selection import similarity
 
 MAX_RETRY_BEAMS = 40  # `/retry` widens the search no further than this
-NEAR_COPY = 0.8  # share of words in common
+
+Search = Callable[[SearchOptions, tuple[str, ...]], list[Answer]]  # given the texts to avoid
 
 
 class Alternative(NamedTuple):
@@ -15,48 +20,100 @@ class Alternative(NamedTuple):
     score: float | None  # unknown for an answer that was loaded or cut short
 
 
-@dataclass
+class Listing(NamedTuple):
+    alternatives: list[Alternative]  # the current answer first
+    close: bool  # the runners-up of a plain search, and not answers that differ
+
+
 class Alternatives:
-    current: Alternative
-    seen: set[str] = field(default_factory=set)  # every answer that the user has been shown
-    listed: list[Alternative] = field(default_factory=list)  # what `/pick` counts in
-    found: list[Alternative] = field(default_factory=list)  # by the latest search, best first
-    found_with: SearchOptions | None = None
+    """No search is run twice, and none at all if what is at hand will do."""
 
-    def __post_init__(self) -> None:
-        self.choose(self.current)
+    def __init__(self, text: str, options: SearchOptions, found: Sequence[Answer] = ()) -> None:
+        """`found` is what the search that gave `text` has shown, if that is known."""
+        self.current = text
+        self.seen = {text}
+        self.listed: list[Alternative] = []  # what `/pick` counts in
+        self.start_over(options, found)
+        if len(found) > 1:  # they were shown with their ranks
+            self._list([Alternative(answer.text, answer.score) for answer in found])
 
-    def choose(self, candidate: Alternative) -> None:
-        self.current = candidate
-        self.seen.add(candidate.text)
+    def start_over(self, options: SearchOptions, found: Sequence[Answer] = ()) -> None:
+        """The options or the prompt have changed, so a search would now find other answers."""
+        self._options = options
+        self._standard = found[0] if found else None
+        self._pool = list(found)  # from every search
+        self._closest = list(found)  # from the latest plain search, best first
+        self._closest_with: SearchOptions | None = None
+        self._tried: set[tuple[int, tuple[str, ...]]] = set()
 
-    def make_list(self, count: int) -> list[Alternative]:
-        """The current answer, then the best of the others."""
-        text = self.current.text
-        first = next((found for found in self.found if found.text == text), self.current)
-        self.listed = [first, *(found for found in self.found if found.text != text)][:count]
-        self.seen.update(candidate.text for candidate in self.listed)
+    def list_differing(self, search: Search) -> Listing:
+        """The current answer, then sound ones unlike it and each other; else the closest."""
+        others = self._unlike((self.current,), 2, search)
+        if not others and self._closest_with is None:
+            self._search_closest(search)
+            others = self._unlike((self.current,), 2, search)
+        if not others:
+            return self.list_closest(search)
+        means = {answer.text: differing.mean_logprob(answer) for answer in self._pool}
+        texts = [self.current, *(answer.text for answer in others)]
+        return Listing(self._list([Alternative(text, means.get(text)) for text in texts]), False)
+
+    def list_closest(self, search: Search) -> Listing:
+        """The current answer, then the others that a plain search as wide finds."""
+        if self._closest_with is None:
+            self._search_closest(search)
+        scores: dict[str, float | None] = {self.current: None}
+        for answer in reversed(self._closest):  # where two have one text, the better counts
+            scores[answer.text] = answer.score
+        texts = dict.fromkeys([self.current, *(answer.text for answer in self._closest)])
+        return Listing(self._list([Alternative(text, scores[text]) for text in texts]), True)
+
+    def next_unseen(self, search: Search) -> Alternative:
+        """The best answer unlike all that were shown; else the least like the current one."""
+        if others := self._unlike(tuple(sorted(self.seen)), 1, search):
+            return Alternative(others[0].text, others[0].score)
+        while not (unseen := self._unseen()):
+            self._search_closest(search)
+        return unseen
+
+    def choose(self, text: str) -> None:
+        self.current = text
+        self.seen.add(text)
+
+    def _list(self, alternatives: list[Alternative]) -> list[Alternative]:
+        self.listed = alternatives[: differing.width(self._options)]
+        self.seen.update(alternative.text for alternative in self.listed)
         return self.listed
 
-    def best_unseen(self) -> Alternative | None:
-        """The best answer not shown yet. A near copy of the current one is the last resort."""
-        unseen = (found for found in self.found if found.text not in self.seen)
-        return min(
-            unseen, key=lambda found: near_copies(found.text, self.current.text), default=None
-        )
+    def _unlike(self, texts: tuple[str, ...], enough: int, search: Search) -> list[Answer]:
+        if self._options.constrained:  # answers of one shape share most of their text
+            return []
 
-    def forget_search(self) -> None:
-        """The options or the prompt have changed, so a search would now find other answers."""
-        self.found, self.found_with = [], None
+        def at_hand() -> list[Answer]:
+            return differing.unlike(differing.sound(self._pool, self._standard), texts)
 
+        for number, options in enumerate(differing.searches(self._options, self._standard)):
+            if (number, texts) not in self._tried and len(at_hand()) < enough:
+                self._pool += search(options, texts)
+                self._tried.add((number, texts))
+        return at_hand()
 
-def near_copies(one: str, other: str) -> bool:
-    return difflib.SequenceMatcher(None, one.split(), other.split()).ratio() > NEAR_COPY
+    def _unseen(self) -> Alternative | None:
+        found = [*self._closest, *differing.sound(self._pool, self._standard)]
+        unseen = [Alternative(a.text, a.score) for a in found if a.text not in self.seen]
+        if not self._options.constrained:  # under a constraint, the next best is what is wanted
+            unseen.sort(key=lambda other: similarity(other.text, self.current))
+        return unseen[0] if unseen else None
 
-
-def could_differ_more(options: SearchOptions) -> bool:
-    """Whether the diverse preset would change the search."""
-    return options.groups == 1 and not options.choice
+    def _search_closest(self, search: Search) -> None:
+        """Finish an answer for each beam: at first as wide as the chat's search, then doubled."""
+        tried = self._closest_with
+        beams = 2 * tried.beams if tried else differing.width(self._options)
+        if tried and beams > MAX_RETRY_BEAMS:
+            raise UsageError("The search finds no other answer.")
+        options = replace(self._options, beams=beams, top=max(beams, self._options.top))
+        self._closest, self._closest_with = search(options, ()), options
+        self._pool += self._closest
 
 
 def within_budget(options: SearchOptions, kv_budget: int | None) -> SearchOptions:
@@ -67,15 +124,3 @@ def within_budget(options: SearchOptions, kv_budget: int | None) -> SearchOption
     room = max(1, options.min_new_tokens, (kv_budget or 0) // (4 * options.beams))
     fits = kv_budget is None or options.choice or options.max_new_tokens <= room
     return options if fits else replace(options, max_new_tokens=room)
-
-
-def for_runners_up(options: SearchOptions) -> SearchOptions:
-    """The same search, finishing as many answers as it has beams. Greedy has none to spare."""
-    beams = options.beams if options.beams > 1 else SearchOptions.beams
-    return replace(options, beams=beams, top=max(beams, options.top))
-
-
-def doubled(options: SearchOptions) -> SearchOptions | None:
-    """The same search at twice the width, unless that is too wide."""
-    beams = 2 * options.beams
-    return for_runners_up(replace(options, beams=beams)) if beams <= MAX_RETRY_BEAMS else None

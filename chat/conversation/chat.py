@@ -8,9 +8,8 @@ from typing import TYPE_CHECKING, Any
 from beamchat.chat.conversation.alternatives import (
     Alternative,
     Alternatives,
-    could_differ_more,
-    doubled,
-    for_runners_up,
+    Listing,
+    Search,
     within_budget,
 )
 from beamchat.chat.conversation.files import check_room
@@ -23,7 +22,7 @@ from beamchat.chat.options.kinds import parse_options
 from beamchat.chat.options.sources import read_files
 from beamchat.chat.prompt.attachments import Attachment
 from beamchat.chat.prompt.messages import PromptTooLong
-from beamchat.chat.results import Progress, Result
+from beamchat.chat.results import Answer, Progress, Result
 
 if TYPE_CHECKING:
     from beamchat.chat.engine.engine import Engine
@@ -64,11 +63,9 @@ class Chat:
                 f"The context is full: the model no longer sees the oldest {skip} "
                 f"of {len(asking.turns) - 1} turns." + " It sees every file." * bool(asking.files)
             )
-        found = self._search(asking, self.options, follow)
+        found = self._search(self._request(asking, self.options), follow)
         self._finish(asking, found[0].text)
-        self._alternatives = Alternatives(found[0], found=found)
-        if len(found) > 1:  # they were all shown, with their ranks
-            self._alternatives.make_list(len(found))
+        self._alternatives = Alternatives(found[0].text, self.options, found)
 
     def keep(self, message: str, partial_answer: str, *, replacing: bool = False) -> None:
         """Make a turn of what `say` had shown when it was interrupted."""
@@ -86,31 +83,22 @@ class Chat:
             raise UsageError("There is no answer yet. Send a message first.")
         return self.conversation.turns[-1]
 
-    def runners_up(self, follow: Follow) -> list[Alternative]:
-        """The last turn's answer, then the others that a search as wide finds."""
-        alternatives, options = self._last_alternatives(), for_runners_up(self.options)
-        if alternatives.found_with is None:
-            self._search_again(options, follow)
-        return alternatives.make_list(options.top)
+    def runners_up(self, follow: Follow, *, close: bool = False) -> Listing:
+        """The last turn's answer, then others that differ from it, or else the closest."""
+        alternatives, search = self._last_alternatives(), self._searching_again(follow)
+        return alternatives.list_closest(search) if close else alternatives.list_differing(search)
 
     def pick(self, number: int, follow: Follow) -> str:
         """Carry on from an answer of the latest list of runners-up, counted from 1."""
-        listed = self._last_alternatives().listed or self.runners_up(follow)
+        listed = self._last_alternatives().listed or self.runners_up(follow).alternatives
         if not 1 <= number <= len(listed):
             raise UsageError(f"There is no answer {number}: /beams lists {len(listed)}.")
         return self._answer_with(listed[number - 1])
 
     def retry(self, follow: Follow) -> str:
-        """Carry on from the best answer not shown yet, widening the search until there is one."""
-        alternatives = self._last_alternatives()
-        while (unseen := alternatives.best_unseen()) is None:
-            tried = alternatives.found_with
-            options = doubled(tried) if tried else for_runners_up(self.options)
-            if options is None:
-                hint = " Try /set preset diverse." if could_differ_more(self.options) else ""
-                raise UsageError(f"The search finds no other answer.{hint}")
-            self._search_again(options, follow)
-        return self._answer_with(unseen)
+        """Carry on from an answer not shown yet."""
+        search = self._searching_again(follow)
+        return self._answer_with(self._last_alternatives().next_unseen(search))
 
     def last_exchange(self) -> tuple[Request, str]:
         """What the model is asked for the last turn, as things stand now, and its answer."""
@@ -168,7 +156,7 @@ class Chat:
 
     def _forget_search(self) -> None:
         if self._alternatives:
-            self._alternatives.forget_search()
+            self._alternatives.start_over(self.options)
 
     def _move_to(self, conversation: Conversation) -> None:
         self.conversation = conversation
@@ -188,7 +176,7 @@ class Chat:
         answered = _with_last(self.conversation, answer=candidate.text)
         found = candidate.score is not None  # by this model, and not read from a file
         self.conversation = replace(answered, model=self._engine().name) if found else answered
-        self._last_alternatives().choose(candidate)
+        self._last_alternatives().choose(candidate.text)
         return candidate.text
 
     def _before_last_turn(self) -> Conversation:
@@ -196,22 +184,28 @@ class Chat:
 
     def _last_alternatives(self) -> Alternatives:
         if self._alternatives is None:
-            self._alternatives = Alternatives(Alternative(self.last_turn().answer, None))
+            self._alternatives = Alternatives(self.last_turn().answer, self.options)
         return self._alternatives
 
-    def _search_again(self, options: SearchOptions, follow: Follow) -> None:
-        alternatives = self._last_alternatives()
-        fitted = within_budget(options, self._engine().options.kv_budget)
-        if fitted != options:
-            self._notify(f"--kv-budget leaves other answers {fitted.max_new_tokens} tokens each.")
-        alternatives.found = self._search(self._fitted(self.conversation), fitted, follow)
-        alternatives.found_with = options
+    def _searching_again(self, follow: Follow) -> Search:
+        told = False
 
-    def _search(
-        self, asking: Conversation, options: SearchOptions, follow: Follow
-    ) -> list[Alternative]:
-        self.last_result = follow(self._engine().events(self._request(asking, options)))
-        return [Alternative(answer.text, answer.score) for answer in self.last_result.answers]
+        def search(options: SearchOptions, avoid: tuple[str, ...]) -> list[Answer]:
+            nonlocal told
+            fitted = within_budget(options, self._engine().options.kv_budget)
+            if fitted != options and not told:
+                told = True
+                self._notify(
+                    f"--kv-budget leaves other answers {fitted.max_new_tokens} tokens each."
+                )
+            request = self._request(self._fitted(self.conversation), fitted)
+            return self._search(replace(request, avoid=avoid), follow)
+
+        return search
+
+    def _search(self, request: Request, follow: Follow) -> list[Answer]:
+        self.last_result = follow(self._engine().events(request))
+        return self.last_result.answers
 
     def _request(self, asking: Conversation, options: SearchOptions) -> Request:
         """For an answer to the last turn, in the place of any that it has."""

@@ -22,17 +22,17 @@ def answer_rows(answers: Sequence[Answer], size: terminal_size) -> list[str]:
     """The answers in full. Of several, each is under its score, or beside it if all are short."""
     if len(answers) == 1:
         return text_rows(answers[0].text, size, answers[0].reasoning)
-    captions = [_caption(rank, answer) for rank, answer in enumerate(answers, start=1)]
-    texts = [displayed(answer.text) for answer in answers]
-    column = max(map(len, captions)) + 2
-    short = all("\n" not in text and column + cell_len(text) <= size.columns for text in texts)
-    if short and not any(answer.reasoning for answer in answers):
-        pairs = zip(captions, texts, strict=True)
-        return [paint(caption) + " " * (column - len(caption)) + text for caption, text in pairs]
-    rows: list[str] = []
-    for caption, answer in zip(captions, answers, strict=True):
-        rows += ["", paint(caption), *text_rows(answer.text, size, answer.reasoning)]
-    return rows[1:]
+    captions = [_caption(rank, _scored(answer)) for rank, answer in enumerate(answers, start=1)]
+    return _captioned_rows(captions, [(a.text, a.reasoning) for a in answers], size)
+
+
+def whole_rows(answers: Sequence[tuple[str, float | None]], size: terminal_size) -> list[str]:
+    """Texts in full, each with its mean log-probability."""
+    captions = [
+        _caption(rank, "" if mean is None else f" {mean:.3f} a token")
+        for rank, (_, mean) in enumerate(answers, start=1)
+    ]
+    return _captioned_rows(captions, [(text, None) for text, _ in answers], size)
 
 
 def compared_rows(answers: Sequence[tuple[str, float | None]], width: int) -> list[str]:
@@ -60,11 +60,29 @@ def compared_rows(answers: Sequence[tuple[str, float | None]], width: int) -> li
     return rows
 
 
-def _caption(rank: int, answer: Answer) -> Text:
-    details = f" score {answer.score:.3f}"
-    if answer.probability is not None:
-        details += f", probability {answer.probability:.1%}"
+def _captioned_rows(
+    captions: Sequence[Text], answers: Sequence[tuple[str, str | None]], size: terminal_size
+) -> list[str]:
+    """`answers` are texts, each with its reasoning."""
+    texts = [displayed(text) for text, _ in answers]
+    column = max(map(len, captions)) + 2
+    short = all("\n" not in text and column + cell_len(text) <= size.columns for text in texts)
+    if short and not any(reasoning for _, reasoning in answers):
+        pairs = zip(captions, texts, strict=True)
+        return [paint(caption) + " " * (column - len(caption)) + text for caption, text in pairs]
+    rows: list[str] = []
+    for caption, (text, reasoning) in zip(captions, answers, strict=True):
+        rows += ["", paint(caption), *text_rows(text, size, reasoning)]
+    return rows[1:]
+
+
+def _caption(rank: int, details: str) -> Text:
     return Text.assemble((f"{rank}.", "bold"), (details, "cyan"))
+
+
+def _scored(answer: Answer) -> str:
+    chance = "" if answer.probability is None else f", probability {answer.probability:.1%}"
+    return f" score {answer.score:.3f}{chance}"
 
 
 def _mark_differences(texts: list[str]) -> list[Text]:

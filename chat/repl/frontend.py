@@ -8,7 +8,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from beamchat.chat.conversation.alternatives import Alternative
+from beamchat.chat.conversation.alternatives import Listing
 from beamchat.chat.conversation.chat import Chat
 from beamchat.chat.conversation.record import Conversation
 from beamchat.chat.conversation.store import SavedFile
@@ -23,7 +23,7 @@ from beamchat.chat.display.answer import (
 from beamchat.chat.display.live import LiveArea
 from beamchat.chat.display.messages import counted, excerpt, notice, one_line, stats_line
 from beamchat.chat.display.page import Page, text_rows
-from beamchat.chat.display.ranking import compared_rows
+from beamchat.chat.display.ranking import compared_rows, whole_rows
 from beamchat.chat.display.terminal import is_screen, window_size
 from beamchat.chat.errors import BeamchatError, InputError, ModelError
 from beamchat.chat.options.declarations import ModelOptions
@@ -165,11 +165,14 @@ class Frontend:
         else:
             write_plain(answer + (self.separator or "\n"))
 
-    def show_candidates(self, candidates: list[Alternative]) -> None:
+    def show_listing(self, listing: Listing) -> None:
         if self.styled:
-            write_rows(compared_rows(candidates, window_size(sys.stdout).columns))
+            answers, size = listing.alternatives, window_size(sys.stdout)
+            write_rows(
+                compared_rows(answers, size.columns) if listing.close else whole_rows(answers, size)
+            )
             return
-        for rank, (text, score) in enumerate(candidates, start=1):
+        for rank, (text, score) in enumerate(listing.alternatives, start=1):
             ended = text + self.separator if self.separator else one_line(text) + "\n"
             write_plain(f"{rank}\t{'' if score is None else f'{score:.3f}'}\t{ended}")
 

@@ -1,21 +1,31 @@
 """Commands for the other answers that the last turn could have had."""
 
-from beamchat.chat.conversation.alternatives import could_differ_more, near_copies
+from beamchat.chat.conversation.differing import alike
 from beamchat.chat.display.messages import notice
 from beamchat.chat.errors import UsageError
 from beamchat.chat.repl.frontend import Frontend
-from beamchat.chat.repl.slash.command import SlashCommands
+from beamchat.chat.repl.slash.command import SlashCommands, offer
 
 COMMANDS = SlashCommands()
 
 
-@COMMANDS.add("/beams", "List the last answer's runners-up.")
-def _beams(frontend: Frontend, _: str) -> None:
-    candidates = frontend.chat.runners_up(frontend.search_again)
-    frontend.show_candidates(candidates)
-    if len(candidates) == 1:
+@COMMANDS.add(
+    "/beams [close]",
+    "List other answers that differ from the last one; with close, its nearest runners-up.",
+    lambda _, typed: offer(typed, ["close"]),
+)
+def _beams(frontend: Frontend, kind: str) -> None:
+    if kind.lower() not in ("", "close"):
+        raise UsageError("Give /beams alone, or /beams close.")
+    chat = frontend.chat
+    listing = chat.runners_up(frontend.search_again, close=bool(kind))
+    frontend.show_listing(listing)
+    if len(listing.alternatives) == 1:
         notice("The search finds no other answer.")
-    elif frontend.interactive:
+        return
+    if listing.close and not (kind or chat.options.constrained):
+        notice("No likely answer differs much from this one, so these are the closest.")
+    if frontend.interactive:
         notice("1 is the current answer. /pick N carries on from another.")
 
 
@@ -28,8 +38,8 @@ def _pick(frontend: Frontend, number: str) -> None:
 
 @COMMANDS.add("/retry", "Answer the last message differently.")
 def _retry(frontend: Frontend, _: str) -> None:
-    chat, before = frontend.chat, frontend.chat.conversation
+    chat, before = frontend.chat, frontend.chat.last_turn().answer
     answer = chat.retry(frontend.search_again)
     frontend.show_text(answer)
-    if could_differ_more(chat.options) and near_copies(answer, before.turns[-1].answer):
-        notice("/set preset diverse gives answers that differ more.")
+    if alike(answer, before) and not chat.options.constrained:
+        notice("No likely answer is left that differs more than this.")

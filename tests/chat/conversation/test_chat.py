@@ -3,6 +3,7 @@ import shutil
 from collections import Counter
 from contextlib import closing
 from functools import partial
+from itertools import permutations
 
 import pytest
 from hypothesis import settings
@@ -14,8 +15,8 @@ from hypothesis.stateful import (
     rule,
     run_state_machine_as_test,
 )
+from sacrebleu import sentence_chrf
 
-from beamchat.chat.conversation.alternatives import Alternative, Alternatives
 from beamchat.chat.conversation.chat import Chat
 from beamchat.chat.conversation.record import Conversation, Turn
 from beamchat.chat.engine.loading import load_engine
@@ -37,6 +38,10 @@ def new_engine(tiny_model, tmp_path_factory):
 
 def finish(events):
     return list(events)[-1]
+
+
+def listed(chat, close=False):
+    return [other.text for other in chat.runners_up(finish, close=close).alternatives]
 
 
 def chat_on(engine, notify=lambda _: None, **search):
@@ -132,9 +137,9 @@ class ChatMachine(RuleBasedStateMachine):
         self.switched(answer)
 
     @precondition(has_turns)
-    @rule(number=st.integers(1, 2))
-    def pick(self, number):
-        texts = [candidate.text for candidate in self.chat.runners_up(finish)]
+    @rule(number=st.integers(1, 2), close=st.booleans())
+    def pick(self, number, close):
+        texts = listed(self.chat, close)
         assert texts[0] == self.turns[-1][1]
         assert len(set(texts)) == len(texts) > 1
         self.shown.update(texts)
@@ -189,27 +194,28 @@ def test_retry_widens_a_greedy_search_until_the_answers_run_out(new_engine):
     assert (chat.conversation.turns[0].answer, chat.options.beams) == (answers[-1], 1)
 
 
-def test_retry_leaves_near_copies_for_last():
-    current, near, other = (Alternative(f"a b c d e f {end}", 0) for end in ("g", "h", "x y z w v"))
-    alternatives = Alternatives(current, found=[current, near, other])
-    assert alternatives.best_unseen() == other
-    alternatives.choose(other)
-    assert alternatives.best_unseen() == near
+@pytest.mark.parametrize("search", [{}, {"beams": 1}, {"temperature": 1}, {"preset": "classic"}])
+def test_runners_up_differ_by_sacrebleus_measure(new_engine, search):
+    chat = chat_on(new_engine(), max_new_tokens=12, **search)
+    chat.say("hello", finish)
+    texts = listed(chat)
+    assert len(texts) > 2
+    assert max(sentence_chrf(a, [b]).score for a, b in permutations(texts, 2)) <= 70
 
 
 def test_runners_up_follow_the_options(new_engine):
     chat = chat_on(new_engine())
     chat.say("hello", finish)
-    assert len(chat.runners_up(finish)) == 3
+    assert len(listed(chat, close=True)) == 3
     chat.set("preset", "diverse")
-    assert len(chat.runners_up(finish)) > 3
+    assert len(listed(chat, close=True)) > 3
     assert len({answer.token_ids[0] for answer in chat.last_result.answers}) > 3
 
 
 def test_pick_counts_in_the_list_that_is_on_the_screen(new_engine):
     chat = chat_on(new_engine())
     chat.say("hello", finish)
-    texts = [candidate.text for candidate in chat.runners_up(finish)]
+    texts = listed(chat, close=True)
     assert [chat.pick(number, finish) for number in (3, 2, 1)] == texts[::-1]
     with pytest.raises(UsageError, match="/beams lists 3"):
         chat.pick(4, finish)
@@ -238,7 +244,7 @@ def test_runners_up_are_shortened_to_fit_a_budget(tiny_model):
     engine = load_engine(ModelOptions(model=str(tiny_model), kv_budget=120), print)
     chat = chat_on(engine, notices.append, max_new_tokens=40, max_lag=4)
     chat.say("hello", finish)
-    assert len(chat.runners_up(finish)) == 3
+    assert len(listed(chat)) > 1
     assert notices == ["--kv-budget leaves other answers 10 tokens each."]
 
 

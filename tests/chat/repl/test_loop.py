@@ -34,6 +34,21 @@ def squeezed(text):
     return re.sub(r"\s", "", text)
 
 
+def test_beams_shows_whole_answers_and_close_marks_the_differences(start):
+    with start("--max-new-tokens", "16", "--min-new-tokens", "16") as chat:
+        chat.wait_for_prompt()
+        chat.enter("/unset regex")
+        chat.enter("hello")
+        first = turns()[0].answer
+        assert len(re.findall(r"^\d\. -\d\.\d{3} a token", chat.enter("/beams"), re.MULTILINE)) > 2
+        assert not chat.screen.where(lambda cell: cell.fg == "brown")
+        chat.enter("/retry")
+        assert turns()[0].answer != first
+        chat.type("/beams c")
+        assert re.search(r"^5 +-\d\.\d{3}", chat.enter("\t"), re.MULTILINE)
+        assert chat.screen.where(lambda cell: cell.fg == "brown")
+
+
 def test_a_chat_from_hello_to_goodbye(start):
     with start() as chat:
         chat.wait_for_prompt()

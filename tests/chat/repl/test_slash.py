@@ -69,6 +69,16 @@ def test_beams_pick_and_retry(chat):
     assert saved().turns[0].answer == retried
 
 
+def test_beams_differ_unless_the_close_ones_are_asked_for(chat):
+    def openings(command):
+        out = chat("hello", command, search={"max_new_tokens": 16, "min_new_tokens": 16}).out
+        return [text[:8] for text in re.findall(r"^\d\t-\d\.\d{3}\t(.*)", out, re.MULTILINE)]
+
+    differing, close = openings("/beams"), openings("/beams Close")
+    assert differing[0] == close[0] and len(close) == 5
+    assert len(set(differing)) > len(set(close))
+
+
 def test_undo_and_clear(chat):
     chat("one", "two", "/undo", "/system the fox", "/clear", "three", session="work")
     [fresh] = set(session_names()) - {"work"}
@@ -122,6 +132,7 @@ def test_stats(chat):
         ("/set threads 1", "Restart with --threads"),
         ("/set logprobs 1", "Use /why"),
         ("/retry", "no answer yet"),
+        ("/beams far", "/beams close"),
         ("/pick", "/pick N"),
         ("/pick ²", "number of an answer"),
         ("/clear the table", "takes nothing"),
