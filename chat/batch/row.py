@@ -4,7 +4,6 @@ import dataclasses
 import difflib
 import functools
 import itertools
-import math
 import re
 import unicodedata
 from collections.abc import Iterable, Iterator, Mapping
@@ -17,9 +16,10 @@ from beamchat.chat.batch.read.table import MAX_COLUMNS, UNNAMED
 from beamchat.chat.batch.records import Record, as_text, listed, matching, to_json
 from beamchat.chat.batch.settings import BatchSettings
 from beamchat.chat.engine.request import BLANK, Request
-from beamchat.chat.errors import BeamchatError, InputError, UsageError
+from beamchat.chat.errors import BeamchatError, InputError, Notify, UsageError
 from beamchat.chat.openai.requests import read_body
-from beamchat.chat.options.declarations import SEARCH_OPTIONS, SearchOptions, merge
+from beamchat.chat.options.declarations import NARROWING, SEARCH_OPTIONS, SearchOptions
+from beamchat.chat.options.overrides import idle_narrowing, overridable, overridden
 from beamchat.chat.prompt.messages import Message, check_messages, with_system
 from beamchat.chat.textfiles import UNDECODED
 
@@ -28,6 +28,7 @@ MAX_ROW_TEMPERATURE = 5  # above it the answer is noise, so the field must mean 
 CHOICES = "choices"  # the hole that lists the search's choices
 
 _SETTABLE = {*SEARCH_OPTIONS, "system"}  # by a JSON row, for itself
+_ONCE_DATA = (*NARROWING, "logprobs")  # rows older than these options may mean something else
 _BRACES = re.compile(r'\{\{|\}\}|\{([^{}"\n]+)\}|[{}]')
 
 
@@ -61,27 +62,21 @@ class RowOptions:
     """`named` is what the user gave. `kept` has the defaults that a resumed batch began with."""
 
     def __init__(self, named: Mapping[str, Any], kept: Mapping[str, Any] | None = None) -> None:
-        self._named = dict(named)
+        self._named = overridable(named)
         self._today = SearchOptions.of(named)
-        if self._named.pop("choices_file", None):
-            self._named["choice"] = self._today.choice  # so that a row's choices replace these too
         self._kept = dict(kept or {})
         self.shared = dataclasses.replace(self._today, **self._kept)
 
-    def with_own(self, own: Mapping[str, Any], *, widen: bool = False) -> SearchOptions:
+    def with_own(
+        self, own: Mapping[str, Any], notify: Notify, *, widen: bool = False
+    ) -> SearchOptions:
         """With `widen`, the search gets as many beams as the row wants answers."""
         if not own:
             return self.shared
-        # A file of prompts may come from anyone, so it can't have us open another.
-        if "choices_file" in own:
-            raise InputError('A row can\'t name a choices_file. List them under "choice".')
-        if not isinstance(own.get("json_schema", {}), Mapping):
-            raise InputError("A row's json_schema must be the schema itself, as an object.")
-        if widen and "top" in own and "beams" not in own:
-            narrow, top = self.with_own({**own, "top": 1}), SEARCH_OPTIONS["top"].parse(own["top"])
-            if top > narrow.beams:
-                own = {**own, "beams": narrow.groups * math.ceil(top / narrow.groups)}
-        options = SearchOptions.of(merge(self._named, own))
+        for name in idle_narrowing(self._named, own):
+            if own[name] != SEARCH_OPTIONS[name].default:
+                notify(f'The rows\' "{name}" is ignored where there is no temperature above 0.')
+        options = overridden(self._named, own, widen=widen)
         untouched = {
             name: value
             for name, value in self._kept.items()
@@ -194,7 +189,7 @@ class RowReader:
         if not isinstance(fields["body"], dict) or "messages" not in fields["body"]:
             raise InputError('The "body" should be an object with "messages".')
         messages, own = read_body(fields["body"], self._notify)
-        options = self.options.with_own(own, widen=True)
+        options = self.options.with_own(own, self._notify, widen=True)
         return Request(_chat(messages), options, allow_unfinished=True)
 
     def _spare(self, fields: Mapping[str, Any]) -> dict[str, Any]:
@@ -204,7 +199,7 @@ class RowReader:
             return {}
         names = self._wanted if self._template else [self._prompt_name(fields)]
         used = {key for name in names for key in matching(name, fields)}
-        return {key: v for key, v in fields.items() if key not in used and v is not None}
+        return {key: v for key, v in fields.items() if key not in used and not _is_data(key, v)}
 
     def _options_of(self, spare: Mapping[str, Any]) -> SearchOptions:
         for key in spare:
@@ -213,7 +208,7 @@ class RowReader:
         self._announce(spare.keys() & _SETTABLE)
         own = {key: value for key, value in spare.items() if key in SEARCH_OPTIONS}
         try:
-            options = self.options.with_own(own)
+            options = self.options.with_own(own, self._notify)
             if "temperature" in own and options.temperature > MAX_ROW_TEMPERATURE:
                 raise UsageError(f"No one samples at a temperature of {options.temperature:g}.")
         except BeamchatError as error:
@@ -275,6 +270,15 @@ class RowReader:
     def _text(self, name: str, fields: Mapping[str, Any]) -> str:
         text = unicodedata.normalize("NFC", as_text(self._field(name, fields)))
         return text if self._is_json else text.strip()  # only JSON shows that a space is meant
+
+
+def _is_data(key: str, value: object) -> bool:
+    try:
+        if key in _ONCE_DATA:
+            SEARCH_OPTIONS[key].parse(value)
+    except UsageError:
+        return True
+    return value is None
 
 
 def _taken_as_options(fields: Iterable[str]) -> str:

@@ -19,9 +19,6 @@ from beamchat.chat.results import Progress, Result
 from beamchat.models.errors import OutOfMemoryError
 from beamchat.models.protocol import Model
 
-# Unless a batch size is given, searches are added up to these totals.
-_ROWS_AT_ONCE = 60  # more share a pass over the weights no better
-_CACHE_BYTES_AT_ONCE = 2 << 30
 _MOST_HELD_BACK = 256  # results that wait for an earlier, slower one
 
 
@@ -116,10 +113,7 @@ class Engine:
         running = {inbox for inbox in due if not inbox.events}
         if len(due) - len(running) >= _MOST_HELD_BACK:
             return False
-        if batch_size or self.options.kv_budget:  # each search at once would take a whole budget
-            return len(running) < (batch_size or 1)
-        rows, size = self.scheduler.load(running)
-        return rows < _ROWS_AT_ONCE and size < _CACHE_BYTES_AT_ONCE
+        return len(running) < batch_size if batch_size else self.scheduler.has_room(running)
 
     def _for_this_thread(self) -> "Engine":
         """A `score_fn` that asks the bot something is inside a step, so needs its own scheduler."""

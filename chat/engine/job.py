@@ -57,12 +57,16 @@ class Job:
     kept: int  # the prompt's first tokens, which a budget must not forget
     reports_steps: bool = False
     baseline: "Job | None" = None  # scores the choices with the input left out, to calibrate them
+    unused_search: Search | None = None  # made ahead of its first run
     run: Run | None = None
     reported: int = 0  # steps, which a second run must not report again
     alone: bool = False  # it was in a pass that failed, and may have been the cause
     outcome: list[float] | Exception | None = None  # a baseline's log-probabilities, or why not
 
     def new_search(self) -> Search:
+        search, self.unused_search = self.unused_search, None
+        if search:
+            return search
         if self.request.prompt_only:
             return _NoSearch()
         if self.id is None or (self.request.every_choice and not self.baseline):

@@ -21,6 +21,8 @@ from beamchat.models.protocol import Model
 
 _WORTH_WAITING_FOR = 16  # tokens that another request is about to read
 _MOST_BASELINES = 16
+_ROWS_AT_ONCE = 60  # more share a pass over the weights no better
+_CACHE_BYTES_AT_ONCE = 2 << 30
 
 
 class Event(NamedTuple):
@@ -32,7 +34,7 @@ class Event(NamedTuple):
 
 @dataclass(kw_only=True)
 class Scheduler:
-    """`add` and `cancel` may be called from any thread at any time; `step` by one at a time."""
+    """`step` may be called by one thread at a time; the rest by any, at any time."""
 
     name: str
     backend: str
@@ -53,12 +55,22 @@ class Scheduler:
     def add(self, request: Request, id: Hashable = None, *, report_steps: bool = False) -> Hashable:
         """Queue a request, and return its id. A prompt that can't be used is refused at once."""
         id = next(self._ids) if id is None else id
+        self.enqueue(self.prepare(request, id, report_steps=report_steps))
+        return id
+
+    def prepare(self, request: Request, id: Hashable, *, report_steps: bool = False) -> Job:
+        """The slow half of `add`, which holds no step up: tokenising, and compiling a grammar."""
         job = self._job(id, request)
         job.reports_steps = report_steps
         if job.task.options.calibrate:
-            job.baseline = self._baseline(self._job(None, self.tasks.blanked(request)))
+            job.baseline = self._job(None, self.tasks.blanked(request))
+        else:
+            job.unused_search = job.new_search()
+        return job
+
+    def enqueue(self, job: Job) -> None:
+        job.baseline = job.baseline and self._baseline(job.baseline)
         self._jobs.append(job)
-        return id
 
     def cancel(self, id: Hashable) -> None:
         """The next step drops the request. What it has read stays, for reuse."""
@@ -82,14 +94,20 @@ class Scheduler:
         events, self._events = self._events, []
         return events
 
-    def load(self, ids: Collection[Hashable]) -> tuple[int, int]:
-        """The rows that these requests put in a pass, and the bytes that their caches will need."""
+    @property
+    def idle(self) -> bool:
+        return not self._jobs
+
+    def has_room(self, ids: Collection[Hashable]) -> bool:
+        """Whether one more request gains from running beside these, and fits."""
+        if self.kv_budget:  # each search at once would take a whole budget
+            return not ids
         rows = size = 0
         for job in filter(lambda job: job.id in ids, list(self._jobs)):
             run = job.run
             rows += run.spec.live_rows if run else job.task.options.beams
             size += job.unread * self.caches.token_bytes + (run.cache.nbytes if run else 0)
-        return rows, size
+        return rows < _ROWS_AT_ONCE and size < _CACHE_BYTES_AT_ONCE
 
     def _job(self, id: Hashable, request: Request) -> Job:
         if request.prompt_cache and not self.prompt_files:

@@ -1,36 +1,160 @@
-"""A result as a chat completion."""
+"""Results as a chat completion or a text completion: whole, or as the chunks of a stream."""
 
 import time
-from typing import Any
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Any, ClassVar
 
-from beamchat.chat.results import Answer, Result
+from beamchat.chat.openai.errors import with_fields
+from beamchat.chat.openai.logprobs import chat_logprobs, text_logprobs
+from beamchat.chat.results import Answer, Progress, Result
+from beamchat.models.tokenizer import Tokenizer
 
-
-def chat_completion(id: str, model: str, result: Result) -> dict[str, Any]:
-    written = sum(len(answer.token_ids) for answer in result.answers)
-    return {
-        "id": f"chatcmpl-{id}",
-        "object": "chat.completion",
-        "created": int(time.time()),
-        "model": model,
-        "choices": [
-            {
-                "index": index,
-                "message": _message(answer),
-                "logprobs": None,
-                "finish_reason": answer.finish_reason,
-            }
-            for index, answer in enumerate(result.answers)
-        ],
-        "usage": {
-            "prompt_tokens": result.usage.prompt_tokens,
-            "completion_tokens": written,
-            "total_tokens": result.usage.prompt_tokens + written,
-        },
-    }
+JsonObject = dict[str, Any]
 
 
-def _message(answer: Answer) -> dict[str, Any]:
+@dataclass(kw_only=True)
+class Reply(ABC):
+    """To a request with one or more prompts, each of which has a `place` among them."""
+
+    id: str
+    model: str
+    n: int = 1  # the choices asked for each prompt
+    created: int = field(default_factory=lambda: int(time.time()))
+
+    _PREFIX: ClassVar[str]
+    _WHOLE: ClassVar[str]
+    _CHUNK: ClassVar[str]
+
+    def whole(self, results: Sequence[Result]) -> JsonObject:
+        choices = [
+            self._choice(place, rank, self._whole(place, answer), result)
+            for place, result in enumerate(results)
+            for rank, answer in enumerate(result.answers)
+        ]
+        return self._object(self._WHOLE, choices) | _summary(results)
+
+    def opening(self, place: int, rank: int = 0) -> JsonObject:
+        """A choice's first chunk."""
+        return self._chunk(place, rank, self._opening(place))
+
+    def chunks(self, place: int, event: Progress | Result) -> Iterator[JsonObject]:
+        """Only the best answer has text that settles, so the others come whole, at the end."""
+        if isinstance(event, Progress):
+            yield self._chunk(place, 0, self._piece(event.settled, event.reasoning))
+            return
+        for rank, answer in enumerate(event.answers):
+            if rank:
+                yield self.opening(place, rank)
+                yield self._chunk(place, rank, self._piece(answer.text, answer.reasoning))
+            yield self._chunk(place, rank, self._piece("", None), event)
+
+    def usage_chunk(self, results: Sequence[Result]) -> JsonObject:
+        return self._object(self._CHUNK, []) | _summary(results)
+
+    def _chunk(
+        self, place: int, rank: int, content: JsonObject, result: Result | None = None
+    ) -> JsonObject:
+        return self._object(self._CHUNK, [self._choice(place, rank, content, result)])
+
+    def _choice(
+        self, place: int, rank: int, content: JsonObject, result: Result | None
+    ) -> JsonObject:
+        return {
+            "index": place * self.n + rank,
+            **content,
+            "logprobs": result and self._logprobs(place, result, result.answers[rank]),
+            "finish_reason": result and result.answers[rank].finish_reason,
+        }
+
+    def _object(self, kind: str, choices: list[JsonObject]) -> JsonObject:
+        return {
+            "id": f"{self._PREFIX}-{self.id}",
+            "object": kind,
+            "created": self.created,
+            "model": self.model,
+            "choices": choices,
+        }
+
+    @abstractmethod
+    def _whole(self, place: int, answer: Answer) -> JsonObject: ...
+
+    @abstractmethod
+    def _opening(self, place: int) -> JsonObject: ...
+
+    @abstractmethod
+    def _piece(self, text: str, reasoning: str | None) -> JsonObject: ...
+
+    @abstractmethod
+    def _logprobs(self, place: int, result: Result, answer: Answer) -> JsonObject | None: ...
+
+
+class ChatReply(Reply):
+    _PREFIX, _WHOLE, _CHUNK = "chatcmpl", "chat.completion", "chat.completion.chunk"
+
+    def _whole(self, place: int, answer: Answer) -> JsonObject:
+        message = {"role": "assistant", "content": answer.text, "refusal": None}
+        return {"message": message | _reasoning(answer.reasoning)}
+
+    def _opening(self, place: int) -> JsonObject:
+        return {"delta": {"role": "assistant", "content": ""}}
+
+    def _piece(self, text: str, reasoning: str | None) -> JsonObject:
+        return {"delta": _reasoning(reasoning) | ({"content": text} if text else {})}
+
+    def _logprobs(self, place: int, result: Result, answer: Answer) -> JsonObject | None:
+        return None if answer.logprobs is None else chat_logprobs(answer.logprobs)
+
+
+@dataclass(kw_only=True)
+class TextReply(Reply):
+    tokenizer: Tokenizer
+    echoes: Sequence[tuple[str, int]] = ()  # if asked for: each prompt's text and first id
+
+    _PREFIX, _WHOLE, _CHUNK = "cmpl", "text_completion", "text_completion"
+
+    def _whole(self, place: int, answer: Answer) -> JsonObject:
+        return {"text": self._echo(place) + answer.text}
+
+    def _opening(self, place: int) -> JsonObject:
+        return {"text": self._echo(place)}
+
+    def _piece(self, text: str, reasoning: str | None) -> JsonObject:
+        return {"text": text}
+
+    def _logprobs(self, place: int, result: Result, answer: Answer) -> JsonObject | None:
+        if answer.logprobs is None and result.prompt_logprobs is None:
+            return None
+        first = [self.echoes[place][1]] if self.echoes else []
+        tokens = [*(result.prompt_logprobs or ()), *(answer.logprobs or ())]
+        return text_logprobs(self.tokenizer, self._echo(place) + answer.text, first, tokens)
+
+    def _echo(self, place: int) -> str:
+        return self.echoes[place][0] if self.echoes else ""
+
+
+def chat_completion(id: str, model: str, result: Result) -> JsonObject:
+    """For a batch, whose lines don't depend on what ran before them, and which has stderr."""
+    completion = ChatReply(id=id, model=model).whole([result])
+    del completion["usage"]["prompt_tokens_details"]
+    completion.pop("notices", None)
+    return completion
+
+
+def _reasoning(text: str | None) -> JsonObject:
     """OpenAI has no field for reasoning. This one is DeepSeek's, which other servers follow."""
-    message = {"role": "assistant", "content": answer.text, "refusal": None}
-    return message | {"reasoning_content": answer.reasoning} if answer.reasoning else message
+    return {"reasoning_content": text} if text else {}
+
+
+def _summary(results: Sequence[Result]) -> JsonObject:
+    read = sum(result.usage.prompt_tokens for result in results)
+    written = sum(len(answer.token_ids) for result in results for answer in result.answers)
+    usage = {
+        "prompt_tokens": read,
+        "completion_tokens": written,
+        "total_tokens": read + written,
+        "prompt_tokens_details": {"cached_tokens": sum(r.usage.reused_tokens for r in results)},
+    }
+    notices = [*dict.fromkeys(with_fields(text) for result in results for text in result.notices)]
+    return {"usage": usage} | ({"notices": notices} if notices else {})

@@ -1,4 +1,4 @@
-"""The body of a chat request, read as messages and search options."""
+"""The body of a request, read as messages and search options."""
 
 from collections.abc import Mapping
 from pathlib import Path
@@ -7,6 +7,7 @@ from typing import Any
 from beamchat.chat.errors import InputError, Notify, UsageError
 from beamchat.chat.options.declarations import SEARCH_OPTIONS, SearchOptions
 from beamchat.chat.options.kinds import parse_options
+from beamchat.chat.options.overrides import idle_narrowing
 from beamchat.chat.options.sources import if_not_unicode
 from beamchat.chat.prompt.messages import Message, check_messages, text_of
 from beamchat.chat.textfiles import read_json
@@ -14,46 +15,90 @@ from beamchat.chat.textfiles import read_json
 # Where two name one option, the later wins. stop, temperature and seed have our names already.
 _RENAMED = {"n": "top", "max_tokens": "max_new_tokens", "max_completion_tokens": "max_new_tokens"}
 # With these values, a field asks for nothing that we don't do.
-_NEUTRAL = {
-    "top_p": 1,
-    "frequency_penalty": 0,
-    "presence_penalty": 0,
-    "logprobs": False,
-    "top_logprobs": 0,
-    "stream": False,
-    "store": False,
-    "modalities": ["text"],
-    "tool_choice": "none",
+_NEUTRAL: dict[str, tuple[object, ...]] = {
+    "frequency_penalty": (0,),
+    "presence_penalty": (0,),
+    "logit_bias": ({}, []),
+    "stop": ("", []),
+    "top_logprobs": (0,),
+    "stream": (False,),
+    "store": (False,),
+    "modalities": (["text"],),
+    "verbosity": ("medium",),
+    "tools": ([], {}),
+    "functions": ([],),
+    "tool_choice": ("none", "auto"),
+    "function_call": ("none", "auto"),
+    "chat_template_kwargs": ({},),
+    "best_of": (1,),
+    "suffix": ("",),
 }
-# These concern a provider's accounts and servers, and never change an answer.
-_BOOKKEEPING = ("user", "metadata", "safety_identifier", "service_tier", "prompt_cache_key")
+# These concern a provider's accounts, servers and tools, and alone never change an answer.
+_BOOKKEEPING = (
+    *("user", "metadata", "safety_identifier", "service_tier", "parallel_tool_calls"),
+    *("prediction", "prompt_cache_key", "prompt_cache_retention"),
+)
+_WHY_IGNORED = {
+    "model": "is ignored: --model answers them all",
+    "stop": "is ignored where it could cut JSON short",
+}
 
 
 def read_body(given: Mapping[str, Any], notify: Notify) -> tuple[list[Message], dict[str, Any]]:
-    """A request's messages, and the search options that it names, not yet parsed."""
-    body = {name: value for name, value in given.items() if value is not None}
-    messages = _with_system(check_messages(body.pop("messages", None)), body.pop("system", ""))
+    """A chat request's messages and options, with a notice for each field that goes unheeded."""
+    body = without_nulls(given)
+    messages = take_messages(body)
+    options, unheeded = read_options(body)
+    for name in unheeded:
+        why = _WHY_IGNORED.get(name, "is not supported, and is ignored")
+        notify(f'The requests\' "{name:.40}" {why}.')
+    return messages, options
+
+
+def without_nulls(body: Mapping[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in body.items() if value is not None}
+
+
+def take_messages(body: dict[str, Any]) -> list[Message]:
+    """Remove the fields that make a chat's prompt."""
+    return _with_system(check_messages(body.pop("messages", None)), body.pop("system", ""))
+
+
+def read_options(fields: Mapping[str, Any]) -> tuple[dict[str, Any], list[str]]:
+    """The search options that `fields` name, not yet parsed; and those that can't be heeded."""
+    body = {name: value for name, value in fields.items() if not _is_neutral(name, value)}
     options = _constraint(body.pop("response_format", {"type": "text"}))
-    if options and body.pop("stop", None):
-        notify('The requests\' "stop" is ignored where it could cut JSON short.')
+    unheeded = ["stop"] if options and body.pop("stop", None) else []
     options |= {ours: body.pop(theirs) for theirs, ours in _RENAMED.items() if theirs in body}
+    if body.get("logprobs") is True:  # a chat's way; a completion has the number itself, as we do
+        body["logprobs"] = body.pop("top_logprobs", 0)
     for name, value in body.items():
         match name, value:
             case "seed", int() if value < 0:  # the API's seeds are signed 64-bit numbers
                 options["seed"] = value % 2**64
-            case (("stop" | "tools" | "logit_bias"), _) if value in ("", [], {}):
-                pass
+            case "top_k", -1:  # as vLLM spells "off"
+                options["top_k"] = 0
             case "reasoning_effort", "none":
                 options["think"] = False
             case "chat_template_kwargs", {"enable_thinking": bool(think), **rest} if not rest:
                 options["think"] = think
-            case "model", _:
-                notify('The requests\' "model" is ignored: --model answers them all.')
             case _ if name in SEARCH_OPTIONS:
                 options[name] = value
-            case _ if name not in _BOOKKEEPING and value != _NEUTRAL.get(name):
-                notify(f'The requests\' "{name:.40}" is not supported, and is ignored.')
-    return messages, options
+            case _:
+                unheeded.append(name)
+    return options, unheeded
+
+
+def field_for(option: str) -> str:
+    """What a request calls a search option."""
+    theirs = {ours: theirs for theirs, ours in reversed(_RENAMED.items())}
+    return (theirs | {"json_schema": "response_format"}).get(option, option)
+
+
+def _is_neutral(name: str, value: object) -> bool:
+    if name == "logprobs":  # 0 equals False, and asks for each token's own
+        return value is False
+    return name in _BOOKKEEPING or value in _NEUTRAL.get(name, ())
 
 
 def read_request_file(path: Path, notify: Notify) -> tuple[list[Message], dict[str, Any]]:
@@ -68,6 +113,9 @@ def read_request_file(path: Path, notify: Notify) -> tuple[list[Message], dict[s
         options = parse_options(SEARCH_OPTIONS, named)
     except (InputError, UsageError) as error:
         raise InputError(f"{path}: {error}") from error
+    for name in idle_narrowing({}, options):
+        if options.pop(name) != SEARCH_OPTIONS[name].default:
+            notify(f'The request\'s "{name}" is ignored, as it has no temperature above 0.')
     if options.get("top", 1) > SearchOptions.beams:  # a request has `n`, and knows of no beams
         options.setdefault("beams", options["top"])
     return messages, options

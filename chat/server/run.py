@@ -1,12 +1,55 @@
-"""Starts the server."""
+"""Starts the server, and stops it."""
 
+import errno
+import importlib.util
+import signal
+import socket
+import sys
 from collections.abc import Mapping
 from typing import Any
 
-from beamchat.chat.errors import UsageError
-from beamchat.chat.options.declarations import ModelOptions
+from beamchat.chat.display.messages import notice, report
+from beamchat.chat.engine.loading import load_engine
+from beamchat.chat.errors import BeamchatError, UsageError
+from beamchat.chat.options.declarations import ModelOptions, SearchOptions
+from beamchat.chat.server.limits import check_search
 from beamchat.chat.server.settings import ServeSettings
+
+# Each kernel gives the GIL up, hundreds of times a pass. While another thread is tokenising a
+# long prompt, each waits this long to get it back; Python's own interval is 5 ms.
+_SWITCH_SECONDS = 1e-4
 
 
 def run_server(model: ModelOptions, search: Mapping[str, Any], settings: ServeSettings) -> None:
-    raise UsageError("The server is not built yet.")
+    """Whatever can be refused is, before the model is loaded."""
+    if not all(map(importlib.util.find_spec, ("starlette", "uvicorn"))):
+        raise UsageError("The server needs Starlette and uvicorn: pip install 'beamchat[serve]'.")
+    from beamchat.chat.server.app import make_app
+    from beamchat.chat.server.http import HttpServer
+
+    check_search(SearchOptions.of(search), settings)
+    with listen(settings) as listener:
+        engine = load_engine(model, notice)
+        server = HttpServer(make_app(engine, search, settings))
+        sys.setswitchinterval(_SWITCH_SECONDS)
+        # uvicorn raises the signal again once the last answer is out, which is no failure.
+        signal.signal(signal.SIGTERM, server.handle_exit)
+        host, port = listener.getsockname()[:2]
+        report(f"Serving {engine.name} at http://{f'[{host}]' if ':' in host else host}:{port}/v1")
+        server.run([listener])
+
+
+def listen(settings: ServeSettings) -> socket.socket:
+    host, port = settings.host.strip("[]"), settings.port
+    family = socket.AF_INET6 if ":" in host else socket.AF_INET
+    try:
+        listener = socket.create_server((host, port), family=family)
+    except (OSError, TypeError, ValueError) as error:
+        if getattr(error, "errno", None) == errno.EADDRINUSE:
+            raise BeamchatError(f"Port {port} is in use. Choose another with --port.") from None
+        raise BeamchatError(
+            f"Can't listen on --host {host!r:.80}, --port {port}: {error}."
+        ) from None
+    # Connections inherit this. Without it, a reply's body waits 40 ms for its headers' ACK.
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    return listener

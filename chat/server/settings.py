@@ -6,7 +6,7 @@ import re
 from dataclasses import dataclass
 
 from beamchat.chat.errors import UsageError
-from beamchat.chat.options.kinds import integer, option, text
+from beamchat.chat.options.kinds import TEXTS, integer, option, text
 
 KEY_VARIABLE = "BEAMCHAT_API_KEY"
 
@@ -20,6 +20,13 @@ class ServeSettings:
     api_key: str | None = option(
         None, text("KEY"), f"The key that clients must send; else ${KEY_VARIABLE}."
     )
+    allow_origin: tuple[str, ...] = option(
+        (), TEXTS, "Let web pages from this origin call it, such as http://localhost:3000."
+    )
+    limit_beams: int = option(32, integer(1), "The most beams that a request may ask for.")
+    limit_tokens: int = option(8192, integer(1), "The longest answer that a request may ask for.")
+    limit_queue: int = option(128, integer(1), "The most requests at once, running or waiting.")
+    limit_body_mb: int = option(4, integer(1), "The largest request, in megabytes.")
 
     def __post_init__(self) -> None:
         if self.key is None and not is_loopback(self.host):
@@ -29,6 +36,12 @@ class ServeSettings:
             )
         if self.key is not None and not re.fullmatch(r"[!-~]+", self.key):
             raise UsageError("The API key must be ASCII, not empty, and without spaces.")
+        for origin in self.allow_origin:
+            if not re.fullmatch(r"[a-z][a-z\d+.-]*://[^/*\s]+", origin):
+                raise UsageError(
+                    "--allow-origin needs a scheme and a host, with no path or wildcard, such as "
+                    f"http://localhost:3000, not {origin!r:.80}."
+                )
 
     @property
     def key(self) -> str | None:

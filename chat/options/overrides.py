@@ -1,0 +1,43 @@
+"""The options that a row or a request sets for itself. It may come from anyone."""
+
+import math
+from collections.abc import Mapping
+from typing import Any
+
+from beamchat.chat.errors import InputError
+from beamchat.chat.options.declarations import NARROWING, SEARCH_OPTIONS, SearchOptions, merge
+from beamchat.chat.options.kinds import parse_options
+
+
+def overridden(
+    defaults: Mapping[str, Any], own: Mapping[str, Any], *, widen: bool = False
+) -> SearchOptions:
+    """With `widen`, the search gets as many beams as `own` wants answers."""
+    # Only options/sources.py opens files, so this is for the sake of the message.
+    if "choices_file" in own:
+        raise InputError('A choices_file can\'t be named here. List the choices under "choice".')
+    if not isinstance(own.get("json_schema", {}), Mapping):
+        raise InputError("Here, json_schema must be the schema itself, as an object.")
+    idle = idle_narrowing(defaults, own)
+    own = {name: value for name, value in own.items() if name not in idle}
+    if widen and "top" in own and "beams" not in own:
+        narrow = overridden(defaults, own | {"top": 1})
+        if (top := SEARCH_OPTIONS["top"].parse(own["top"])) > narrow.beams:
+            own["beams"] = narrow.groups * math.ceil(top / narrow.groups)
+    return SearchOptions.of(merge(defaults, own))
+
+
+def idle_narrowing(defaults: Mapping[str, Any], own: Mapping[str, Any]) -> list[str]:
+    """What `own` says about a sample though none is drawn. Clients send `top_p` regardless."""
+    temperature = own.get("temperature", defaults.get("temperature", 0))
+    if SEARCH_OPTIONS["temperature"].parse(temperature):
+        return []
+    return list(parse_options(SEARCH_OPTIONS, {k: v for k, v in own.items() if k in NARROWING}))
+
+
+def overridable(named: Mapping[str, Any]) -> dict[str, Any]:
+    """The user's own options, as the `defaults` of `overridden`."""
+    defaults = dict(named)
+    if defaults.pop("choices_file", None):  # so that other choices replace these too
+        defaults["choice"] = SearchOptions.of(named).choice
+    return defaults

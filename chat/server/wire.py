@@ -1,0 +1,78 @@
+"""Bytes in and out: a body of bounded size, JSON, server-sent events, and a client that leaves."""
+
+import asyncio
+import json
+from collections.abc import Coroutine, Iterable
+from typing import Any
+
+from starlette.requests import ClientDisconnect, Request
+from starlette.responses import Response
+from starlette.types import Receive, Send
+
+from beamchat.chat.openai.errors import ApiError
+from beamchat.chat.server import limits
+
+DONE = b"data: [DONE]\n\n"
+_HEADERS = {
+    401: {"WWW-Authenticate": "Bearer"},
+    408: {"Connection": "close"},
+    429: {"Retry-After": "1"},
+}
+
+
+async def read_bounded(request: Request, megabytes: int) -> bytes:
+    body, declared = bytearray(), int(request.headers.get("content-length", 0))
+    try:
+        async with asyncio.timeout(limits.BODY_SECONDS):
+            chunks = request.stream()
+            while max(declared, len(body)) <= megabytes << 20:
+                if not (chunk := await anext(chunks)):
+                    return bytes(body)
+                body += chunk
+    except TimeoutError:
+        raise ApiError(408, f"The body did not arrive within {limits.BODY_SECONDS:g} s.") from None
+    message = f"The body is above the server's --limit-body-mb, which is {megabytes}."
+    raise ApiError(413, message, code="request_too_large")
+
+
+async def while_connected(receive: Receive, work: Coroutine[Any, Any, None]) -> None:
+    """Once a body has been read, the only thing still to receive is that its client has left."""
+    working, leaving = asyncio.ensure_future(work), asyncio.ensure_future(receive())
+    try:
+        await asyncio.wait([working, leaving], return_when=asyncio.FIRST_COMPLETED)
+        if not working.done():
+            raise ClientDisconnect
+        working.result()
+    finally:
+        working.cancel()
+        leaving.cancel()
+
+
+def json_response(value: object, status: int = 200) -> Response:
+    return Response(_encoded(value), status, _HEADERS.get(status), "application/json")
+
+
+def error_response(error: ApiError) -> Response:
+    return json_response(error.body(), error.status)
+
+
+def events(values: Iterable[object]) -> bytes:
+    return b"".join(b"data: %b\n\n" % _encoded(value) for value in values)
+
+
+class EventStream:
+    def __init__(self, send: Send) -> None:
+        self._send = send
+        self.begun = False
+
+    async def write(self, data: bytes, *, last: bool = False) -> None:
+        if not self.begun:
+            self.begun = True
+            headers = [(b"content-type", b"text/event-stream"), (b"cache-control", b"no-cache")]
+            await self._send({"type": "http.response.start", "status": 200, "headers": headers})
+        await self._send({"type": "http.response.body", "body": data, "more_body": not last})
+
+
+def _encoded(value: object) -> bytes:
+    """In ASCII: a message may quote half a character, and some readers end a line at U+2028."""
+    return json.dumps(value, separators=(",", ":")).encode()
