@@ -20,7 +20,8 @@ from beamchat.chat.options.declarations import (
 )
 from beamchat.chat.options.kinds import PATH, PATHS, SWITCH, Option, integer, options_of
 from beamchat.chat.options.sources import read_files
-from beamchat.chat.prompt.attachments import Attachment, read_attachment
+from beamchat.chat.prompt.attachments import Attachment
+from beamchat.chat.prompt.documents import read_attachment
 from beamchat.chat.prompt.messages import check_messages, with_system
 from beamchat.chat.results import Labelled, Progress, Result
 

@@ -16,7 +16,8 @@ from beamchat.chat.engine.request import BLANK, Request
 from beamchat.chat.engine.tasks import Tasks
 from beamchat.chat.errors import UsageError
 from beamchat.chat.options.declarations import ModelOptions, SearchOptions
-from beamchat.chat.prompt.attachments import Attachment, read_attachment
+from beamchat.chat.prompt.attachments import Attachment
+from beamchat.chat.prompt.documents import read_attachment
 from beamchat.chat.prompt.messages import Message
 from beamchat.models.tokenizer.tokenizer import well_formed
 

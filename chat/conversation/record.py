@@ -77,8 +77,7 @@ class Conversation:
             texts.append(text)
         if len(texts) % 2:
             raise ValueError("its last message has no answer")
-        asked = messages[has_system::2]
-        files = [saved_files(message) if version > 1 else () for message in asked]
+        files = [_files(message) if version > 1 else () for message in messages[has_system::2]]
         turns = zip(texts[::2], texts[1::2], files, strict=True)
         return cls(
             system=messages[0]["content"] if has_system else None,
@@ -97,6 +96,12 @@ class Conversation:
             messages.append({"role": "user", "content": turn.message, **files})
             messages.append({"role": "assistant", "content": turn.answer})
         return messages
+
+
+def _files(message: dict[str, object]) -> tuple[Attachment, ...]:
+    if (files := saved_files(message)) is None:
+        raise ValueError('its "files" are not a list of objects with "name" and "text"')
+    return files
 
 
 def _content(message: object, role: str) -> str | None:

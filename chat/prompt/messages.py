@@ -3,6 +3,7 @@
 from reprlib import repr as brief
 
 from beamchat.chat.errors import InputError
+from beamchat.chat.prompt.attachments import after_files, saved_files
 
 Message = dict[str, str]  # "role", "content" and, from the assistant, perhaps "reasoning_content"
 
@@ -40,7 +41,8 @@ def _message(item: object, where: str) -> Message:
     if item.get("tool_calls") or item.get("function_call"):
         raise InputError(f"{where} calls a tool, which is not supported.")
     content = item.get("refusal") if item.get("content") is None else item["content"]
-    message = {"role": _ROLES[role], "content": text_of(content, where)}
+    files = saved_files(item) or ()  # other programs' "files" are passed over, like any other field
+    message = {"role": _ROLES[role], "content": after_files(files, text_of(content, where))}
     if isinstance(reasoning := item.get("reasoning_content"), str):
         message["reasoning_content"] = reasoning
     return message

@@ -27,7 +27,8 @@ from beamchat.chat.display.ranking import compared_rows, whole_rows
 from beamchat.chat.display.terminal import is_screen, window_size
 from beamchat.chat.errors import BeamchatError, InputError, ModelError
 from beamchat.chat.options.declarations import ModelOptions
-from beamchat.chat.prompt.attachments import Attachment, read_attachment
+from beamchat.chat.prompt.attachments import Attachment
+from beamchat.chat.prompt.documents import read_attachment
 from beamchat.chat.repl.loader import Loader, LoadFailed
 from beamchat.chat.repl.settings import ChatSettings
 from beamchat.chat.results import Result

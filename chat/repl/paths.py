@@ -1,5 +1,6 @@
 """Paths as people type them, and as terminals spell a file that is dropped on them."""
 
+import glob
 import os
 import re
 import shlex
@@ -16,7 +17,7 @@ _NEEDS_ESCAPE = re.compile(r"[^\w./~-]")
 
 def typed_paths(typed: str) -> list[Path]:
     """One path as it stands, spaces and all, or else any number as a shell would read them."""
-    whole, paths = user_path(typed), list(map(_path, _words(typed)))
+    whole, paths = user_path(typed), [path for word in _words(typed) for path in _matching(word)]
     if os.path.lexists(whole) or not paths:
         return [whole]
     if len(paths) == 1 or all(map(os.path.lexists, paths)):
@@ -54,6 +55,15 @@ def _words(typed: str) -> list[str]:
         return shlex.split(typed)
     except ValueError:  # an apostrophe that opens no quotation
         return [typed]
+
+
+def _matching(word: str) -> list[Path]:
+    """The files that a pattern such as src/*.py stands for, or else the word's own path."""
+    path = _path(word)
+    if os.path.lexists(path) or "\0" in str(path):
+        return [path]
+    found = sorted(glob.glob(str(path)))  # noqa: PTH207 (Path.glob takes no absolute pattern)
+    return [Path(each) for each in found if Path(each).is_file()] or [path]
 
 
 def _path(word: str) -> Path:

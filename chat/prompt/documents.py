@@ -1,11 +1,16 @@
-"""The text of a PDF file, by pypdf."""
+"""Reads a file for the model: text and code as they are, and a PDF by pypdf."""
 
 import io
 import logging
 import re
 import unicodedata
+from pathlib import Path
 
 from beamchat.chat.errors import InputError, Notify
+from beamchat.chat.prompt.attachments import Attachment
+from beamchat.chat.prompt.limits import MAX_PROMPT_BYTES
+from beamchat.chat.textfiles import decode_text, read_bytes
+from beamchat.models.tokenizer.tokenizer import well_formed
 
 MAX_PAGES = 500  # more than any context holds, and slow to find that out
 
@@ -13,7 +18,28 @@ _LIGATURE = re.compile("[\ufb00-\ufb06]")  # as typesetters store the "fi" of "f
 _QUIET = logging.NullHandler()  # or Python would print each flaw that pypdf works around
 
 
-def pdf_text(content: bytes, source: str, notify: Notify) -> str:
+def read_attachment(path: Path, encoding: str | None, notify: Notify) -> Attachment:
+    content = read_bytes(path)
+    if content.startswith(b"%PDF-") or path.suffix.lower() == ".pdf":
+        text = _pdf_text(content, str(path), notify)
+    elif len(content) > MAX_PROMPT_BYTES:
+        raise InputError(
+            f"{path} has {len(content) / 2**20:.1f} MB, and a prompt at most "
+            f"{MAX_PROMPT_BYTES >> 20}. Give a part of it."
+        )
+    else:
+        try:
+            text = decode_text(content, str(path), encoding, notify)
+        except InputError as error:
+            raise InputError(f"{error}\nOnly plain text, code and PDF can be read.") from error
+    if not text.strip():
+        raise InputError(f"{path} is empty.")
+    # The folders of a short path tell src/a.py from old/a.py; those of a long one tell nothing.
+    name = path.name if path.is_absolute() or ".." in path.parts else path.as_posix()
+    return Attachment(well_formed(name), well_formed(text).rstrip().lstrip("\n"))
+
+
+def _pdf_text(content: bytes, source: str, notify: Notify) -> str:
     pages = [page.replace("\0", "").strip() for page in _pages(content, source)]
     if not any(pages):
         raise InputError(
