@@ -1,6 +1,7 @@
 """Where `generate` gets its prompt and its options, in this process."""
 
 import json
+from pathlib import Path
 
 import pytest
 
@@ -72,3 +73,45 @@ def test_standing_options_for_reasoning_leave_raw_text_alone(tiny_model, home, c
     assert capsys.readouterr().out == "fox\n"
     with pytest.raises(UsageError, match="--raw"):
         commands.main([*words, "--think"], standalone_mode=False)
+
+
+@pytest.fixture
+def printed(tiny_model, capsys):
+    def printed(command, *words):
+        commands.main([command, "-m", str(tiny_model), *map(str, words)], standalone_mode=False)
+        return capsys.readouterr().out
+
+    return printed
+
+
+def test_files_come_before_piped_text_and_both_are_quoted(printed, tmp_path, monkeypatch):
+    monkeypatch.setattr("beamchat.chat.commands.generate.read_stdin", lambda *_: "piped\n")
+    monkeypatch.chdir(tmp_path)
+    Path("a").write_text("fox")
+    Path("b").write_text("dog")
+    words = ["--file", "a", "--file", "b", "one"]
+    shown = "[File: a]\nfox\n[End of a]\n\n[File: b]\ndog\n[End of b]\n\npiped\n\none"
+    assert printed("tokenize", *words) == printed("tokenize", "--no-stdin", shown)
+    quotes = printed("generate", *words, "--quote", "--top", 20, "-b", 20)
+    assert set(quotes.split()) == {"fox", "dog", "piped"}
+
+
+@pytest.mark.parametrize(("typed", "end"), [(r"\0", "\0"), (r"\n--\n", "\n--\n"), ("é", "é")])
+@pytest.mark.parametrize("streaming", [[], ["--no-stream"]])
+def test_a_separator_ends_each_answer(printed, typed, end, streaming):
+    words = ["--no-stdin", "one", "--choice", "a\nb", "--choice", "c\nd", "--top", 2, *streaming]
+    out = printed("generate", *words, "--separator", typed)
+    assert sorted(out.split(end)) == ["", "a\nb", "c\nd"]
+
+
+@pytest.mark.parametrize("words", ["generate one", "chat", "batch in.txt -o out.csv"])
+def test_logprobs_are_refused_where_the_output_has_no_place_for_them(printed, words):
+    with pytest.raises(UsageError, match="only in JSON"):
+        printed(*words.split(), "--logprobs", 1)
+
+
+def test_standing_logprobs_count_only_for_json(printed, home):
+    (home / "config.toml").write_text("logprobs = 1")
+    words = ["generate", "--no-stdin", "one", "--choice", "fox"]
+    assert printed(*words) == "fox\n"
+    assert json.loads(printed(*words, "--json"))["answers"][0]["logprobs"]

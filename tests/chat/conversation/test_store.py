@@ -17,9 +17,11 @@ from beamchat.chat.conversation.record import Conversation, Turn
 from beamchat.chat.conversation.store import SavedFile, session_names
 from beamchat.chat.errors import InputError, UsageError
 from beamchat.chat.openai.requests import read_request_file
+from beamchat.chat.prompt.attachments import Attachment
 from beamchat.models.files import replacing
 
 VERSION_1 = Path(__file__).parents[2] / "fixtures" / "conversations" / "version-1.json"
+VERSION_2 = VERSION_1.with_name("version-2.json")
 
 
 def about(*messages):
@@ -39,10 +41,23 @@ def test_version_1_is_read_and_written_unchanged():
     assert read_request_file(VERSION_1, pytest.fail) == (conversation.messages(), {})
 
 
+def test_version_2_is_read_and_written_unchanged():
+    conversation = Conversation.from_json(VERSION_2.read_bytes())
+    lease = Attachment("bail.txt", "Loyer : 950 €\nDépôt : 1 900 €")
+    assert conversation.turns == (
+        Turn("Quel loyer ?", "950 €.", files=(lease,)),
+        Turn("Et le dépôt ?", "1 900 €."),
+    )
+    assert conversation.to_json() == VERSION_2.read_bytes()
+    messages, _ = read_request_file(VERSION_2, pytest.fail)
+    assert messages == conversation.messages() and lease.text in messages[1]["content"]
+
+
 TEXT = st.text() | st.just("half a pair: \\\udc80")
+FILES = st.lists(st.builds(Attachment, TEXT, TEXT), max_size=2).map(tuple)
 
 
-@given(st.none() | TEXT, st.lists(st.builds(Turn, TEXT, TEXT), max_size=3))
+@given(st.none() | TEXT, st.lists(st.builds(Turn, TEXT, TEXT, files=FILES), max_size=3))
 def test_any_conversation_survives_a_round_trip(system, turns):
     conversation = Conversation(system, tuple(turns), "model")
     assert Conversation.from_json(conversation.to_json()) == conversation
@@ -95,11 +110,12 @@ def test_a_name_cannot_leave_the_folder(name):
         (b"", "not valid JSON"),
         (VERSION_1.read_bytes()[:90], "not valid JSON"),
         (b"[" * 100_000, "not valid JSON"),
+        (VERSION_2.read_bytes().replace(b'"text"', b'"path"'), 'its "files" are not'),
         (b'{"version": 3, "messages": []}', "newer beamchat"),
         (b'{"version": 1, "messages": [{"role": "user", "content": "a"}]}', "has no answer"),
         (b'{"version": 1, "messages": [{"role": "tool", "content": "a"}]}', "message 1 is not"),
     ],
-    ids=range(6),
+    ids=range(7),
 )
 def test_a_damaged_file_is_reported_and_left_alone(content, reason):
     put("hurt", content)

@@ -1,6 +1,5 @@
 """The chat with piped input, in this process."""
 
-import io
 import os
 import re
 import shutil
@@ -18,24 +17,6 @@ from beamchat.chat.options.declarations import SEARCH_OPTIONS, ModelOptions
 from beamchat.chat.repl.loop import run_chat
 from beamchat.chat.repl.settings import ChatSettings
 from beamchat.chat.repl.slash import COMMANDS, completions
-
-WORDS = {"regex": "[a-z]{3}", "beams": 3}  # answers of one printable line
-
-
-@pytest.fixture
-def chat(tiny_model, monkeypatch, capsys):
-    def run(
-        *lines, model=tiny_model, system=None, search=WORDS, code=0, sent="utf-8", **chat_settings
-    ):
-        typed = "".join(line + "\n" for line in lines).encode(sent)
-        monkeypatch.setattr("sys.stdin", io.TextIOWrapper(io.BufferedReader(io.BytesIO(typed))))
-        options = ModelOptions(model=str(model), system=system)
-        returned = run_chat(options, search, ChatSettings(**chat_settings))
-        printed = capsys.readouterr()
-        assert code in (returned, None), printed.err
-        return printed
-
-    return run
 
 
 def saved(name=None):
