@@ -150,12 +150,29 @@ class ModelConfig:
     @property
     def parameters(self) -> int:
         """Those of the matrices, which is all but a few in ten thousand."""
-        heads = 2 * (self.num_attention_heads + self.num_key_value_heads)
-        heads += self.num_attention_heads if self.names.attention_gate else 0
-        mixers = len(self.attention_layers) * heads * self.head_dim
-        mixers += sum(sum(layer.projections) + layer.outputs for layer in self.recurrent_layers)
-        tables = self.vocab_size * (1 if self.tie_word_embeddings else 2)
-        return (mixers + len(self.layers) * 3 * self.intermediate_size + tables) * self.hidden_size
+        return sum(outputs * inputs for _, outputs, inputs in self.matrices())
+
+    def matrices(self) -> Iterator[tuple[str, int, int]]:
+        """The name, outputs and inputs of each. A recurrent layer's two are named by their role."""
+        names, hidden, inner = self.names, self.hidden_size, self.intermediate_size
+        queries = self.num_attention_heads * self.head_dim
+        keys = self.num_key_value_heads * self.head_dim
+        qkv = (2 * queries if names.attention_gate else queries, keys, keys)
+        yield names.embeddings, self.vocab_size, hidden
+        if not self.tie_word_embeddings:
+            yield next(iter(names.roots.values())), self.vocab_size, hidden
+        for index, layer in enumerate(self.layers):
+            prefix = f"{names.layers}.{index}."
+            if isinstance(layer, AttentionConfig):
+                parts = zip(names.qkv, qkv if len(names.qkv) > 1 else [sum(qkv)], strict=True)
+                yield from ((prefix + name, outputs, hidden) for name, outputs in parts)
+                yield prefix + names.attention_out, hidden, queries
+            else:
+                yield prefix + "projection", sum(layer.projections), hidden
+                yield prefix + "out", hidden, layer.outputs
+            for name in names.gate_up:
+                yield prefix + name, 2 * inner // len(names.gate_up), hidden
+            yield prefix + names.down, hidden, inner
 
     def cache_shape(self, slots: int) -> tuple[int, int, int, int, int]:
         return len(self.attention_layers), 2, self.num_key_value_heads, slots, self.head_dim

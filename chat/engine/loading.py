@@ -56,7 +56,7 @@ def weight_memory(
     if stored and backend.instruction_set and not options.quantize:
         return stored.name, sum(stored.bytes_by_type.values())
     if options.quantize == "int4":
-        return "int4", int4.approximate_bytes(config)
+        return "int4", int4.weight_bytes(config)
     unquantized = config.dtype if backend.instruction_set else backend.precision(config.dtype)
     precision = options.quantize or unquantized
     return precision, round(config.parameters * BYTES_PER_VALUE[precision])

@@ -30,9 +30,13 @@ def choose_format(config: ModelConfig, name: str, inputs: int) -> BlockFormat | 
     return next((format for format in formats if inputs % format.block_size == 0), None)
 
 
-def approximate_bytes(config: ModelConfig) -> int:
-    bits = 5 if config.hidden_size % BLOCK_FORMATS["Q4_K"].block_size == 0 else 6
-    return config.parameters * bits // 8
+def weight_bytes(config: ModelConfig) -> int:
+    """Of the matrices, from the config alone, so before they are downloaded."""
+    total, unquantized = 0, 4 if config.dtype == "float32" else 2
+    for name, outputs, inputs in config.matrices():
+        format = choose_format(config, name, inputs)
+        total += outputs * (format.row_bytes(inputs) if format else inputs * unquantized)
+    return total
 
 
 def quantize(weight: Weight, format: BlockFormat, importance: Floats, threads: int = 1) -> Weight:

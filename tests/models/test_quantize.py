@@ -3,11 +3,14 @@ import shutil
 import gguf
 import numpy as np
 import pytest
+from safetensors.numpy import load_file
 
 from beamchat import Chatbot
+from beamchat.models.config import ModelConfig
 from beamchat.models.formats import BLOCK_FORMATS, Weight
 from beamchat.models.quantize import int4, int8
 from support.checkpoints import random_model, save_tiny_chat_model
+from support.families import FAMILIES
 from support.models import outcome
 
 OPTIONS = {"max_new_tokens": 4, "beams": 2}
@@ -91,6 +94,17 @@ def test_int4_is_near_the_exact_model_in_a_sixth_of_its_bytes(wide_model, home):
     assert 0 < abs(exact - small) < 0.15 * abs(exact)
     [kept] = home.glob("cache/int4/*/*")
     assert kept.stat().st_size < (wide_model / "model.safetensors").stat().st_size / 5.5
+
+
+@pytest.mark.parametrize("family", ["llama", "phi3", "lfm2", "qwen3_5"])
+def test_int4s_size_is_known_from_the_config(family, tmp_path, home):
+    _, model_type, settings = FAMILIES[family]
+    sizes = {"hidden_size": 256, "intermediate_size": 96, "linear_value_head_dim": 16}
+    save_tiny_chat_model(tmp_path, model_type=model_type, **settings | sizes)
+    Chatbot.load(tmp_path, quantize="int4")
+    [kept] = home.glob("cache/int4/*/*")
+    converted = sum(array.nbytes for array in load_file(kept).values())
+    assert int4.weight_bytes(ModelConfig.read(tmp_path)) == converted
 
 
 @pytest.mark.parametrize(
