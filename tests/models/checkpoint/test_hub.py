@@ -2,9 +2,11 @@ import json
 import time
 
 import pytest
+from click.testing import CliRunner
 from huggingface_hub import constants, hf_hub_download
 
-from beamchat import ModelError
+from beamchat import Chatbot, ModelError
+from beamchat.chat.command_line import commands
 from beamchat.models.checkpoint.find import find_checkpoint
 from beamchat.models.checkpoint.folder import listed_weights
 from beamchat.models.checkpoint.hub import cached_checkpoints
@@ -40,44 +42,53 @@ def fetch_as_another_program(*files, **revision):
         hf_hub_download("owner/tiny", file, **revision)
 
 
-def generate(model="owner/tiny", **env):
-    return beamchat("generate", "-m", model, "-n", 2, "hello", env=env)
+def answer(model="owner/tiny"):
+    return Chatbot.load(model).generate("hello", max_new_tokens=2).answers
 
 
-def test_only_what_is_needed_is_fetched_and_only_once(hub):
-    needed = set(hub.files)
-    hub.files |= {"pytorch_model.bin": b"x", "README.md": b"x", "modeling.py": b"x"}
-    assert beamchat("tokenize", "-m", "owner/tiny", "hello").returncode == 0
-    assert hub.downloaded == needed - {"model.safetensors"}
-    assert generate().returncode == 0
-    assert hub.downloaded == needed
-    hub.requests.clear()
-    assert generate().returncode == 0
-    listed = json.loads(beamchat("models", "--json").stdout)
-    assert hub.requests == []
-    size = len(hub.files["model.safetensors"])
+def generate(**env):
+    """In a process of its own, which reads the hub's variables afresh."""
+    return beamchat("generate", "-m", "owner/tiny", "-n", 2, "hello", env=env)
+
+
+def test_only_what_is_needed_is_fetched_and_only_once(hub_here):
+    needed = set(hub_here.files)
+    hub_here.files |= {"pytorch_model.bin": b"x", "README.md": b"x", "modeling.py": b"x"}
+    assert CliRunner().invoke(commands, "tokenize -m owner/tiny hello").exit_code == 0
+    assert hub_here.downloaded == needed - {"model.safetensors"}
+    assert answer()
+    assert hub_here.downloaded == needed
+    hub_here.requests.clear()
+    assert answer()
+    listed = json.loads(CliRunner().invoke(commands, "models --json").stdout)
+    assert hub_here.requests == []
+    size = len(hub_here.files["model.safetensors"])
     assert {"alias": None, "model": "owner/tiny", "size_bytes": size} in listed
 
 
-def test_a_download_of_shards_that_was_cut_off_is_finished_later(hub, tmp_path):
+def test_a_download_of_shards_that_was_cut_off_is_finished_later(hub_here, tmp_path, monkeypatch):
+    monkeypatch.setattr(time, "sleep", lambda seconds: None)  # between the client's own tries
     random_model().save_pretrained(tmp_path / "model", max_shard_size="100KB")
     save_tokenizer(tmp_path / "model")
-    hub.files = {file.name: file.read_bytes() for file in (tmp_path / "model").iterdir()}
-    hub.cut_off = max(name for name in hub.files if name.endswith(".safetensors"))
-    failed = generate()
-    assert failed.returncode == 1
-    assert "Can't download owner/tiny" in failed.stderr
-    hub.cut_off = None
-    assert generate().returncode == 0
+    hub_here.files = {file.name: file.read_bytes() for file in (tmp_path / "model").iterdir()}
+    hub_here.cut_off = max(name for name in hub_here.files if name.endswith(".safetensors"))
+    with pytest.raises(ModelError, match="Can't download owner/tiny"):
+        answer()
+    hub_here.cut_off = None
+    assert answer()
 
 
-def test_files_that_another_program_left_out_are_fetched_with_the_weights(hub, tmp_path):
-    assert beamchat("tokenize", "-m", "owner/tiny", "hello").returncode == 0
+def test_files_that_another_program_left_out_are_fetched_with_the_weights(
+    hub_here, tmp_path, monkeypatch
+):
+    find_checkpoint("owner/tiny")
     [file] = tmp_path.glob("hub/**/generation_config.json")
     file.unlink()
-    offline = {"HF_HUB_OFFLINE": "1"}
-    assert beamchat("tokenize", "-m", "owner/tiny", "hello", env=offline).returncode == 0
-    assert generate().returncode == 0
+    monkeypatch.setattr(constants, "HF_HUB_OFFLINE", True)
+    assert find_checkpoint("owner/tiny").tokenizer().encode("hello")
+    assert not file.exists()
+    monkeypatch.setattr(constants, "HF_HUB_OFFLINE", False)
+    assert answer()
     assert file.exists()
 
 
@@ -100,17 +111,22 @@ def test_a_gated_model_is_explained_and_opens_with_the_users_token(hub):
         ({"model.safetensors": None, "model.q4.gguf": b"x"}, "no file of the tag Q4_K_M"),
     ],
 )
-def test_what_is_unsupported_is_refused_before_its_weights_come(hub, files, named):
-    hub.files = {name: content for name, content in (hub.files | files).items() if content}
-    refused = generate()
-    assert refused.returncode == 1
-    assert named in refused.stderr
-    assert not any(name.startswith("model.") for name in hub.downloaded)
+def test_what_is_unsupported_is_refused_before_its_weights_come(hub_here, files, named):
+    hub_here.files = {name: data for name, data in (hub_here.files | files).items() if data}
+    with pytest.raises(ModelError, match=named):
+        answer()
+    assert not any(name.startswith("model.") for name in hub_here.downloaded)
 
 
-def test_an_unknown_model_and_no_network(hub):
-    assert "neither a folder nor a model on the hub" in generate("owner/other").stderr
-    assert "Can't download owner/tiny" in generate(HF_HUB_OFFLINE="1").stderr
+def test_an_unknown_model_and_offline_mode(hub_here, monkeypatch):
+    with pytest.raises(ModelError, match="neither a folder nor a model on the hub"):
+        answer("owner/other")
+    monkeypatch.setattr(constants, "HF_HUB_OFFLINE", True)
+    with pytest.raises(ModelError, match="Can't download owner/tiny"):
+        answer()
+
+
+def test_no_network(hub):
     hub.shutdown()
     hub.server_close()
     said = generate().stderr.splitlines()
