@@ -16,7 +16,7 @@ from support.checkpoints import save_tiny_chat_model
 from support.screen import Program
 
 NOTES = Attachment("my notes.txt", "the quick brown fox " * 30 + "end")
-CODE = "Try:\n\n1. List:\n   ```sh\n   ls\n   ```\n\n  ````py\n  if a:\n      ```\n  ````\n```\ncut\x1b"
+CODE = "1. List:\n   ```sh\n   ls\n   ```\n\n  ````py\n  if a:\n      ```\n  ````\n```\ncut\x1b"
 
 
 @pytest.fixture(autouse=True)
