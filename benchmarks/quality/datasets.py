@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 SEED = 0
+_SHORTEST_PASSAGE = 100  # characters
 
 _E2E_VALUES = {
     "eatType": ["coffee shop", "pub", "restaurant"],
@@ -62,6 +63,31 @@ def xquad(folder: Path) -> Splits:
             for item in paragraph["qas"]
         ]
     )
+
+
+def xquad_with_gaps(folder: Path) -> Splits:
+    """Each question twice: with its passage, and with one that lacks the answer.
+
+    That is, by turns, the same passage less the sentences that have the answer, and the
+    shortest other one of its article.
+    """
+    articles = json.loads((folder / "xquad.en.json").read_bytes())["data"]
+    passages = [[each["context"] for each in article["paragraphs"]] for article in articles]
+    article_of = {passage: article for article in passages for passage in article}
+
+    def pair(number: int, example: Example) -> list[Example]:
+        passage, answer = example.fields["passage"], example.wanted[0]
+        sentences = re.split(r"(?<=[.!?])\s+(?=[A-Z])", passage)
+        cut = " ".join(sentence for sentence in sentences if answer not in sentence)
+        texts = [cut] * (number % 2) + sorted(article_of[passage], key=len)
+        gaps = (text for text in texts if len(text) > _SHORTEST_PASSAGE and answer not in text)
+        gap = next(gaps, None)
+        return [example, Example(example.fields | {"passage": gap}, [])] if gap else []
+
+    return {
+        name: [each for numbered in enumerate(examples) for each in pair(*numbered)]
+        for name, examples in xquad(folder).items()
+    }
 
 
 def e2e_sentences(folder: Path) -> Splits:

@@ -21,6 +21,10 @@ Scores = dict[str, float]
 
 GREEDY = {"beams": 1, "repetition_penalty": 1.0, "no_repeat_ngram": 0}
 SHORT_QUOTE = {"preset": "extract", "quote": True, "length_penalty": 0.0}
+# With the instruction in the system prompt, a small model may just repeat the question.
+_FROM_PASSAGE = (
+    "{passage}\n\nQuestion: {question}\nGive only the short answer, copied from the passage."
+)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -74,6 +78,16 @@ def _alternatives(example: Example, reply: Reply) -> Scores:
     }
 
 
+def _answer_or_none(example: Example, reply: Reply) -> Scores:
+    empty = not reply.text and not reply.error
+    return {
+        "F1": 100 * (metrics.word_f1(reply.text, example.wanted) if example.wanted else empty),
+        # Each kind is half of the rows.
+        "Empty, of those with no answer (%)": 200 * (empty and not example.wanted),
+        "Empty, of those with one (%)": 200 * (empty and bool(example.wanted)),
+    }
+
+
 def _fields(example: Example, reply: Reply) -> Scores:
     found = metrics.valid_json(reply.text, datasets.E2E_SCHEMA)
     absent = [name for name, value in example.wanted.items() if value is None]
@@ -89,11 +103,7 @@ TASKS = {
     "xquad": Task(
         load=datasets.xquad,
         rows=200,
-        # With the instruction in the system prompt, a small model may just repeat the question.
-        template=(
-            "{passage}\n\nQuestion: {question}\n"
-            "Give only the short answer, copied from the passage."
-        ),
+        template=_FROM_PASSAGE,
         common={"max_new_tokens": 32},
         settings={
             "greedy": GREEDY,
@@ -103,6 +113,16 @@ TASKS = {
             "wide-quote": SHORT_QUOTE | {"beams": 12},
         },
         score=lambda example, reply: {"F1": 100 * metrics.word_f1(reply.text, example.wanted)},
+    ),
+    "no_answer": Task(
+        load=datasets.xquad_with_gaps,
+        rows=120,
+        template=_FROM_PASSAGE,
+        common={"max_new_tokens": 32},
+        settings={
+            f"at-least-{p}": SHORT_QUOTE | {"min_quote_probability": p} for p in (0, 0.001, 0.01)
+        },
+        score=_answer_or_none,
     ),
     "e2e": Task(
         load=datasets.e2e_sentences,

@@ -44,6 +44,7 @@ BEFORE_IT_EXISTED = {
     "top_p": 1.0,
     "min_p": 0.0,
     "logprobs": None,
+    "min_quote_probability": 0.0,
     "diversity_on": "steps",
 }
 

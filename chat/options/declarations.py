@@ -165,6 +165,9 @@ class SearchOptions:
         "The answer is JSON that fits this schema: a file, or the JSON itself.",
     )
     quote: bool = option(False, SWITCH, "The answer is a verbatim span of the user's text.")
+    min_quote_probability: float = option(
+        0.0, number(0, 1), "Leave the answer empty if no quote is this likely; 0 is off."
+    )
     require: tuple[str, ...] = option((), TEXTS, "The answer contains this phrase.")
 
     score_fn: Callable[[float, int], float] | None = option(
@@ -203,6 +206,8 @@ class SearchOptions:
             raise UsageError("--min-new-tokens can't be above --max-new-tokens.")
         if self.calibrate and not self.choice:
             raise UsageError("--calibrate needs choices: give --choice or --choices-file.")
+        if self.min_quote_probability and not self.quote:
+            raise UsageError("--min-quote-probability needs --quote.")
         for narrowing in map(SEARCH_OPTIONS.__getitem__, NARROWING):
             if not self.temperature and getattr(self, narrowing.name) != narrowing.default:
                 raise UsageError(
@@ -257,6 +262,8 @@ def merge(*layers: Mapping[str, Any]) -> dict[str, Any]:
         displaced = [*PRESETS.get(str(layer.get("preset")), ())]
         if any(map(layer.get, _SHAPE_OPTIONS)):
             displaced += [*_SHAPE_OPTIONS, "stop"]
+            if not layer.get("quote"):
+                displaced += ["min_quote_probability"]
             if not _has_choices(layer):
                 displaced += ["calibrate"]
             elif not _has_choices(merged):  # these were meant for free answers

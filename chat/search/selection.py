@@ -17,6 +17,8 @@ IMPROBABLE = 1e-3  # choices with less than this together are not what the model
 def select(finished: list[Answer], options: SearchOptions) -> dict[int, Answer]:
     """The answers to return, best first, by their place in `finished`, which is sorted by score."""
     ranked = dict(enumerate(finished))
+    if ranked and options.min_quote_probability:
+        ranked = _likely_enough(ranked, options.min_quote_probability)
     if options.max_similarity < 100 and options.top > 1:
         ranked = _without_near_duplicates(ranked, options.max_similarity)
     first_with_text: dict[str, int] = {}
@@ -43,6 +45,22 @@ def improbability_notices(logprobs: list[float]) -> list[str]:
         f"The choices are improbable answers to this prompt ({together:.0e} together), so their "
         "ranking may mean little. If they are few, list them in the prompt and ask for one alone."
     ]
+
+
+def no_quote_notices(answers: list[Answer], options: SearchOptions) -> list[str]:
+    if not (options.min_quote_probability and answers) or answers[0].text:
+        return []
+    return [
+        "The text may have no answer: the best quote has a probability of "
+        f"{math.exp(answers[0].logprob):.2g}, below {options.min_quote_probability:g}."
+    ]
+
+
+def _likely_enough(ranked: dict[int, Answer], least: float) -> dict[int, Answer]:
+    """If none is, the likeliest stays without its text, to tell how near it came."""
+    likely = {place: each for place, each in ranked.items() if math.exp(each.logprob) >= least}
+    nearest = max(ranked, key=lambda place: ranked[place].logprob)
+    return likely or {nearest: dataclasses.replace(ranked[nearest], text="")}
 
 
 def _without_near_duplicates(ranked: dict[int, Answer], limit: float) -> dict[int, Answer]:

@@ -74,6 +74,20 @@ def test_splits_are_disjoint_whole_and_repeatable(tmp_path):
     assert TASKS["banking77"].request(splits["tune"][0], {}).options.choice == ("lost card",)
 
 
+def test_each_question_is_asked_again_of_a_passage_without_its_answer(tmp_path):
+    filler = "Nothing happens. " * 7
+    paragraphs = [
+        {"context": f"{filler}It is {n}.", "qas": [{"question": "?", "answers": [{"text": n}]}]}
+        for n in "1234"
+    ]
+    (tmp_path / "xquad.en.json").write_text(json.dumps({"data": [{"paragraphs": paragraphs}]}))
+    first, other, _, cut = datasets.xquad_with_gaps(tmp_path)["report"]
+    assert first.wanted[0] not in other.fields["passage"] and "It is" in other.fields["passage"]
+    assert cut.fields["passage"] == filler.strip()
+    replies = [reply(""), reply("5"), Reply([], "too long")]
+    assert [TASKS["no_answer"].score(cut, each)["F1"] for each in replies] == [100, 0, 0]
+
+
 def test_a_failed_row_counts_as_wrong():
     examples = [datasets.Example({}, 7.0), datasets.Example({}, 8.0)]
     replies = {"greedy": [reply("7"), reply("8")], "default": [reply("7"), Reply([], "too long")]}

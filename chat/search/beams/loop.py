@@ -12,7 +12,12 @@ from beamchat.chat.search.beams.stream import Stream
 from beamchat.chat.search.constraints.base import Constraint
 from beamchat.chat.search.protocol import Step, Task
 from beamchat.chat.search.scores import Scores
-from beamchat.chat.search.selection import improbability_notices, select, with_probabilities
+from beamchat.chat.search.selection import (
+    improbability_notices,
+    no_quote_notices,
+    select,
+    with_probabilities,
+)
 from beamchat.models.logits import Logits
 
 MAX_FORCED = 32  # tokens that a row reads in one step besides the chosen one; each costs logits
@@ -80,6 +85,7 @@ class BeamSearch:
         if self._answers:
             return self._stream.close(self._answers[0].text, finished, watch)
         may_fail = self._options.constrained and not finished  # and then no text is certain
+        may_fail |= self._options.min_quote_probability > 0
         contenders = [] if may_fail else finished[:1] + self._live
         return self._stream.report(contenders, self._live, finished, watch)
 
@@ -141,6 +147,7 @@ class BeamSearch:
             self.notices += improbability_notices(logprobs)
         picked = select(answers, self._options)
         self._answers = list(picked.values())
+        self.notices += no_quote_notices(self._answers, self._options)
         return Step([finished[index].row for index in picked], [])
 
 

@@ -5,7 +5,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from beamchat.chat.errors import ConstraintError, InputError, UsageError
-from support.toy import Intent, Noise, ToyTokenizer, byte_tokenizer, search
+from beamchat.chat.options.declarations import SearchOptions, merge
+from support.toy import END, Intent, Noise, Table, ToyTokenizer, byte_tokenizer, search
 
 BYTES = byte_tokenizer('{"', '":', ' "', '",', '"}', '."}', '"]', "null", " the", "cat", "at")
 TEXT = 'The cat said "hi\\there" at\n1,299.50 € in 東京都.'
@@ -41,6 +42,38 @@ def test_a_quote_beats_the_ngram_block():
     options = {"quotable": ("ha ha ha ha",), "no_repeat_ngram": 2, "beams": 1}
     assert search(Intent(BYTES, "ha ha ha"), quote=True, **options).texts == ["ha ha ha"]
     assert say("cat said", QUOTED, no_repeat_ngram=1) == "cat said"
+
+
+@pytest.mark.parametrize(
+    ("least", "top", "texts"),
+    [
+        (0.09, 2, ["ox", "up"]),
+        (0.11, 2, ["ox"]),
+        (0.16, 2, [""]),
+        (0.14, 1, ["ox"]),
+        (0.16, 1, [""]),
+    ],
+)
+def test_a_quote_that_is_too_unlikely_leaves_the_answer_empty(least, top, texts):
+    model = Table({"": {"no": 0.6, "ox": 0.3, "up": 0.1}, "ox": {END: 0.5, "no": 0.5}})
+    options = {"quotable": ("ox", "up"), "min_quote_probability": least, "top": top}
+    run = search(model, quote=True, **options)
+    assert run.texts == texts
+    assert any("probability of 0.15" in line for line in run.search.notices) == (texts == [""])
+
+
+def test_no_text_settles_that_may_yet_be_taken_back():
+    model = Table({"": {"東": 0.1}, "東": {"京": 0.9, END: 0.1}, "東|京": {"都": 0.9, END: 0.1}})
+    options = {"quotable": ("東京都",), "min_quote_probability": 0.5, "patience": 9}
+    assert "".join(search(model, quote=True, **options).pieces) == ""
+
+
+def test_the_least_probability_goes_with_quotes_only():
+    standing = {"quote": True, "min_quote_probability": 0.1}
+    assert merge(standing, {"regex": "a"}) == {"regex": "a"}
+    assert merge(standing, {"quote": True}) == standing
+    with pytest.raises(UsageError, match="needs --quote"):
+        SearchOptions.of({"min_quote_probability": 0.1})
 
 
 def test_a_long_document_can_be_quoted():
