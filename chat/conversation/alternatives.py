@@ -44,15 +44,22 @@ class Alternatives:
         self._pool = list(found)  # from every search
         self._closest = list(found)  # from the latest plain search, best first
         self._closest_with: SearchOptions | None = None
-        self._tried: set[tuple[int, tuple[str, ...]]] = set()
+        self._tried: list[tuple[SearchOptions, list[str]]] = []
 
     def list_differing(self, search: Search) -> Listing:
         """The current answer, then sound ones unlike it and each other; else the closest."""
-        others = self._unlike((self.current,), 2, search)
-        if not others and self._closest_with is None:
+        if self._options.constrained:  # answers of one shape share most of their text
+            return self.list_closest(search)
+
+        def at_hand() -> list[Answer]:
+            return differing.unlike(differing.sound(self._pool, self._standard), [self.current])
+
+        for options in self._searches():
+            if len(others := at_hand()) < 2:
+                self._search_apart(options, [self.current], others, search)
+        if not at_hand() and self._closest_with is None:
             self._search_closest(search)
-            others = self._unlike((self.current,), 2, search)
-        if not others:
+        if not (others := at_hand()):
             return self.list_closest(search)
         means = {answer.text: differing.mean_logprob(answer) for answer in self._pool}
         texts = [self.current, *(answer.text for answer in others)]
@@ -62,16 +69,23 @@ class Alternatives:
         """The current answer, then the others that a plain search as wide finds."""
         if self._closest_with is None:
             self._search_closest(search)
-        scores: dict[str, float | None] = {self.current: None}
-        for answer in reversed(self._closest):  # where two have one text, the better counts
-            scores[answer.text] = answer.score
+        scores = {answer.text: answer.score for answer in reversed(self._closest)}
         texts = dict.fromkeys([self.current, *(answer.text for answer in self._closest)])
-        return Listing(self._list([Alternative(text, scores[text]) for text in texts]), True)
+        return Listing(self._list([Alternative(text, scores.get(text)) for text in texts]), True)
 
     def next_unseen(self, search: Search) -> Alternative:
-        """The best answer unlike all that were shown; else the least like the current one."""
-        if others := self._unlike(tuple(sorted(self.seen)), 1, search):
-            return Alternative(others[0].text, others[0].score)
+        """The likeliest answer unlike all that were shown; else the least like the current one."""
+        seen = sorted(self.seen)
+
+        def at_hand() -> list[Answer]:
+            return differing.unlike(differing.whole(self._pool, self._standard), seen)
+
+        if not self._options.constrained:
+            for options in self._searches()[: len(seen)]:  # the first time, only the quick one
+                if not at_hand():
+                    self._search_apart(options, seen, [], search)
+            if others := at_hand():
+                return Alternative(others[0].text, others[0].score)
         while not (unseen := self._unseen()):
             self._search_closest(search)
         return unseen
@@ -85,21 +99,19 @@ class Alternatives:
         self.seen.update(alternative.text for alternative in self.listed)
         return self.listed
 
-    def _unlike(self, texts: tuple[str, ...], enough: int, search: Search) -> list[Answer]:
-        if self._options.constrained:  # answers of one shape share most of their text
-            return []
+    def _searches(self) -> list[SearchOptions]:
+        quick = differing.quick_search(self._options, self._standard)
+        return [quick, differing.thorough_search(self._options)]
 
-        def at_hand() -> list[Answer]:
-            return differing.unlike(differing.sound(self._pool, self._standard), texts)
-
-        for number, options in enumerate(differing.searches(self._options, self._standard)):
-            if (number, texts) not in self._tried and len(at_hand()) < enough:
-                self._pool += search(options, texts)
-                self._tried.add((number, texts))
-        return at_hand()
+    def _search_apart(
+        self, options: SearchOptions, shown: list[str], found: list[Answer], search: Search
+    ) -> None:
+        if (options, shown) not in self._tried:
+            self._pool += search(options, (*shown, *(answer.text for answer in found)))
+            self._tried.append((options, shown))
 
     def _unseen(self) -> Alternative | None:
-        found = [*self._closest, *differing.sound(self._pool, self._standard)]
+        found = [*self._closest, *differing.whole(self._pool, self._standard)]
         unseen = [Alternative(a.text, a.score) for a in found if a.text not in self.seen]
         if not self._options.constrained:  # under a constraint, the next best is what is wanted
             unseen.sort(key=lambda other: similarity(other.text, self.current))

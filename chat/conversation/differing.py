@@ -1,4 +1,4 @@
-"""Answers that differ in substance: the searches that find them, and the test that they pass."""
+"""Answers that differ in substance: the searches that find them, and the tests that they pass."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
@@ -10,7 +10,6 @@ from beamchat.chat.search.selection import similarity
 
 MAX_SIMILARITY = 70  # chrF
 MAX_LOSS = 0.3  # in log-probability a token, against the answer that they stand beside
-_MILD, _STRONG = 1.0, 3.0  # diversity penalties
 
 
 def width(options: SearchOptions) -> int:
@@ -18,36 +17,34 @@ def width(options: SearchOptions) -> int:
     return options.beams if options.beams > 1 else SearchOptions.beams
 
 
-def searches(options: SearchOptions, answer: Answer | None) -> list[SearchOptions]:
-    """What to try, in order. Each has a group for every beam, so a step costs what it did.
-
-    The first gives up on an answer at about twice the length of the one at hand, which bounds
-    the wait. The second has all the room, and leaves the trodden path wherever it can.
-    """
-    beams = width(options)
-    apart = replace(
-        options, beams=beams, groups=beams, top=beams, diversity_on="runs", max_similarity=100
-    )
+def quick_search(options: SearchOptions, beside: Answer | None) -> SearchOptions:
+    """It gives up on answers much longer than the one at hand, which bounds the wait."""
     room = options.max_new_tokens
-    if answer:
-        room = min(room, max(2 * len(answer.token_ids) + 8, options.min_new_tokens))
-    return [
-        replace(apart, diversity_penalty=_MILD, max_new_tokens=room),
-        replace(apart, diversity_penalty=_STRONG),
-    ]
+    if beside:
+        room = min(room, max(len(beside.token_ids) * 7 // 4 + 8, options.min_new_tokens))
+    return replace(thorough_search(options), diversity_penalty=2.0, max_new_tokens=room)
 
 
-def sound(found: Iterable[Answer], beside: Answer | None) -> list[Answer]:
-    """Those that don't loop, and are as whole and nearly as likely as `beside`; best first."""
+def thorough_search(options: SearchOptions) -> SearchOptions:
+    """With a group for each beam, a step costs about what it did."""
+    beams = width(options)
+    apart = replace(options, beams=beams, groups=beams, top=beams, max_similarity=100)
+    return replace(apart, diversity_on="runs", diversity_penalty=3.0)
+
+
+def whole(found: Iterable[Answer], beside: Answer | None) -> list[Answer]:
+    """Those that don't loop, and are not cut off unless `beside` is; best first."""
     ranked = sorted(
         (answer for answer in found if answer.text.strip() and not loops(answer.token_ids)),
         key=lambda answer: (_cut_off(answer), -mean_logprob(answer)),
     )
-    if not ranked:
-        return []
-    standard = beside or ranked[0]  # nothing is known of an answer that was loaded or interrupted
-    least = mean_logprob(standard) - MAX_LOSS
-    return [a for a in ranked if mean_logprob(a) >= least and _cut_off(a) <= _cut_off(standard)]
+    return [answer for answer in ranked if _cut_off(answer) <= _cut_off(beside or ranked[0])]
+
+
+def sound(found: Iterable[Answer], beside: Answer | None) -> list[Answer]:
+    """The whole ones that are nearly as likely as `beside`, or else as the best of them."""
+    ranked = whole(found, beside)
+    return [a for a in ranked if mean_logprob(a) >= mean_logprob(beside or ranked[0]) - MAX_LOSS]
 
 
 def unlike(ranked: Iterable[Answer], texts: Sequence[str]) -> list[Answer]:

@@ -42,4 +42,4 @@ def _retry(frontend: Frontend, _: str) -> None:
     answer = chat.retry(frontend.search_again)
     frontend.show_text(answer)
     if alike(answer, before) and not chat.options.constrained:
-        notice("No likely answer is left that differs more than this.")
+        notice("None that was found differs more than this. /retry again searches further.")

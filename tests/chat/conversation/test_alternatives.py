@@ -72,9 +72,9 @@ def test_a_second_search_runs_only_if_the_first_finds_too_few_and_neither_runs_t
         alternatives = after()
         assert alternatives.list_differing(search) == alternatives.list_differing(search)
     assert (len(enough.asked), len(too_few.asked)) == (1, 2)
-    (short, avoided), (long, _) = too_few.asked
-    assert avoided == {FIRST.text}
-    assert short.max_new_tokens < 2.5 * len(FIRST.token_ids) < long.max_new_tokens
+    (short, avoided), (long, avoided_next) = too_few.asked
+    assert (avoided, avoided_next) == ({FIRST.text}, {FIRST.text, JUGS.text})
+    assert short.max_new_tokens < 2 * len(FIRST.token_ids) < long.max_new_tokens
 
 
 def test_where_nothing_differs_the_closest_are_listed():
@@ -101,6 +101,13 @@ def test_retry_differs_from_all_that_was_shown_and_then_as_much_as_it_can():
     with pytest.raises(UsageError, match="no other answer"):
         alternatives.next_unseen(search)
     assert [options.beams for options, avoid in search.asked if not avoid] == [5, 10, 20, 40]
+
+
+def test_the_first_retry_makes_do_with_the_quick_search_and_the_second_does_not():
+    search, alternatives = Searches([NEAR], [NEAR], [answer(JUGS.text, -1.5)]), after()
+    assert alternatives.next_unseen(search).text == NEAR.text and len(search.asked) == 1
+    alternatives.choose(NEAR.text)
+    assert alternatives.next_unseen(search).text == JUGS.text
 
 
 def test_under_a_constraint_the_next_best_comes_next():

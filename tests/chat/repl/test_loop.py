@@ -44,8 +44,7 @@ def test_beams_shows_whole_answers_and_close_marks_the_differences(start):
         assert not chat.screen.where(lambda cell: cell.fg == "brown")
         chat.enter("/retry")
         assert turns()[0].answer != first
-        chat.type("/beams c")
-        assert re.search(r"^5 +-\d\.\d{3}", chat.enter("\t"), re.MULTILINE)
+        assert re.search(r"^5 +-\d\.\d{3}", chat.enter("/beams close"), re.MULTILINE)
         assert chat.screen.where(lambda cell: cell.fg == "brown")
 
 
