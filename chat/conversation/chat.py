@@ -210,8 +210,10 @@ class Chat:
     def _request(self, asking: Conversation, options: SearchOptions) -> Request:
         """For an answer to the last turn, in the place of any that it has."""
         last = asking.turns[-1]
+        # After one empty answer the model expects another, and no quote is likely enough again.
+        answered_only = bool(options.min_quote_probability and asking.files)
         request = Request(
-            asking.messages(last.out_of_view)[:-1],
+            asking.messages(last.out_of_view, answered_only=answered_only)[:-1],
             options,
             quotable=tuple(file.text for file in asking.files),
             blanked=f"{BLANK}\n\n{last.message}" if last.files else None,

@@ -31,14 +31,20 @@ class Conversation:
     def files(self) -> tuple[Attachment, ...]:
         return tuple(file for turn in self.turns for file in turn.files)
 
-    def messages(self, skip: int = 0) -> list[Message]:
-        """The system prompt, and all but the first `skip` turns, whose files go with the next."""
+    def messages(self, skip: int = 0, *, answered_only: bool = False) -> list[Message]:
+        """The system prompt, and all but the first `skip` turns.
+
+        With `answered_only`, earlier turns whose answer is empty are left out too. The files of
+        any turn that is left out go with the next.
+        """
         messages = self._system_messages()
-        kept = [file for turn in self.turns[:skip] for file in turn.files]
-        for turn in self.turns[skip:]:
-            said, kept = after_files([*kept, *turn.files], turn.message), []
-            messages.append({"role": "user", "content": said})
-            messages.append({"role": "assistant", "content": turn.answer})
+        files: list[Attachment] = []
+        for number, turn in enumerate(self.turns, start=1):
+            files += turn.files
+            if number > skip and (turn.answer or not answered_only or number == len(self.turns)):
+                messages.append({"role": "user", "content": after_files(files, turn.message)})
+                messages.append({"role": "assistant", "content": turn.answer})
+                files = []
         return messages
 
     def to_json(self) -> bytes:

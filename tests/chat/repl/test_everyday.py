@@ -65,6 +65,14 @@ def test_a_file_stays_in_view_when_its_turn_leaves(chat, cramped_model):
     assert min(map(int, re.findall(r"of (\d+) prompt", err))) > 90
 
 
+def test_a_question_with_no_answer_in_the_file_leaves_the_next_one_alone(chat):
+    search = {"quote": True, "max_new_tokens": 9, "min_quote_probability": 0.5}
+    out, err = chat("/file my notes.txt", "one", "two", search=search, session="work")
+    assert out == "\n\n" and asked() == [("one", NOTES), ("two",)]
+    alone = chat("/file my notes.txt", "two", search=search).err.splitlines()[-1]
+    assert "may have no answer" in alone and err.splitlines()[-1] == alone
+
+
 def test_files_are_taken_all_or_none(chat, cramped_model):
     Path("long").write_text("1" * 300)
     Path("short").write_text("1")
