@@ -1,13 +1,14 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(abspath $(VENV))/bin
+CLIENTS ?= $(VENV)/clients
 NATIVE := setup.py $(wildcard models/kernels/csrc/*.* models/kernels/csrc/*/*.*)
 # The package takes a range of torch versions; development and CI use this one.
 TORCH := torch==2.13.0
 # Few of the installed modules are ever imported, so each is compiled on first use instead.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: chat serve test lint types docs
+.PHONY: chat serve test clients lint types docs
 
 chat: $(VENV)/.installed
 	@$(BIN)/beamchat chat
@@ -17,6 +18,10 @@ serve: $(VENV)/.installed
 
 test: lint types
 	$(BIN)/pytest -q --numprocesses 2 --dist worksteal
+
+# Other people's clients on the server. They bring many packages, so they get their own environment.
+clients: $(CLIENTS)/.installed-clients
+	$(CLIENTS)/bin/pytest -q -rP --tb=short --show-capture=stdout tests/clients/check_clients.py
 
 lint: $(VENV)/.installed-dev
 	$(BIN)/ruff check .
@@ -41,3 +46,9 @@ $(VENV)/.installed: setup.cfg $(NATIVE) | $(BIN)/pip
 $(VENV)/.installed-dev: setup.cfg $(NATIVE) | $(BIN)/pip
 	$(BIN)/pip install --quiet --no-compile $(TORCH) --editable '.[dev]'
 	touch $@ $(VENV)/.installed
+
+$(CLIENTS)/.installed-clients: setup.cfg $(NATIVE)
+	$(PYTHON) -m venv $(CLIENTS)
+	$(CLIENTS)/bin/pip install --quiet --no-compile $(TORCH) --editable '.[serve,transformers]' \
+		hypothesis pytest langchain-openai llm 'lm-eval[api]' openai
+	touch $@

@@ -10,9 +10,9 @@ import time
 from pathlib import Path
 
 
-def memory_mb(field: str = "VmHWM") -> float:
-    """This process's resident memory: at its peak (VmHWM), or now (VmRSS)."""
-    (kilobytes,) = re.findall(rf"{field}:\s*(\d+)", Path("/proc/self/status").read_text())
+def memory_mb(field: str = "VmHWM", process: int | str = "self") -> float:
+    """A process's resident memory: at its peak (VmHWM), or now (VmRSS)."""
+    (kilobytes,) = re.findall(rf"{field}:\s*(\d+)", Path(f"/proc/{process}/status").read_text())
     return int(kilobytes) * 1024 / 1e6
 
 

@@ -22,6 +22,9 @@ def line(custom_id="r", **body):
         ({"n": 7}, {"top": 7, "beams": 7}),
         ({"n": 7, "groups": 2}, {"top": 7, "beams": 8}),
         ({"temperature": 0.5, "seed": 3}, {"temperature": 0.5, "seed": 3}),
+        ({"temperature": 0.5, "top_p": 0.9, "top_k": -1}, {"top_p": 0.9, "top_k": 0}),
+        ({"top_p": 0.9, "top_k": 40, "min_p": 0.1}, {"top_p": 1, "top_k": 0, "min_p": 0}),
+        ({"logprobs": True, "top_logprobs": 2}, {"logprobs": 2}),
         ({"response_format": {"type": "text"}}, {"json_schema": None}),
         ({"response_format": {"type": "json_object"}}, {"json_schema": {"type": "object"}}),
         (
@@ -79,3 +82,11 @@ def test_json_cut_off_by_max_tokens_is_an_answer_as_in_that_api(tiny_model, tmp_
     assert run(tmp_path / "in.jsonl", model=tiny_model) == 0
     [written] = parse_jsonl(capsys.readouterr().out)
     assert written["response"]["body"]["choices"][0]["finish_reason"] == "length"
+
+
+@pytest.mark.parametrize(
+    "fields", [{"top_p": 0.9}, {"top_k": ["a"]}, {"logprobs": [-0.5]}], ids=str
+)
+def test_a_plain_row_from_before_these_were_options_is_answered_as_it_was(fields):
+    with_them, without = read_rows("a.jsonl", jsonl({"prompt": "hi", **fields}, {"prompt": "hi"}))
+    assert with_them.request == without.request
