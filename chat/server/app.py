@@ -1,7 +1,9 @@
 """The routes."""
 
+import asyncio
 import time
 from collections.abc import AsyncIterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import asynccontextmanager
 from typing import Any
 
@@ -42,6 +44,8 @@ def make_app(engine: Engine, search: Mapping[str, Any], settings: ServeSettings)
 
     @asynccontextmanager
     async def lifespan(_: Starlette) -> AsyncIterator[None]:
+        # Up to a thread for each request, so that none waits while others' schemas compile.
+        asyncio.get_running_loop().set_default_executor(ThreadPoolExecutor(settings.limit_queue))
         with service.worker.working():
             yield
 

@@ -97,7 +97,7 @@ class CallReader:
         if unheeded:
             raise _unsupported(unheeded[0][:60])
         options = overridden(self._defaults, own, widen=True)
-        limits.check_choices(own, options)
+        limits.check_constraint(own, options)
         limits.check_search(options, self._settings)
         if options.temperature and "seed" not in own | self._defaults:  # asking again draws anew
             options = dataclasses.replace(options, seed=secrets.randbits(63))

@@ -1,5 +1,6 @@
 """How much one request may ask for, so that it leaves room for the others."""
 
+import json
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -12,6 +13,7 @@ from beamchat.chat.server.settings import ServeSettings
 MAX_PROMPTS = 128
 MAX_CHOICES = 1_000
 MAX_CHOICE_CHARS = 500  # a choice's tokens can all be in one pass, each with a row of logits
+MAX_SCHEMA_CHARS = 100_000  # the time to compile one can grow with the square of its size
 MAX_LOGPROBS = 500_000  # in a reply, alternatives included
 MAX_UNSETTLED = 8  # times --limit-tokens, in all of a search's beams: each has its keys and values
 BODY_SECONDS = 30.0  # for a body to arrive
@@ -30,8 +32,11 @@ def check_prompts(prompts: Sequence[object]) -> None:
     _check(len(prompts), MAX_PROMPTS, "prompts", "prompt")
 
 
-def check_choices(own: Mapping[str, Any], options: SearchOptions) -> None:
-    """The server's own choices may be any."""
+def check_constraint(own: Mapping[str, Any], options: SearchOptions) -> None:
+    """Only a request's `own`: the server's default may be of any size."""
+    if own.get("json_schema"):
+        size = len(json.dumps(options.json_schema, ensure_ascii=False))
+        _check(size, MAX_SCHEMA_CHARS, "characters of schema", "response_format")
     if own.get("choice"):
         _check(len(options.choice), MAX_CHOICES, "choices", "choice")
         _check(max(map(len, options.choice)), MAX_CHOICE_CHARS, "characters in a choice", "choice")

@@ -47,6 +47,7 @@ def refused(reply, status=400):
         ({"n": 32, "max_tokens": 2000, "logprobs": 20}, "500,000"),
         ({"choice": [*map(str, range(1001))]}, "1,000"),
         ({"choice": "a" * 501}, "500"),
+        ({"json_schema": {"const": "a" * 100_000}}, "100,000"),
     ],
 )
 def test_a_400_names_its_cause(server, body, named, stream):

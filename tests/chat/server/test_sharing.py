@@ -4,7 +4,7 @@ import threading
 
 import pytest
 
-from support.server import CHAT, HI, TEXT, reply_on, until
+from support.server import CHAT, HI, PATIENCE, TEXT, reply_on, until
 
 LONG = {"messages": HI, "max_tokens": 1500, "min_new_tokens": 1500}
 
@@ -71,6 +71,23 @@ def test_clients_that_leave_are_cancelled_running_or_waiting(server, solo, passe
     assert content(staying) == solo(HI).text
     until(lambda: server.engine.scheduler.idle)
     assert len(passes.sizes) < 20
+
+
+def test_requests_that_are_slow_to_read_hold_no_other_up(server, solo, monkeypatch):
+    prepare, held, read = server.engine.scheduler.prepare, [], threading.Event()
+
+    def slowly(request, *args, **kwargs):
+        if request.prompt != HI:
+            held.append(request)
+            read.wait(PATIENCE)
+        return prepare(request, *args, **kwargs)
+
+    monkeypatch.setattr(server.engine.scheduler, "prepare", slowly)
+    slow = [server.send(TEXT, {"prompt": "the", "max_tokens": 1}) for _ in range(19)]
+    until(lambda: len(held) == 19)
+    assert content(server.send(CHAT, {"messages": HI})) == solo(HI).text
+    read.set()
+    assert {reply_on(connection)[0] for connection in slow} == {200}
 
 
 def test_a_request_with_many_prompts_lets_others_in(server, passes):
