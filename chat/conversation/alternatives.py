@@ -12,7 +12,7 @@ from beamchat.chat.search.selection import similarity
 
 MAX_RETRY_BEAMS = 40  # `/retry` widens the search no further than this
 
-Search = Callable[[SearchOptions, tuple[str, ...]], list[Answer]]  # given the texts to avoid
+SearchAgain = Callable[[SearchOptions, tuple[str, ...]], list[Answer]]  # given the texts to avoid
 
 
 class Alternative(NamedTuple):
@@ -46,7 +46,7 @@ class Alternatives:
         self._closest_with: SearchOptions | None = None
         self._tried: list[tuple[SearchOptions, list[str]]] = []
 
-    def list_differing(self, search: Search) -> Listing:
+    def list_differing(self, search: SearchAgain) -> Listing:
         """The current answer, then sound ones unlike it and each other; else the closest."""
         if self._options.constrained:  # answers of one shape share most of their text
             return self.list_closest(search)
@@ -65,7 +65,7 @@ class Alternatives:
         texts = [self.current, *(answer.text for answer in others)]
         return Listing(self._list([Alternative(text, means.get(text)) for text in texts]), False)
 
-    def list_closest(self, search: Search) -> Listing:
+    def list_closest(self, search: SearchAgain) -> Listing:
         """The current answer, then the others that a plain search as wide finds."""
         if self._closest_with is None:
             self._search_closest(search)
@@ -73,7 +73,7 @@ class Alternatives:
         texts = dict.fromkeys([self.current, *(answer.text for answer in self._closest)])
         return Listing(self._list([Alternative(text, scores.get(text)) for text in texts]), True)
 
-    def next_unseen(self, search: Search) -> Alternative:
+    def next_unseen(self, search: SearchAgain) -> Alternative:
         """The likeliest answer unlike all that were shown; else the least like the current one."""
         seen = sorted(self.seen)
 
@@ -104,7 +104,7 @@ class Alternatives:
         return [quick, differing.thorough_search(self._options)]
 
     def _search_apart(
-        self, options: SearchOptions, shown: list[str], found: list[Answer], search: Search
+        self, options: SearchOptions, shown: list[str], found: list[Answer], search: SearchAgain
     ) -> None:
         if (options, shown) not in self._tried:
             self._pool += search(options, (*shown, *(answer.text for answer in found)))
@@ -117,7 +117,7 @@ class Alternatives:
             unseen.sort(key=lambda other: similarity(other.text, self.current))
         return unseen[0] if unseen else None
 
-    def _search_closest(self, search: Search) -> None:
+    def _search_closest(self, search: SearchAgain) -> None:
         """Finish an answer for each beam: at first as wide as the chat's search, then doubled."""
         tried = self._closest_with
         beams = 2 * tried.beams if tried else differing.width(self._options)

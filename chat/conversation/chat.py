@@ -9,7 +9,7 @@ from beamchat.chat.conversation.alternatives import (
     Alternative,
     Alternatives,
     Listing,
-    Search,
+    SearchAgain,
     within_budget,
 )
 from beamchat.chat.conversation.files import check_room
@@ -187,7 +187,7 @@ class Chat:
             self._alternatives = Alternatives(self.last_turn().answer, self.options)
         return self._alternatives
 
-    def _searching_again(self, follow: Follow) -> Search:
+    def _searching_again(self, follow: Follow) -> SearchAgain:
         told = False
 
         def search(options: SearchOptions, avoid: tuple[str, ...]) -> list[Answer]:
