@@ -18,7 +18,8 @@ class OutOfMemoryError(ModelError):
         super().__init__(memory)
 
     def __str__(self) -> str:
+        smaller = "--device cpu" if self.args[0] == "GPU" else "--quantize"
         return (
             f"Out of {self.args[0]} memory. Try fewer --beams, fewer --max-new-tokens, "
-            "a --kv-budget, --quantize, a smaller model or, in a batch, a smaller --batch-size."
+            f"a --kv-budget, {smaller}, a smaller model or, in a batch, a smaller --batch-size."
         )
