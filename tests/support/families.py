@@ -6,6 +6,8 @@ import gguf
 import numpy as np
 import sentencepiece
 
+from support.weights import random_blocks
+
 GRANITE = {"attention_multiplier": 0.2, "embedding_multiplier": 3.0}
 GRANITE |= {"residual_multiplier": 0.6, "logits_scaling": 1.5}
 GRANITE4 = GRANITE | {"num_local_experts": 0, "num_experts_per_tok": 0, "mamba_n_heads": 4}
@@ -47,8 +49,11 @@ FAMILIES = {
 }
 
 
-def save_gguf(path, architecture, model, tokenizer_file, changes=()):
-    """In float32. `changes` replace keys, or with None remove them."""
+def save_gguf(path, architecture, model, tokenizer_file, changes=(), blocks=None):
+    """In float32, unless `blocks` names a format, in which the matrices are then drawn anew.
+
+    `changes` replace keys, or with None remove them.
+    """
     keys = _keys(architecture, model) | dict(changes)
     writer = gguf.GGUFWriter(path, architecture)
     for key, value in keys.items():
@@ -57,8 +62,15 @@ def save_gguf(path, architecture, model, tokenizer_file, changes=()):
         elif value is not None:
             writer.add_key_value(f"{architecture}.{key}", value, gguf.GGUFValueType.get_type(value))
     _add_vocabulary(writer, tokenizer_file)
+    rng = np.random.default_rng(0)
+    if blocks:
+        writer.add_file_type(gguf.LlamaFileType.GUESSED)
     for name, values in _tensors(architecture, model):
-        writer.add_tensor(name, np.ascontiguousarray(values, np.float32))
+        if blocks and np.ndim(values) == 2:
+            weight = random_blocks(rng, blocks, *values.shape, size=0.05)
+            writer.add_tensor(name, weight.values, raw_dtype=gguf.GGMLQuantizationType[blocks])
+        else:
+            writer.add_tensor(name, np.ascontiguousarray(values, np.float32))
     writer.write_header_to_file()
     writer.write_kv_data_to_file()
     writer.write_tensors_to_file()

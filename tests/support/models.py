@@ -14,10 +14,10 @@ from beamchat.models.transformer import Transformer
 KERNELS = [*_native.instruction_sets(), "torch"]
 
 
-def load_transformer(folder, kernels=KERNELS[0]):
+def load_transformer(folder, kernels=KERNELS[0], device="cpu"):
     checkpoint = find_checkpoint(str(folder))
     config = checkpoint.config()
-    backend = Backend("cpu", None if kernels == "torch" else kernels, threads=2)
+    backend = Backend(device, None if kernels == "torch" else kernels, threads=2)
     weights = checkpoint.tensors()
     return Transformer(config, weights, backend.kernels(config.dtype))
 
@@ -36,7 +36,8 @@ def oracle_logits(oracle, ids):
     import torch
 
     with torch.no_grad():
-        return oracle(torch.tensor([list(ids)]), use_cache=False).logits[0].numpy()
+        output = oracle(torch.tensor([list(ids)], device=oracle.device), use_cache=False)
+    return output.logits[0].float().cpu().numpy()
 
 
 def random_ids(count, seed=0):
@@ -53,13 +54,18 @@ def log_softmax(logits):
     return logits - np.logaddexp.reduce(logits.astype(float), axis=-1, keepdims=True)
 
 
+def stepwise_logits(model, ids, prompt):
+    """After the first `prompt` ids, which are read at once, and after each of the rest."""
+    cache = model.init_cache(len(ids))
+    logits = [model.prefill(ids[:prompt], cache).values]
+    logits += [model.decode_step([[(token,)]], [cache])[0].values for token in ids[prompt:]]
+    return np.concatenate(logits)
+
+
 def assert_same_logits(model, oracle, prompt=20, steps=12, tolerance=1e-4):
     ids = random_ids(prompt + steps)
-    cache = model.init_cache(len(ids))
-    ours = [model.prefill(ids[:prompt], cache).values]
-    ours += [model.decode_step([[(token,)]], [cache])[0].values for token in ids[prompt:]]
-    expected = oracle_logits(oracle, ids)[prompt - 1 :]
-    np.testing.assert_allclose(np.concatenate(ours), expected, atol=tolerance, rtol=0)
+    ours, expected = stepwise_logits(model, ids, prompt), oracle_logits(oracle, ids)[prompt - 1 :]
+    np.testing.assert_allclose(ours, expected, atol=tolerance, rtol=0)
 
 
 def edit_config(folder, remove=(), **changes):
@@ -74,7 +80,7 @@ def assert_same_beams(bots, oracle, folder):
 
     prompt = random_ids(9, seed=1)
     expected = oracle.generate(
-        torch.tensor([prompt]),
+        torch.tensor([prompt], device=oracle.device),
         num_beams=4,
         num_return_sequences=4,
         max_new_tokens=14,
