@@ -27,7 +27,7 @@ def time_cells(
     Runs of one length have the same prompt, so a library that can reuse it reads it only once.
     Its prefill is the first run's.
     """
-    model = _warmed_up(**runner)
+    model = warmed_up(**runner)
     seconds: dict[tuple[int, int | None], float] = {}
     for length in sorted({length for length, _ in cells}):
         widths = [beams for each, beams in cells if each == length and beams] or [1]
@@ -42,7 +42,7 @@ def time_batch(
     runner: dict[str, Any], rows: int, tokens: int, beams: int, batch_size: int | None
 ) -> dict[str, Any]:
     """Each of the rows has a prompt of `tokens` tokens, and an answer as long."""
-    model = _warmed_up(**runner)
+    model = warmed_up(**runner)
     start = perf_counter()
     model.batch([token_ids(tokens, seed=row + 1) for row in range(rows)], beams, tokens, batch_size)
     return {"rows_per_s": rows / (perf_counter() - start)}
@@ -53,7 +53,7 @@ def expect(new_tokens: int, generated: int) -> None:
         raise RuntimeError(f"asked for {new_tokens} tokens and got {generated}")
 
 
-def _warmed_up(library: str, **settings: Any) -> Any:
+def warmed_up(library: str, **settings: Any) -> Any:
     runner: Runner = import_module(f"benchmarks.runners.on_{library}").Runner(**settings)
     runner.time(token_ids(8, seed=0), beams=5, steps=2)
     return runner

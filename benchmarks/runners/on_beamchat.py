@@ -8,8 +8,8 @@ from benchmarks.runners.jobs import expect
 
 
 class Runner:
-    def __init__(self, **options: Any) -> None:
-        self.bot = beamchat.Chatbot.load(device="cpu", **options)
+    def __init__(self, device: str = "cpu", **options: Any) -> None:
+        self.bot = beamchat.Chatbot.load(device=device, **options)
 
     def time(self, ids: list[int], beams: int, steps: int) -> tuple[float, float]:
         start = perf_counter()

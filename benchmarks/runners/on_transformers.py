@@ -14,24 +14,27 @@ class Clock(transformers.StoppingCriteria):
         self.ticks: list[float] = []
 
     def __call__(self, input_ids: torch.Tensor, scores: Any, **_: Any) -> torch.Tensor:
+        input_ids[0, -1].item()  # waits for a GPU
         self.ticks.append(perf_counter())
-        return torch.zeros(len(input_ids), dtype=torch.bool)
+        return torch.zeros(len(input_ids), dtype=torch.bool, device=input_ids.device)
 
 
 class Runner:
     version = transformers.__version__
 
-    def __init__(self, model: str, threads: int) -> None:
+    def __init__(self, model: str, threads: int, device: str = "cpu") -> None:
         torch.set_num_threads(threads)
-        self.model = transformers.AutoModelForCausalLM.from_pretrained(model, dtype="float32")
+        dtype = "float32" if device == "cpu" else "auto"
+        self.model = transformers.AutoModelForCausalLM.from_pretrained(model, dtype=dtype)
+        self.model.to(device)
 
     @torch.inference_mode()
     def time(self, ids: list[int], beams: int, steps: int) -> tuple[float, float]:
-        clock = Clock()
+        clock, prompt = Clock(), torch.tensor([ids], device=self.model.device)
         start = perf_counter()
         output = self.model.generate(
-            torch.tensor([ids]),
-            attention_mask=torch.ones(1, len(ids), dtype=torch.long),
+            prompt,
+            attention_mask=torch.ones_like(prompt),
             num_beams=beams,
             do_sample=False,
             min_new_tokens=steps + 1,

@@ -98,7 +98,7 @@ def test_the_prefill_is_of_the_run_that_could_reuse_nothing(monkeypatch):
         def time(self, ids, beams, steps):
             return next(self.runs)
 
-    monkeypatch.setattr(jobs, "_warmed_up", Reusing)
+    monkeypatch.setattr(jobs, "warmed_up", Reusing)
     cells = [(64, 1), (64, None), (64, 5)]
     assert jobs.time_cells({}, cells, steps=4, repeats=2)["ms"] == [400, 8000, 700]
 
