@@ -23,7 +23,7 @@ from benchmarks.record import Failure, Record, Row, figure, parser_for, run_benc
 from benchmarks.runners.child import memory_mb
 
 CHAT = "/v1/chat/completions"
-CLIENTS, ROWS, TOKENS, ROUNDS = 16, 32, 32, 2
+CLIENTS, ROWS, TOKENS, ROUNDS = 16, 32, 32, 3
 PAIRS, SHORT_TOKENS = 60, 4
 HUNG_S = 120
 TOPICS = ("the sea", "a city at night", "bread", "an old friend", "winter", "trains", "chess")

@@ -73,6 +73,7 @@ class CallReader:
         prompts, echo = _prompts(body.pop("prompt", None)), _take(body, "echo", False)
         if prompt_only := type(body.get("max_tokens")) is int and not body["max_tokens"]:
             del body["max_tokens"]
+        body = {"think": None, "think_budget": None} | body  # the server's own are for chats
         options, tokenizer = self._options(body), self._engine.prompter.tokenizer
         request = Request(
             "",

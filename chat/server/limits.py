@@ -21,6 +21,7 @@ BODY_SECONDS = 30.0  # for a body to arrive
 
 def check_search(options: SearchOptions, settings: ServeSettings) -> None:
     for flag, asked, limit, its_flag in (
+        ("--top", options.top, settings.limit_beams, "--limit-beams"),
         ("--beams", options.beams, settings.limit_beams, "--limit-beams"),
         ("--max-new-tokens", options.max_new_tokens, settings.limit_tokens, "--limit-tokens"),
     ):

@@ -116,10 +116,12 @@ def test_parse_gives_a_pydantic_model(client):
 
 def test_reasoning_stands_apart(tiny_model, tmp_path):
     (tmp_path / "template").write_text("{{ messages[0].content }}<think>\n")
-    with serving(tiny_model, {}, {"chat_template": str(tmp_path / "template")}) as server:
-        body = {"messages": HI, "think": True, "think_budget": 6, "regex": "[a-z]{5}"}
+    defaults = {"think": True, "think_budget": 6}
+    with serving(tiny_model, defaults, {"chat_template": str(tmp_path / "template")}) as server:
+        body = {"messages": HI, "regex": "[a-z]{5}"}
         message = server.ask(CHAT, body)[1]["choices"][0]["message"]
         _, chunks = server.ask(CHAT, body | {"stream": True})
+        assert server.ask(TEXT, {"prompt": "the", "max_tokens": 1})[0] == 200
     assert (len(message["content"]), bool(message["reasoning_content"])) == (5, True)
     for field in ("content", "reasoning_content"):
         assert joined(chunks, field) == [message[field]]

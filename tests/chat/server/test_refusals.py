@@ -42,7 +42,7 @@ def refused(reply, status=400):
         ({"regex": "("}, '"regex"'),
         (JSON | {"stop": "}"}, '"stop"'),
         ({"beams": 33}, "--limit-beams"),
-        ({"n": 33}, "--limit-beams"),
+        ({"n": 33}, '"n" is above'),
         ({"max_tokens": 8193}, "--limit-tokens"),
         ({"n": 32, "max_tokens": 2000, "logprobs": 20}, "500,000"),
         ({"choice": [*map(str, range(1001))]}, "1,000"),
