@@ -7,7 +7,7 @@ from collections.abc import Callable, Generator, Iterable, Mapping, Sequence
 from contextlib import closing
 from typing import TYPE_CHECKING, Any, Literal, Self, overload
 
-from beamchat.chat.conversation.files import check_room, with_files
+from beamchat.chat.engine.files import check_room, with_files
 from beamchat.chat.engine.loading import load_engine
 from beamchat.chat.engine.request import Request
 from beamchat.chat.errors import BeamchatError, InputError, UsageError
@@ -21,7 +21,7 @@ from beamchat.chat.options.declarations import (
 from beamchat.chat.options.kinds import PATH, PATHS, SWITCH, Option, integer, options_of
 from beamchat.chat.options.sources import read_files
 from beamchat.chat.prompt.attachments import Attachment
-from beamchat.chat.prompt.documents import read_attachment
+from beamchat.chat.prompt.documents import read_attachments
 from beamchat.chat.prompt.messages import check_messages, with_system
 from beamchat.chat.results import Labelled, Progress, Result
 
@@ -278,7 +278,7 @@ def _with_errors(
 
 
 def _attachments(file: object) -> list[Attachment]:
-    return [read_attachment(path, None, _notify) for path in _FILE.parse(file) or ()]
+    return read_attachments(_FILE.parse(file) or (), None, _notify)
 
 
 def _texts(texts: Iterable[str]) -> Iterable[Request]:

@@ -94,15 +94,15 @@ def _search_options(
     """A bad combination is refused here, before anything is loaded."""
     model, search = _options(typed, raw, requested)
     options = SearchOptions.of(search)
-    if options.groups == 1 and "diversity_penalty" in typed:
-        raise UsageError("--diversity-penalty needs --groups above 1.")
+    for name in typed.keys() & {"diversity_penalty", "diversity_on"} if options.groups == 1 else ():
+        raise UsageError(f"--{name.replace('_', '-')} needs --groups above 1.")
     escape_notices(options.stop, "--stop $'{}' in a shell, or double quotes in config.toml")
     return model, search
 
 
-def _without_logprobs(search: Named, asked: Named, remedy: str) -> None:
+def _without_logprobs(search: Named, typed: Named, remedy: str) -> None:
     """For an output that has no place for them. A standing value was meant for JSON."""
-    if search.pop("logprobs", None) is not None and "logprobs" in asked:
+    if search.pop("logprobs", None) is not None and "logprobs" in typed:
         raise UsageError(f"--logprobs are given only in JSON. {remedy}")
 
 
@@ -213,7 +213,9 @@ def generate(prompt: str | None, **typed: Any) -> None:
     messages, requested = _read_messages(settings)
     model, search = _search_options(typed, settings.raw, requested)
     if not settings.json:
-        _without_logprobs(search, typed | requested, "Add --json.")
+        _without_logprobs(search, typed, "Add --json.")
+        if "logprobs" in requested:
+            notice('The request\'s "logprobs" is ignored: they are given only with --json.')
     with uninterrupted():
         from beamchat.chat.commands import generate
 
@@ -233,7 +235,7 @@ def batch(source: str, **typed: Any) -> int:
     """
     settings = _take(BatchSettings, typed)
     model, search = _search_options(typed)
-    if settings.path and settings.path.suffix.lower() not in (".jsonl", ".ndjson"):
+    if not settings.writes_json:
         _without_logprobs(search, typed, "Write to a .jsonl file.")
     with uninterrupted():
         from beamchat.chat.batch.run import run_batch

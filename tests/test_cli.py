@@ -104,6 +104,7 @@ def test_info(tiny_model):
         (["generate", "--messages", "~nobody-here/x"], 1, "~nobody-here/x"),
         (["generate", "a\udcffb"], 2, "not UTF-8"),
         (["generate", "hi", "--diversity-penalty", "2"], 2, "--groups"),
+        (["generate", "hi", "--diversity-on", "runs"], 2, "--groups"),
         (["-b", "0"], 2, "--beams"),
     ],
     ids=lambda value: str(value)[:40],

@@ -199,6 +199,8 @@ class RowReader:
             return {}
         names = self._wanted if self._template else [self._prompt_name(fields)]
         used = {key for name in names for key in matching(name, fields)}
+        if not settings.writes_json:
+            used.add("logprobs")  # a table has no place for them
         return {key: v for key, v in fields.items() if key not in used and not _is_data(key, v)}
 
     def _options_of(self, spare: Mapping[str, Any]) -> SearchOptions:

@@ -93,5 +93,9 @@ class BatchSettings:
         """The output file; None for stdout."""
         return None if str(self.output) == "-" else self.output
 
+    @property
+    def writes_json(self) -> bool:
+        return self.path is None or self.path.suffix.lower() in (".jsonl", ".ndjson")
+
 
 BATCH_OPTIONS = options_of(BatchSettings)

@@ -8,16 +8,15 @@ from typing import Any
 
 from beamchat.chat.commands.settings import GenerateSettings, PromptSettings
 from beamchat.chat.commands.stdin import read_stdin
-from beamchat.chat.conversation.files import check_room, with_files
 from beamchat.chat.display.answer import check_watchable, run_search, show_answer
 from beamchat.chat.display.messages import notice, printable, stats_line
+from beamchat.chat.engine.files import check_room, with_files
 from beamchat.chat.engine.loading import load_engine, load_prompter
 from beamchat.chat.engine.request import BLANK, Request
 from beamchat.chat.engine.tasks import Tasks
 from beamchat.chat.errors import UsageError
 from beamchat.chat.options.declarations import ModelOptions, SearchOptions
-from beamchat.chat.prompt.attachments import Attachment
-from beamchat.chat.prompt.documents import read_attachment
+from beamchat.chat.prompt.documents import read_attachments
 from beamchat.chat.prompt.messages import Message
 from beamchat.models.tokenizer.tokenizer import well_formed
 
@@ -28,7 +27,7 @@ def generate(
     model: ModelOptions,
     settings: GenerateSettings,
 ) -> None:
-    files = _read_files(settings)
+    files = read_attachments(settings.file, settings.encoding, notice)
     request = with_examples(with_files(request, files))
     request = dataclasses.replace(request, watch=settings.watch, prompt_cache=settings.prompt_cache)
     if settings.watch:
@@ -58,7 +57,8 @@ def tokenize(
     model: ModelOptions,
     settings: PromptSettings,
 ) -> None:
-    request = with_examples(with_files(request, _read_files(settings)))
+    files = read_attachments(settings.file, settings.encoding, notice)
+    request = with_examples(with_files(request, files))
     prompter = load_prompter(model)
     ids = Tasks(prompter, model.system).prompt_ids(request)
     if settings.json:
@@ -104,7 +104,3 @@ def make_request(
     if piped and text:  # the pipe brings the input, and the argument says what to do with it
         return Request(messages, search, quotable=(piped,), blanked=f"{BLANK}\n\n{text}")
     return Request(messages, search, continue_answer=settings.continue_answer)
-
-
-def _read_files(settings: PromptSettings) -> list[Attachment]:
-    return [read_attachment(path, settings.encoding, notice) for path in settings.file]

@@ -95,7 +95,7 @@ class Alternatives:
         self.seen.add(text)
 
     def _list(self, alternatives: list[Alternative]) -> list[Alternative]:
-        self.listed = alternatives[: differing.width(self._options)]
+        self.listed = alternatives[: max(differing.width(self._options), self._options.top)]
         self.seen.update(alternative.text for alternative in self.listed)
         return self.listed
 

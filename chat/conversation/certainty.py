@@ -36,11 +36,14 @@ class Word:
 def scoring_request(engine: "Engine", asked: Request, answer: str) -> Request:
     """Has the model read `answer` as its reply to `asked`, with no reasoning before it."""
     think = False if engine.prompter.reasons else None
-    prompt = engine.prompt_ids(replace(asked, options=SearchOptions(think=think)))
+    asked = replace(asked, options=SearchOptions(think=think))
+    prompt, opening = engine.prompt_ids(asked), engine.scheduler.tasks.opening(asked)
     space = " " * engine.prompter.answer_strips_space
     ids = spelling_of(engine.prompter.tokenizer).encode_what_it_can(space + answer)
     options = SearchOptions(logprobs=RIVALS + 1)
-    return Request((*prompt, *ids), options, score_from=len(prompt), prompt_only=True)
+    return Request(
+        (*prompt, *ids), options, opening=opening, score_from=len(prompt), prompt_only=True
+    )
 
 
 def words_of(tokens: Sequence[Token]) -> list[Word]:
@@ -65,5 +68,6 @@ def _word(tokens: Sequence[Token]) -> Word:
         for other in weakest.top
         if other.id != weakest.id
     ]
+    rivals = [rival for rival in rivals if "\ufffd" not in rival[0]]  # parts of characters
     probability = math.exp(sum(token.logprob for token in tokens))
     return Word(spelled(tokens), probability, tuple(rivals[:RIVALS]))

@@ -1,4 +1,4 @@
-"""A chat's state and what can be done with it. It knows neither terminals nor disks."""
+"""A chat's state and what can be done with it. It neither draws nor saves."""
 
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -12,12 +12,12 @@ from beamchat.chat.conversation.alternatives import (
     SearchAgain,
     within_budget,
 )
-from beamchat.chat.conversation.files import check_room
 from beamchat.chat.conversation.record import Conversation, Turn
 from beamchat.chat.conversation.trimming import turns_to_skip
+from beamchat.chat.engine.files import check_room
 from beamchat.chat.engine.request import BLANK, Request
 from beamchat.chat.errors import UsageError
-from beamchat.chat.options.declarations import SEARCH_OPTIONS, SearchOptions, merge
+from beamchat.chat.options.declarations import DEPENDENTS, SEARCH_OPTIONS, SearchOptions, merge
 from beamchat.chat.options.kinds import parse_options
 from beamchat.chat.options.sources import read_files
 from beamchat.chat.prompt.attachments import Attachment
@@ -52,8 +52,10 @@ class Chat:
         self.last_result: Result | None = None
 
     def open(self, conversation: Conversation) -> None:
-        self._move_to(conversation)
-        self.attached = ()
+        """Files that wait for the next message go on waiting, unless it has them already."""
+        self.conversation = conversation
+        self.attached = tuple(file for file in self.attached if file not in conversation.files)
+        self._alternatives = None
 
     def say(self, message: str, follow: Follow, *, replacing: bool = False) -> None:
         """With `replacing`, the new turn takes the last one's place, and its files."""
@@ -74,7 +76,7 @@ class Chat:
     def undo(self) -> Turn:
         """Take back the last turn. Its files wait for the next message."""
         last = self.last_turn()
-        self._move_to(self._before_last_turn())
+        self.open(self._before_last_turn())
         self.attached = (*last.files, *self.attached)
         return last
 
@@ -111,11 +113,11 @@ class Chat:
         self._check_room(_with_last(self._asking(""), files=attached))
         self.attached = attached
 
-    def detach(self, name: str) -> None:
-        """Take the files of this name out of the conversation, and off the next message."""
+    def detach(self, gone: Attachment) -> None:
+        """Take a file out of the conversation, or off the next message."""
 
         def others(files: Sequence[Attachment]) -> tuple[Attachment, ...]:
-            return tuple(file for file in files if file.name != name)
+            return tuple(file for file in files if file != gone)
 
         turns = tuple(replace(turn, files=others(turn.files)) for turn in self.conversation.turns)
         self.attached = others(self.attached)
@@ -125,7 +127,7 @@ class Chat:
     def model_changed(self) -> None:
         """Another model scores answers differently, and may have room for more turns."""
         turns = tuple(replace(turn, out_of_view=0) for turn in self.conversation.turns)
-        self._move_to(replace(self.conversation, turns=turns))
+        self.open(replace(self.conversation, turns=turns))
         self.last_result = None
 
     def set(self, name: str, value: object) -> None:
@@ -133,7 +135,7 @@ class Chat:
         self._use_options(merge(self.named_options, given))
 
     def unset(self, name: str) -> None:
-        gone = {name, "choices_file"} if name == "choice" else {name}  # a file gives choices too
+        gone = {name, *DEPENDENTS.get(name, ())}
         self._use_options({key: v for key, v in self.named_options.items() if key not in gone})
 
     def set_system(self, system: str | None) -> None:
@@ -157,10 +159,6 @@ class Chat:
     def _forget_search(self) -> None:
         if self._alternatives:
             self._alternatives.start_over(self.options)
-
-    def _move_to(self, conversation: Conversation) -> None:
-        self.conversation = conversation
-        self._alternatives = None
 
     def _asking(self, message: str, replacing: bool = False) -> Conversation:
         """The conversation with a last turn that has no answer yet."""

@@ -3,11 +3,11 @@
 import sys
 from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import ExitStack
-from typing import Protocol, TextIO
+from typing import Protocol
 
 from beamchat.chat.display.live import LiveArea
 from beamchat.chat.display.messages import notice, printable
-from beamchat.chat.display.terminal import is_screen, uninterrupted, window_size
+from beamchat.chat.display.terminal import any_screen, is_screen, uninterrupted, window_size
 from beamchat.chat.errors import UsageError
 from beamchat.chat.results import Answer, Progress, Result
 
@@ -75,7 +75,7 @@ def show_answer(
 
 def run_search(events: Events, *, visible: bool) -> Result:
     """Run a search to its end. A terminal can show it meanwhile, but keeps none of it."""
-    screen = _any_screen() if visible else None
+    screen = any_screen() if visible else None
     if screen is None:
         return _drain(events, lambda _: None)
     from beamchat.chat.display.screen import ScreenView
@@ -85,7 +85,7 @@ def run_search(events: Events, *, visible: bool) -> Result:
 
 
 def check_watchable() -> None:
-    if _any_screen() is None:
+    if any_screen() is None:
         raise UsageError("Watching the beams needs a terminal to draw on, as stdout or as stderr.")
 
 
@@ -100,10 +100,6 @@ def write_rows(rows: Sequence[str]) -> None:
     print(*rows, sep="\n", flush=True)
 
 
-def _any_screen() -> TextIO | None:
-    return next(filter(is_screen, (sys.stdout, sys.stderr)), None)
-
-
 def _drain(
     events: Events, update: Callable[[Progress], None], area: LiveArea | None = None
 ) -> Result:
@@ -112,7 +108,7 @@ def _drain(
         event = next(events)
         with ExitStack() as reading:
             while isinstance(event, Progress) and event.prompt_tokens:
-                if screen := _any_screen():
+                if screen := any_screen():
                     with uninterrupted():
                         area = area or reading.enter_context(LiveArea(screen))
                         area.draw([], [_progress_bar(event, area.size.columns)])

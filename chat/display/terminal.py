@@ -2,6 +2,7 @@
 
 import os
 import signal
+import sys
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -11,6 +12,10 @@ from typing import TextIO
 def is_screen(stream: TextIO) -> bool:
     """Whether `stream` is a terminal that can show styles and move its cursor."""
     return stream.isatty() and os.environ.get("TERM") not in ("dumb", "unknown")
+
+
+def any_screen() -> TextIO | None:
+    return next(filter(is_screen, (sys.stdout, sys.stderr)), None)
 
 
 def wants_color() -> bool:

@@ -25,4 +25,5 @@ class Request:
     allow_unfinished: bool = False  # at the length limit, return what falls short of a constraint
     ignore_reasoning: bool = False  # take <think> for ordinary text, unless the options ask for it
     score_from: int | None = None  # fill `prompt_logprobs` from this position on; at least 1
+    opening: int | None = None  # first tokens that a budget keeps, where token ids don't tell
     prompt_only: bool = False  # read the prompt, and give one empty answer

@@ -8,7 +8,7 @@ from beamchat.chat.engine.request import BLANK, Request
 from beamchat.chat.errors import InputError, UsageError
 from beamchat.chat.options.declarations import SearchOptions
 from beamchat.chat.prompt.limits import beyond_context
-from beamchat.chat.prompt.messages import Message, with_system
+from beamchat.chat.prompt.messages import Message, last_from_user, with_system
 from beamchat.chat.prompt.prompter import ChatPrompt, Prompter
 from beamchat.chat.prompt.reasoning import END_TAG, START_TAG, Reasoning
 from beamchat.chat.search.protocol import ReasoningBlock, Task
@@ -64,8 +64,7 @@ class Tasks:
         if not isinstance(request.prompt, list):
             raise UsageError("--calibrate needs a chat prompt: raw text has no input to leave out.")
         messages = list(request.prompt)
-        last = max((i for i, m in enumerate(messages) if m["role"] == "user"), default=None)
-        if last is None:
+        if (last := last_from_user(messages)) is None:
             raise InputError("--calibrate needs a message from the user.")
         messages[last] = _user(request.blanked or BLANK)
         return Request(messages, request.options, continue_answer=request.continue_answer)
@@ -73,7 +72,7 @@ class Tasks:
     def opening(self, request: Request) -> int:
         """How many of the prompt's first tokens a budget keeps: the system prompt's, if any."""
         if not isinstance(request.prompt, list):
-            return FIRST_TOKENS
+            return request.opening or FIRST_TOKENS
         system = [message for message in request.prompt[:1] if message["role"] == "system"]
         # Whatever two different chats start with is the system prompt, or the template's own.
         chats = (Request([*system, _user(text)], request.options) for text in ("a", "1"))

@@ -7,7 +7,6 @@ from typing import Any
 from beamchat.chat.errors import InputError, Notify, UsageError
 from beamchat.chat.options.declarations import SEARCH_OPTIONS, SearchOptions
 from beamchat.chat.options.kinds import parse_options
-from beamchat.chat.options.overrides import idle_narrowing
 from beamchat.chat.options.sources import if_not_unicode
 from beamchat.chat.prompt.messages import Message, check_messages, text_of
 from beamchat.chat.textfiles import read_json
@@ -113,9 +112,6 @@ def read_request_file(path: Path, notify: Notify) -> tuple[list[Message], dict[s
         options = parse_options(SEARCH_OPTIONS, named)
     except (InputError, UsageError) as error:
         raise InputError(f"{path}: {error}") from error
-    for name in idle_narrowing({}, options):
-        if options.pop(name) != SEARCH_OPTIONS[name].default:
-            notify(f'The request\'s "{name}" is ignored, as it has no temperature above 0.')
     if options.get("top", 1) > SearchOptions.beams:  # a request has `n`, and knows of no beams
         options.setdefault("beams", options["top"])
     return messages, options

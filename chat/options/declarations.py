@@ -255,6 +255,14 @@ MODEL_OPTIONS = kinds.options_of(ModelOptions)
 SEARCH_OPTIONS = kinds.options_of(SearchOptions)
 
 
+# What is switched off with an option. A file gives choices too.
+DEPENDENTS = {
+    "choice": ("choices_file", "calibrate"),
+    "quote": ("min_quote_probability",),
+    "temperature": NARROWING,
+}
+
+
 def merge(*layers: Mapping[str, Any]) -> dict[str, Any]:
     """Combine named options, later layers winning: with their preset and their constraint too."""
     merged: dict[str, Any] = {}
@@ -268,8 +276,9 @@ def merge(*layers: Mapping[str, Any]) -> dict[str, Any]:
                 displaced += ["calibrate"]
             elif not _has_choices(merged):  # these were meant for free answers
                 displaced += [*_FOR_CHOICES, "min_new_tokens", "require"]
-        if layer.get("temperature") == 0:
-            displaced += NARROWING
+        for switch in ("quote", "temperature"):
+            if switch in layer and not layer[switch]:
+                displaced += DEPENDENTS[switch]
         for name in displaced:
             merged.pop(name, None)
         merged |= layer

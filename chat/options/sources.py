@@ -12,6 +12,7 @@ from beamchat.chat.home import config_file
 from beamchat.chat.options.declarations import (
     EXAMPLE_OPTIONS,
     MODEL_OPTIONS,
+    NARROWING,
     SEARCH_OPTIONS,
     ExampleOptions,
     ModelOptions,
@@ -40,6 +41,12 @@ def with_preferences(
     """
     typed = parse_options(_OPTIONS, read_files(flags, notify))
     named = merge(_from_config(notify), _from_environment(notify), requested or {}, typed)
+    for name in (
+        requested or {}
+    ).keys() & NARROWING - typed.keys():  # clients send these regardless
+        default = _OPTIONS[name].default
+        if not named.get("temperature") and named.pop(name, default) != default and notify:
+            notify(f'The request\'s "{name}" is ignored, as there is no temperature above 0.')
     model = {name: named.pop(name) for name in MODEL_OPTIONS if name in named}
     standing = "template_var" in model and "template_var" not in flags
     search = {name: value for name, value in named.items() if name in SEARCH_OPTIONS}

@@ -4,6 +4,7 @@ import io
 import logging
 import re
 import unicodedata
+from collections.abc import Iterable
 from pathlib import Path
 
 from beamchat.chat.errors import InputError, Notify
@@ -18,7 +19,20 @@ _LIGATURE = re.compile("[\ufb00-\ufb06]")  # as typesetters store the "fi" of "f
 _QUIET = logging.NullHandler()  # or Python would print each flaw that pypdf works around
 
 
-def read_attachment(path: Path, encoding: str | None, notify: Notify) -> Attachment:
+def read_attachments(
+    paths: Iterable[Path], encoding: str | None, notify: Notify
+) -> list[Attachment]:
+    """Empty files are left out, as a pattern finds them among others; but not all may be."""
+    files = [_attachment(path, encoding, notify) for path in paths]
+    empty = [f"{file.name} is empty." for file in files if not file.text]
+    if files and len(empty) == len(files):
+        raise InputError(" ".join(empty))
+    for line in empty:
+        notify(f"{line} It is left out.")
+    return [file for file in files if file.text]
+
+
+def _attachment(path: Path, encoding: str | None, notify: Notify) -> Attachment:
     content = read_bytes(path)
     if content.startswith(b"%PDF-") or path.suffix.lower() == ".pdf":
         text = _pdf_text(content, str(path), notify)
@@ -32,8 +46,6 @@ def read_attachment(path: Path, encoding: str | None, notify: Notify) -> Attachm
             text = decode_text(content, str(path), encoding, notify)
         except InputError as error:
             raise InputError(f"{error}\nOnly plain text, code and PDF can be read.") from error
-    if not text.strip():
-        raise InputError(f"{path} is empty.")
     # The folders of a short path tell src/a.py from old/a.py; those of a long one tell nothing.
     name = path.name if path.is_absolute() or ".." in path.parts else path.as_posix()
     return Attachment(well_formed(name), well_formed(text).rstrip().lstrip("\n"))

@@ -32,6 +32,10 @@ def with_system(messages: list[Message], system: str | None) -> list[Message]:
     return [{"role": "system", "content": system}, *messages]
 
 
+def last_from_user(messages: list[Message]) -> int | None:
+    return max((i for i, each in enumerate(messages) if each["role"] == "user"), default=None)
+
+
 def _message(item: object, where: str) -> Message:
     if not isinstance(item, dict):
         raise InputError(f'{where} must be an object with "role" and "content".')

@@ -3,9 +3,8 @@
 import base64
 import os
 import subprocess
-import sys
 
-from beamchat.chat.display.terminal import is_screen
+from beamchat.chat.display.terminal import any_screen
 from beamchat.chat.errors import UsageError
 
 MAX_TERMINAL_BYTES = 74_000  # some terminals drop an escape sequence of over 100,000 characters
@@ -27,7 +26,7 @@ def copy(text: str, what: str) -> str:
     # tmux ignores the escape sequence from a program inside it, but sends its own.
     if "TMUX" in os.environ and _ran("tmux load-buffer -w -", text.encode()):
         return f"Copied {what} to tmux's buffer, and to the clipboard if the terminal allows it."
-    screen = next(filter(is_screen, (sys.stdout, sys.stderr)), None)
+    screen = any_screen()
     if screen is None:
         program = "" if remote else ", and none of pbcopy, wl-copy, xclip and xsel works here"
         raise UsageError(f"Nothing was copied: there is no terminal to ask{program}.")

@@ -28,7 +28,7 @@ from beamchat.chat.display.terminal import is_screen, window_size
 from beamchat.chat.errors import BeamchatError, InputError, ModelError
 from beamchat.chat.options.declarations import ModelOptions
 from beamchat.chat.prompt.attachments import Attachment
-from beamchat.chat.prompt.documents import read_attachment
+from beamchat.chat.prompt.documents import read_attachments
 from beamchat.chat.repl.loader import Loader, LoadFailed
 from beamchat.chat.repl.settings import ChatSettings
 from beamchat.chat.results import Result
@@ -80,7 +80,7 @@ class Frontend:
 
     def read_new_files(self, paths: Iterable[Path]) -> list[Attachment]:
         """Those of these files that the chat does not have already."""
-        files = dict.fromkeys(read_attachment(path, self._encoding, notice) for path in paths)
+        files = dict.fromkeys(read_attachments(paths, self._encoding, notice))
         for file in files.keys() & self.chat.files:
             notice(f"The chat has {file.name} already, and it has not changed.")
         return [file for file in files if file not in self.chat.files]

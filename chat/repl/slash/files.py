@@ -1,7 +1,7 @@
 """Commands for the files that the model reads."""
 
-from beamchat.chat.conversation.files import token_count
 from beamchat.chat.display.messages import counted, notice, one_line, report
+from beamchat.chat.engine.files import token_count
 from beamchat.chat.errors import UsageError
 from beamchat.chat.prompt.attachments import Attachment
 from beamchat.chat.repl.frontend import Frontend
@@ -33,14 +33,17 @@ def _file(frontend: Frontend, argument: str) -> None:
     lambda frontend, typed: offer(typed, (file.name for file in frontend.chat.files)),
 )
 def _detach(frontend: Frontend, typed: str) -> None:
-    names = [file.name for file in frontend.chat.files]
-    if not names:
+    files = frontend.chat.files
+    if not files:
         raise UsageError("This conversation has no files.")
-    name = typed if typed in names else unquoted(typed) or names[-1]
-    if name not in names:
-        raise UsageError(f"There is no file {name!r:.80} here, only {', '.join(names)}.")
-    frontend.chat.detach(name)
-    notice(f"The model no longer sees {one_line(name)}.")
+    # Of two with one name, the older is the text that a changed file used to have.
+    named = [file for file in files if file.name in (typed, unquoted(typed))]
+    if typed and not named:
+        names = ", ".join(file.name for file in files)
+        raise UsageError(f"There is no file {unquoted(typed)!r:.80} here, only {names}.")
+    gone = named[0] if typed else files[-1]
+    frontend.chat.detach(gone)
+    notice(f"The model no longer sees {'the older ' * (len(named) > 1)}{one_line(gone.name)}.")
 
 
 def _described(frontend: Frontend, file: Attachment) -> str:

@@ -30,6 +30,14 @@ def test_a_request_beats_the_config_and_a_flag_beats_both(run, home):
     assert run("generate", body, "-n", "2")["usage"]["completion_tokens"] == 2
 
 
+def test_a_requests_top_p_narrows_a_sample_wherever_the_temperature_comes_from(run):
+    def text(body, *words):
+        return run("generate", body, "-n", "6", "-b", "1", *words)["answers"][0]["text"]
+
+    narrow, hot = {"messages": ASKED, "top_p": 0.001}, ("--temperature", "3")
+    assert text(narrow, *hot) == text(narrow) == text(ASKED) != text(ASKED, *hot)
+
+
 def test_a_requests_response_format_holds_until_a_flag_replaces_it(run):
     wanted = {"type": "json_schema", "json_schema": {"name": "n", "schema": {"const": 7}}}
     body = {"messages": ASKED, "response_format": wanted}
@@ -108,6 +116,12 @@ def test_a_separator_ends_each_answer(printed, typed, end, streaming):
 def test_logprobs_are_refused_where_the_output_has_no_place_for_them(printed, words):
     with pytest.raises(UsageError, match="only in JSON"):
         printed(*words.split(), "--logprobs", 1)
+
+
+def test_a_requests_logprobs_count_only_for_json(printed, tmp_path):
+    (tmp_path / "request.json").write_text(json.dumps({"messages": ASKED, "logprobs": True}))
+    words = ["generate", "--no-stdin", "--messages", tmp_path / "request.json", "--choice", "fox"]
+    assert printed(*words) == "fox\n"
 
 
 def test_standing_logprobs_count_only_for_json(printed, home):

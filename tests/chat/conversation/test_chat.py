@@ -17,6 +17,7 @@ from hypothesis.stateful import (
 )
 from sacrebleu import sentence_chrf
 
+from beamchat.chat.conversation.certainty import scoring_request
 from beamchat.chat.conversation.chat import Chat
 from beamchat.chat.conversation.record import Conversation, Turn
 from beamchat.chat.engine.loading import load_engine
@@ -246,6 +247,38 @@ def test_runners_up_are_shortened_to_fit_a_budget(tiny_model):
     chat.say("hello", finish)
     assert len(listed(chat)) > 1
     assert notices == ["--kv-budget leaves other answers 10 tokens each."]
+
+
+@pytest.mark.parametrize(
+    ("name", "off", "search"),
+    [
+        ("quote", False, {"quote": True, "min_quote_probability": 0.1}),
+        ("temperature", 0, {"temperature": 1, "top_p": 0.9}),
+    ],
+)
+def test_an_option_is_switched_off_with_those_that_need_it(name, off, search):
+    by_unset, by_set = chat_on(None, **search), chat_on(None, **search)
+    by_unset.unset(name)
+    by_set.set(name, off)
+    assert by_unset.options == by_set.options == chat_on(None).options
+
+
+def test_every_calibrated_choice_that_was_shown_can_be_picked(new_engine):
+    chat = chat_on(new_engine(), choice=list("abcdefg"), calibrate=True, top=7)
+    chat.say("hello", finish)
+    assert chat.pick(7, finish) == chat.last_result.answers[6].text
+
+
+def test_an_answer_is_scored_with_the_system_prompt_that_a_budget_kept(tiny_model):
+    engine = load_engine(ModelOptions(model=str(tiny_model), kv_budget=120), print)
+    chat = chat_on(engine, beams=1, choice=["the quick brown fox"])
+    chat.set_system("one two three " * 6)
+    chat.say("the lazy dog " * 60, finish)
+    scored = engine.answer(scoring_request(engine, *chat.last_exchange())).prompt_logprobs
+    chat.set("logprobs", 0)
+    chat.say(chat.undo().message, finish)
+    written = chat.last_result.answers[0].logprobs[:-1]
+    assert [t.logprob for t in scored] == pytest.approx([t.logprob for t in written], abs=0.02)
 
 
 def test_options_that_conflict_are_refused_when_set():

@@ -8,7 +8,7 @@ from pypdf.generic import DecodedStreamObject, DictionaryObject, NameObject
 
 from beamchat import InputError
 from beamchat.chat.prompt.attachments import Attachment
-from beamchat.chat.prompt.documents import MAX_PAGES, read_attachment
+from beamchat.chat.prompt.documents import MAX_PAGES, read_attachments
 
 TEXT = "    Café: 5 €\n\n\tend"
 
@@ -38,7 +38,7 @@ def pdf_object(value):
 def read(tmp_path):
     def read(content, name="a.txt", encoding=None):
         (tmp_path / name).write_bytes(content)
-        return read_attachment(tmp_path / name, encoding, read.notices.append).text
+        return read_attachments([tmp_path / name], encoding, read.notices.append)[0].text
 
     read.notices = []
     return read
@@ -90,5 +90,5 @@ def test_only_a_relative_path_keeps_its_folders_in_the_name(tmp_path, monkeypatc
     monkeypatch.chdir(tmp_path)
     Path("src").mkdir()
     Path("src/a.py").write_text("pass")
-    assert read_attachment(Path("src/a.py"), None, pytest.fail) == Attachment("src/a.py", "pass")
-    assert read_attachment(tmp_path / "src/a.py", None, pytest.fail).name == "a.py"
+    short, long = read_attachments([Path("src/a.py"), tmp_path / "src/a.py"], None, pytest.fail)
+    assert short == Attachment("src/a.py", "pass") and long.name == "a.py"

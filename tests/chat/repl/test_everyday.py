@@ -57,6 +57,27 @@ def test_a_file_follows_its_message_through_edit_and_undo_until_it_is_detached(c
     assert asked() == [("three",), ("four",)]
 
 
+@pytest.mark.parametrize(("line", "left"), [("/detach", "old"), ("/detach a", "new")])
+def test_detach_takes_one_of_two_files_with_one_name(chat, line, left):
+    for text in ("old", "new"):
+        Path("a").write_text(text)
+        chat("/file a", "one", session="work")
+    chat(line, session="work")
+    assert saved().files == (Attachment("a", left),)
+
+
+def test_a_pattern_passes_over_empty_files(chat):
+    Path("empty.txt").write_text(" \n")
+    assert "empty.txt is empty" in chat("/file *.txt", "one", session="work").err
+    assert asked() == [("one", NOTES)]
+
+
+def test_a_waiting_file_outlasts_clear_and_load_and_is_not_sent_twice(chat):
+    chat("/file my notes.txt", "/clear", "/save work", "one")
+    chat("/file my notes.txt", "/load work", "two")
+    assert asked() == [("one", NOTES), ("two",)]
+
+
 def test_a_file_stays_in_view_when_its_turn_leaves(chat, cramped_model):
     Path("a").write_text("1" * 60)
     lines = ["/file a", *["2" * 30] * 6, "/set quote", "/set max_new_tokens 70", "three"]

@@ -33,7 +33,7 @@ def test_tokens_join_into_words(pieces, words):
 
 
 def test_a_words_rivals_branch_at_its_weakest_token():
-    ending = token("is", 0.2, (token("ma", 0.6), token("is", 0.2)))
+    ending = token("is", 0.2, (token("ma", 0.6), token("is", 0.2), token(b"\xe6", 0.1)))
     [word] = words_of([token(" Par", 0.5), ending])
     assert word == Word(" Paris", pytest.approx(0.1), ((" Parma", pytest.approx(0.3)),))
 

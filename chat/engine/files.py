@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 from beamchat.chat.engine.request import BLANK, Request
 from beamchat.chat.errors import UsageError
 from beamchat.chat.prompt.attachments import Attachment, after_files
-from beamchat.chat.prompt.messages import PromptTooLong
+from beamchat.chat.prompt.messages import PromptTooLong, last_from_user
 
 if TYPE_CHECKING:
     from beamchat.chat.engine.engine import Engine
@@ -23,8 +23,7 @@ def with_files(request: Request, files: Sequence[Attachment]) -> Request:
     if not isinstance(request.prompt, list):
         raise UsageError("--file goes with a message, so not with raw text or token ids.")
     messages = list(request.prompt)
-    last = max((i for i, each in enumerate(messages) if each["role"] == "user"), default=None)
-    if last is None:
+    if (last := last_from_user(messages)) is None:
         raise UsageError("--file goes with a message from the user, and there is none.")
     said = messages[last]["content"]
     messages[last] = {"role": "user", "content": after_files(files, said)}
