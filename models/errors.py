@@ -23,3 +23,8 @@ class OutOfMemoryError(ModelError):
             f"Out of {self.args[0]} memory. Try fewer --beams, fewer --max-new-tokens, "
             f"a --kv-budget, {smaller}, a smaller model or, in a batch, a smaller --batch-size."
         )
+
+
+def first_line(error: BaseException) -> str:
+    """Of a library's message, which may run to pages."""
+    return (str(error).strip().splitlines() or [type(error).__name__])[0]

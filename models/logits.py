@@ -6,6 +6,8 @@ from typing import Self
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from beamchat.models.errors import ModelError
+
 Floats = NDArray[np.float32]
 
 
@@ -25,6 +27,10 @@ class Logits:
         rows = np.array(values, dtype=np.float32, ndmin=2)
         peaks = rows.max(axis=1, keepdims=True)
         return cls(rows, peaks[:, 0] + np.log(np.exp(rows - peaks).sum(axis=1)))
+
+    def check(self) -> None:
+        if not np.isfinite(self.normalizers).all():
+            raise ModelError("The model's output is not a number: are its weights damaged?")
 
     def __getitem__(self, rows: slice | list[int]) -> Self:
         return type(self)(self.values[rows], self.normalizers[rows])

@@ -29,6 +29,7 @@ from beamchat.chat.engine.request import Request
 from beamchat.chat.errors import BeamchatError, ModelError, Notify, UsageError
 from beamchat.chat.options.declarations import ModelOptions
 from beamchat.models.checkpoint.find import find_checkpoint
+from beamchat.models.errors import first_line
 from beamchat.models.files import user_path
 
 THREADS = 4  # for each worker, unless --threads says otherwise
@@ -73,7 +74,7 @@ def connect(address: str, local_cpus: int, stack: ExitStack) -> ModuleType:
         ray.init(address, logging_level=logging.ERROR, log_to_driver=False, **arguments)
     except Exception as error:  # Ray raises many kinds, from Python, Cython and gRPC
         raise BeamchatError(
-            f"Can't use Ray at {address}: {_first_line(error)}\n"
+            f"Can't use Ray at {address}: {first_line(error)}\n"
             "Check the address, and that this machine has the cluster's Python, Ray and token "
             "(~/.ray/auth_token, or RAY_AUTH_MODE=disabled if the cluster was started so)."
         ) from error
@@ -113,11 +114,6 @@ def _check_reachable(address: str) -> None:
     except OSError as error:
         reason = error.strerror or error
         raise BeamchatError(f"Can't reach Ray at {address}: {reason}. Is it running?") from error
-
-
-def _first_line(error: BaseException) -> str:
-    """Ray's errors run to pages."""
-    return (str(error).strip().splitlines() or [type(error).__name__])[0]
 
 
 class Cluster:
@@ -184,7 +180,7 @@ class Cluster:
             if isinstance(cause, BeamchatError | MemoryError):
                 raise cause from None
             raise BeamchatError(
-                f"Ray could not finish some rows: {_first_line(cause)}\nCheck that the workers "
+                f"Ray could not finish some rows: {first_line(cause)}\nCheck that the workers "
                 "have this beamchat and enough memory (or lower --batch-size), then run it again."
             ) from error
         for notice in notices:

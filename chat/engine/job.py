@@ -5,11 +5,8 @@ from collections.abc import Hashable
 from dataclasses import dataclass, field
 from typing import Any
 
-import numpy as np
-
 from beamchat.chat.engine.prefix import CacheSpec
 from beamchat.chat.engine.request import Request
-from beamchat.chat.errors import ModelError
 from beamchat.chat.results import Answer, Progress, Token
 from beamchat.chat.search import ChoiceScorer, Search, Step, Task, start_search
 from beamchat.chat.search.logprobs import scored_token
@@ -36,14 +33,14 @@ class Run:
 
     def score_prompt(self, logits: Logits, task: Task) -> None:
         """`logits` follow the last tokens read, so each row scores the token after its own."""
-        _check_finite(logits)
+        logits.check()
         count, following = task.options.logprobs or 0, self.read + 1
         for row, token in enumerate(task.prompt_ids[following - len(logits) : following]):
             self.scored.append(scored_token(logits, row, token, count, task.tokenizer))
 
     def advance(self, logits: Logits) -> None:
         self.decoding_since = self.decoding_since or time.perf_counter()
-        _check_finite(logits)
+        logits.check()
         self.step = self.search.advance(logits)
         self.cache.reorder(self.step.parents or [0])
         self.steps += 1
@@ -104,8 +101,3 @@ class _NoSearch:
 
     def answers(self) -> list[Answer]:
         return [Answer(text="", token_ids=[], logprob=0.0, score=0.0, finish_reason="length")]
-
-
-def _check_finite(logits: Logits) -> None:
-    if not np.isfinite(logits.normalizers).all():
-        raise ModelError("The model's output is not a number: are its weights damaged?")

@@ -11,6 +11,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from beamchat.chat.errors import ModelError, UsageError
+from beamchat.models.checkpoint.hub_client import without_progress_bars
+from beamchat.models.errors import first_line
 from beamchat.models.files import user_path
 from beamchat.models.tokenizer.tokenizer import well_formed
 
@@ -48,24 +50,14 @@ def _encode(embedder: str, texts: Sequence[str]) -> Vectors:
 
 @functools.lru_cache(maxsize=1)
 def _load(name: str) -> Any:
-    from huggingface_hub.utils.tqdm import (
-        are_progress_bars_disabled,
-        disable_progress_bars,
-        enable_progress_bars,
-    )
-
-    was_quiet = are_progress_bars_disabled()
-    disable_progress_bars()  # transformers looks as it is imported, and then draws none
     try:
-        from sentence_transformers import SentenceTransformer
+        with without_progress_bars():  # transformers looks as it is imported, and then draws none
+            from sentence_transformers import SentenceTransformer
     except ImportError:
         raise UsageError(
             "Labelling, and choosing among examples, need an embedding model: "
             "pip install 'beamchat[embeddings]'."
         ) from None
-    finally:
-        if not was_quiet:  # a download keeps its bar
-            enable_progress_bars()
     logging.getLogger("sentence_transformers").setLevel(logging.ERROR)
     if os.path.isdir(folder := user_path(name)):  # noqa: PTH112  (Path's raises on a long name)
         name = str(folder)
@@ -78,5 +70,4 @@ def _load(name: str) -> Any:
         except OSError:
             return load()
     except Exception as error:  # of many kinds, from the hub, transformers and torch
-        reason = (str(error).strip().splitlines() or [type(error).__name__])[0]
-        raise ModelError(f"Can't load the embedder {name}: {reason}") from error
+        raise ModelError(f"Can't load the embedder {name}: {first_line(error)}") from error

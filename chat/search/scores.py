@@ -10,7 +10,6 @@ from collections.abc import Iterator
 import numpy as np
 from numpy.typing import NDArray
 
-from beamchat.chat.errors import ModelError
 from beamchat.models.logits import Floats, Logits
 
 Ids = NDArray[np.intp]
@@ -23,8 +22,6 @@ class Scores:
     def __init__(self, logits: Logits, index: int) -> None:
         self.values: Floats = logits.values[index]
         self.normalizer = float(logits.normalizers[index])
-        if not math.isfinite(self.normalizer):
-            raise ModelError("The model's scores are not numbers: its weights may be damaged.")
         # What it takes to tell the model's own log-probabilities after any edit.
         self._own_values, self._own_normalizer = self.values, self.normalizer
         self._overwritten: list[tuple[Ids, Floats]] = []

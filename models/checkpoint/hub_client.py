@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from beamchat.models.errors import ModelError
+from beamchat.models.errors import ModelError, first_line
 
 
 def list_files(repo: str, revision: str = "main", timeout: float = 30) -> list[str]:
@@ -47,6 +47,12 @@ def fetch(repo: str, file: str, revision: str = "main") -> Path | None:
 
 def fetch_quietly(repo: str, files: Iterable[str], revision: str = "main") -> list[Path]:
     """The weights get a progress bar; one for each small file would be noise."""
+    with without_progress_bars():
+        return [path for file in files if (path := fetch(repo, file, revision))]
+
+
+@contextmanager
+def without_progress_bars() -> Iterator[None]:
     from huggingface_hub.utils.tqdm import (
         are_progress_bars_disabled,
         disable_progress_bars,
@@ -56,7 +62,7 @@ def fetch_quietly(repo: str, files: Iterable[str], revision: str = "main") -> li
     was_quiet = are_progress_bars_disabled()
     disable_progress_bars()
     try:
-        return [path for file in files if (path := fetch(repo, file, revision))]
+        yield
     finally:
         if not was_quiet:
             enable_progress_bars()
@@ -87,5 +93,5 @@ def _explanation(repo: str, error: BaseException) -> str:
         return f"{repo} is neither a folder nor a model on the hub. If it is private, {sign_in}."
     if status in (401, 403):
         return f"The hub refused access to {repo} (HTTP {status}). If you have access, {sign_in}."
-    reason = (str(error).strip().splitlines() or [type(error).__name__])[0]
+    reason = first_line(error)
     return f"Can't download {repo}: {reason}\nCheck the network and disk space, or give a folder."

@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from beamchat.chat.errors import ModelError, UsageError
+from beamchat.chat.errors import UsageError
 from support.toy import END, Noise, Table, ToyTokenizer, rescore, script, search
 
 LETTERS = ToyTokenizer("abcde")
@@ -173,11 +173,6 @@ def test_penalty_fn_sees_the_answer_and_changes_its_scores():
 def test_a_function_that_returns_nonsense_is_named(function):
     with pytest.raises(UsageError, match=next(iter(function))):
         search(Noise(LETTERS), **function)
-
-
-def test_logits_that_are_not_numbers_are_an_error():
-    with pytest.raises(ModelError, match="not numbers"):
-        search(Noise(LETTERS, spread=math.nan))
 
 
 @st.composite
