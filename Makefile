@@ -40,7 +40,7 @@ $(BIN)/pip:
 	$(PYTHON) -m venv $(VENV)
 
 $(VENV)/.installed: setup.cfg $(NATIVE) | $(BIN)/pip
-	$(BIN)/pip install --quiet $(TORCH) --editable '.[embeddings,serve]'
+	$(BIN)/pip install --quiet $(TORCH) --editable '.[embeddings,pdf,serve]'
 	touch $@
 
 $(VENV)/.installed-dev: setup.cfg $(NATIVE) | $(BIN)/pip
