@@ -69,7 +69,7 @@ def _read_messages(settings: PromptSettings) -> tuple[list[dict[str, str]], Name
     if settings.messages is None:
         return [], {}
     with uninterrupted():
-        from beamchat.chat.openai.requests import read_request_file
+        from beamchat.chat.commands.request_file import read_request_file
 
     return read_request_file(settings.messages, notice)
 

@@ -15,10 +15,13 @@ class Token:
     bytes: builtins.bytes  # exact, where `text` has only part of a character
     logprob: float  # the model's own, without penalties
     top: tuple["Token", ...] = ()  # the likeliest in its place, best first; it may be among them
+    marker: str = ""  # a control token's name, such as <|im_end|>
 
     def to_dict(self) -> dict[str, Any]:
-        top = [{k: v for k, v in other.to_dict().items() if k != "top"} for other in self.top]
-        return vars(self) | {"bytes": list(self.bytes), "top": top}
+        return self._own_fields() | {"top": [other._own_fields() for other in self.top]}
+
+    def _own_fields(self) -> dict[str, Any]:
+        return {"id": self.id, "text": self.text, "bytes": [*self.bytes], "logprob": self.logprob}
 
 
 @dataclass(frozen=True, kw_only=True)

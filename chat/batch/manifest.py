@@ -87,6 +87,11 @@ class Manifest:
         with replacing(path) as scratch:
             scratch.write_text(json.dumps(stored, indent=2) + "\n", encoding="utf-8")
 
+    @property
+    def younger_options(self) -> set[str]:
+        """Those that came after the release which saved this."""
+        return OPTIONS.keys() - self.options.keys()
+
     def kept_for(self, now: "Manifest", output: Path) -> dict[str, Any]:
         """The values to carry on with where a default has changed since this was saved.
 

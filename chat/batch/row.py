@@ -6,7 +6,7 @@ import functools
 import itertools
 import re
 import unicodedata
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
@@ -18,8 +18,8 @@ from beamchat.chat.batch.settings import BatchSettings
 from beamchat.chat.engine.request import BLANK, Request
 from beamchat.chat.errors import BeamchatError, InputError, Notify, UsageError
 from beamchat.chat.openai.requests import read_body
-from beamchat.chat.options.declarations import NARROWING, SEARCH_OPTIONS, SearchOptions
-from beamchat.chat.options.overrides import idle_narrowing, overridable, overridden
+from beamchat.chat.options.declarations import SEARCH_OPTIONS, SearchOptions
+from beamchat.chat.options.overrides import idle_narrowing, is_foreign, overridable, overridden
 from beamchat.chat.prompt.messages import Message, check_messages, with_system
 from beamchat.chat.textfiles import UNDECODED
 
@@ -28,7 +28,6 @@ MAX_ROW_TEMPERATURE = 5  # above it the answer is noise, so the field must mean 
 CHOICES = "choices"  # the hole that lists the search's choices
 
 _SETTABLE = {*SEARCH_OPTIONS, "system"}  # by a JSON row, for itself
-_ONCE_DATA = (*NARROWING, "logprobs")  # rows older than these options may mean something else
 _BRACES = re.compile(r'\{\{|\}\}|\{([^{}"\n]+)\}|[{}]')
 
 
@@ -59,9 +58,18 @@ class RowTemplate:
 
 
 class RowOptions:
-    """`named` is what the user gave. `kept` has the defaults that a resumed batch began with."""
+    """`named` is what the user gave.
 
-    def __init__(self, named: Mapping[str, Any], kept: Mapping[str, Any] | None = None) -> None:
+    A resumed batch has `kept` the defaults that it began with, and heeds no `younger` options.
+    """
+
+    def __init__(
+        self,
+        named: Mapping[str, Any],
+        kept: Mapping[str, Any] | None = None,
+        younger: Collection[str] = (),
+    ) -> None:
+        self._younger = younger
         self._named = overridable(named)
         self._today = SearchOptions.of(named)
         self._kept = dict(kept or {})
@@ -71,6 +79,9 @@ class RowOptions:
         self, own: Mapping[str, Any], notify: Notify, *, widen: bool = False
     ) -> SearchOptions:
         """With `widen`, the search gets as many beams as the row wants answers."""
+        for name in filter(self._younger.__contains__, own):
+            notify(f'The rows\' "{name}" is ignored, as it was when this batch began.')
+        own = {name: value for name, value in own.items() if name not in self._younger}
         if not own:
             return self.shared
         for name in idle_narrowing(self._named, own):
@@ -189,6 +200,8 @@ class RowReader:
         if not isinstance(fields["body"], dict) or "messages" not in fields["body"]:
             raise InputError('The "body" should be an object with "messages".')
         messages, own = read_body(fields["body"], self._notify)
+        if not self._settings.writes_json and own.pop("logprobs", None) is not None:
+            self._notify('The requests\' "logprobs" is ignored: only a .jsonl output has them.')
         options = self.options.with_own(own, self._notify, widen=True)
         return Request(_chat(messages), options, allow_unfinished=True)
 
@@ -275,12 +288,7 @@ class RowReader:
 
 
 def _is_data(key: str, value: object) -> bool:
-    try:
-        if key in _ONCE_DATA:
-            SEARCH_OPTIONS[key].parse(value)
-    except UsageError:
-        return True
-    return value is None
+    return value is None or is_foreign(key, value)
 
 
 def _taken_as_options(fields: Iterable[str]) -> str:

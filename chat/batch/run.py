@@ -184,8 +184,8 @@ class _Batch:
     def _resume(self, output: OutputFile, earlier: Manifest) -> None:
         now = Manifest.of(self.model, self.search, self.settings)
         earlier.check_verb(self._identity, output.path)
-        self._keep(earlier.kept_for(now, output.path))
-        self.reader.ignore_reasoning = "think" not in earlier.options
+        self._keep(earlier.kept_for(now, output.path), earlier.younger_options)
+        self.reader.ignore_reasoning = "think" in earlier.younger_options
         earlier.check_model(self.model, output.path)
         limit, retrying = self.settings.limit, self.settings.retry_errors
         done = output.skip_done(rows := iter(self.reader), retrying)
@@ -201,15 +201,16 @@ class _Batch:
             messages.notice(f"Resuming after row {done.rows:,}.")
         output.append(self._entries(itertools.islice(rows, limit and max(limit - done.rows, 0))))
 
-    def _keep(self, kept: Mapping[str, Any]) -> None:
-        """Go back to the defaults, and the day, that the batch began with."""
+    def _keep(self, kept: Mapping[str, Any], younger: set[str]) -> None:
+        """Go back to the options, the defaults and the day that the batch began with."""
         for name in kept.keys() - {"date"}:
             messages.notice(
                 f"Keeping {OPTIONS[name].flag} {kept[name]}, which this batch began with."
             )
         for_model = {name: value for name, value in kept.items() if name in MODEL_OPTIONS}
         self.model = dataclasses.replace(self.model, **for_model)
-        self.reader.options = RowOptions(self.search, {n: kept[n] for n in kept.keys() - for_model})
+        for_search = {name: kept[name] for name in kept.keys() - for_model}
+        self.reader.options = RowOptions(self.search, for_search, younger)
 
     def _entries(self, rows: Iterator[Row]) -> Iterator[bytes]:
         return (written for _, written in self._answered(rows))

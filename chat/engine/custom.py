@@ -34,6 +34,9 @@ class FreshCaches:
     def __init__(self, model: CustomModel) -> None:
         self._model = model
 
+    def check(self, spec: CacheSpec) -> None:
+        """The module has no budget."""
+
     def acquire(self, spec: CacheSpec, in_use: Sequence[CustomCache]) -> CustomCache:
         return self._model.init_cache(spec.rows, len(spec.prompt) + spec.new_tokens)
 

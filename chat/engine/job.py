@@ -55,10 +55,25 @@ class Job:
     reports_steps: bool = False
     baseline: "Job | None" = None  # scores the choices with the input left out, to calibrate them
     unused_search: Search | None = None  # made ahead of its first run
+    spec: CacheSpec = field(init=False)  # set by `plan`
     run: Run | None = None
     reported: int = 0  # steps, which a second run must not report again
     alone: bool = False  # it was in a pass that failed, and may have been the cause
     outcome: list[float] | Exception | None = None  # a baseline's log-probabilities, or why not
+
+    def plan(self) -> None:
+        """Make the search, and learn its size. One that awaits a baseline is as large without."""
+        search = ChoiceScorer(self.task) if self.baseline else self.new_search()
+        self.unused_search = None if self.baseline else search
+        self.spec = CacheSpec(
+            prompt=self.task.prompt_ids,
+            reusable=self.score_from - 1,
+            new_tokens=self.task.options.max_new_tokens,
+            live_rows=search.max_live_rows,
+            rows=search.max_rows,
+            tail=search.max_tail,
+            kept=self.kept,
+        )
 
     def new_search(self) -> Search:
         search, self.unused_search = self.unused_search, None

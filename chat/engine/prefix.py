@@ -32,6 +32,9 @@ class Caches(Protocol):
     chunk: int | None  # the most tokens that the model reads into one at a time; None for all
     token_bytes: int  # what a token adds to one, if that is known
 
+    def check(self, spec: CacheSpec) -> None:
+        """Refuse a search that no cache could hold. Any thread may ask."""
+
     def acquire(self, spec: CacheSpec, in_use: Sequence[Any]) -> BeamCache:
         """A cache that holds some start of the prompt's `reusable` tokens.
 
@@ -52,6 +55,9 @@ class PrefixStore:
         self._spare_bytes = 0 if kv_budget else spare_bytes
         self._kv_budget = kv_budget
         self._idle: dict[Cache, int] = {}  # oldest first, each with the length of its prompt
+
+    def check(self, spec: CacheSpec) -> None:
+        self._size(spec)
 
     def acquire(self, spec: CacheSpec, in_use: Sequence[Cache]) -> Cache:
         slots, window = self._size(spec)

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from beamchat.chat.engine.job import Job, Run
-from beamchat.chat.engine.prefix import Caches, CacheSpec
+from beamchat.chat.engine.prefix import Caches
 from beamchat.chat.engine.prompt_file import PromptFiles
 from beamchat.chat.engine.request import Request
 from beamchat.chat.engine.tasks import Tasks
@@ -53,7 +53,7 @@ class Scheduler:
         self._events: list[Event] = []
 
     def add(self, request: Request, id: Hashable = None, *, report_steps: bool = False) -> Hashable:
-        """Queue a request, and return its id. A prompt that can't be used is refused at once."""
+        """Queue a request, and return its id. One that can't be run is refused at once."""
         id = next(self._ids) if id is None else id
         self.enqueue(self.prepare(request, id, report_steps=report_steps))
         return id
@@ -64,8 +64,9 @@ class Scheduler:
         job.reports_steps = report_steps
         if job.task.options.calibrate:
             job.baseline = self._job(None, self.tasks.blanked(request))
-        else:
-            job.unused_search = job.new_search()
+        for each in filter(None, (job, job.baseline)):
+            each.plan()
+            self.caches.check(each.spec)
         return job
 
     def enqueue(self, job: Job) -> None:
@@ -148,16 +149,7 @@ class Scheduler:
         )
 
     def _start(self, job: Job) -> Run:
-        began, search, task = time.perf_counter(), job.new_search(), job.task
-        spec = CacheSpec(
-            prompt=task.prompt_ids,
-            reusable=job.score_from - 1,
-            new_tokens=task.options.max_new_tokens,
-            live_rows=search.max_live_rows,
-            rows=search.max_rows,
-            tail=search.max_tail,
-            kept=job.kept,
-        )
+        began, search, spec = time.perf_counter(), job.new_search(), job.spec
         notices: list[str] = []
         path, files = job.request.prompt_cache, self.prompt_files
         saved = files.load(path, notices) if path and files else None

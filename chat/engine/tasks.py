@@ -81,11 +81,13 @@ class Tasks:
     def _prompt(self, request: Request) -> ChatPrompt:
         prompt, options = request.prompt, request.options
         if not isinstance(prompt, list):
-            if request.continue_answer or options.think or options.think_budget is not None:
-                raise UsageError(
-                    "--raw continues the text as it is, so it takes no --continue-answer, "
-                    "--think or --think-budget."
-                )
+            for flag, given in (
+                ("--continue-answer", request.continue_answer),
+                ("--think", options.think),
+                ("--think-budget", options.think_budget is not None),
+            ):
+                if given:
+                    raise UsageError(f"{flag} is for chats: raw text is continued as it is.")
             ids = self.prompter.raw(prompt, self.context) if isinstance(prompt, str) else prompt
             return ChatPrompt(list(ids), Reasoning.NONE)
         ignored = request.ignore_reasoning and (options.think, options.think_budget) == (None, None)

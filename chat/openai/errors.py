@@ -1,6 +1,7 @@
 """Failures, with the API's status codes and in its shape."""
 
 import re
+from collections.abc import Collection
 from typing import Any
 
 from beamchat.chat.errors import BeamchatError, ModelError, OutOfMemoryError
@@ -8,9 +9,12 @@ from beamchat.chat.openai.requests import field_for
 from beamchat.chat.options.declarations import SEARCH_OPTIONS
 from beamchat.chat.prompt.messages import PromptTooLong
 
-_FIELDS = {option.flag: field_for(name) for name, option in SEARCH_OPTIONS.items()}
-_FIELDS["--continue-answer"] = "continue_answer"
-_FLAG = re.compile(r"(?<![\w-])(--[a-z-]*[a-z])(?: \(-\w\))?")
+_NAMES = {option.flag: name for name, option in SEARCH_OPTIONS.items()}
+_NAMES["--continue-answer"] = "continue_answer"
+# A quotation is the client's own text. One that was cut short has lost its closing mark.
+_QUOTATION = r"""(?<!\w)(?P<mark>['"])(?:\\.|(?!(?P=mark)).){0,79}(?P=mark)?"""
+_FLAG = r"(?<![\w-])(?P<flag>--[a-z-]*[a-z])(?: \(-\w\))?"
+_QUOTATION_OR_FLAG = re.compile(f"{_QUOTATION}|{_FLAG}")
 
 
 class ApiError(Exception):
@@ -28,16 +32,23 @@ class ApiError(Exception):
         }
 
 
-def with_fields(message: str) -> str:
-    """A client has no flags, so it is told of its request's fields."""
-    return _FLAG.sub(lambda m: f'"{_FIELDS[m[1]]}"' if m[1] in _FIELDS else m[0], message)
+def with_fields(message: str, given: Collection[str] = ()) -> str:
+    """A client has no flags, so it is told of fields, spelled as those that it has `given`."""
+
+    def reworded(found: re.Match[str]) -> str:
+        if (field := _field(found, given)) is None:
+            return found[0]
+        return f'"{field}"' if found["flag"] in _NAMES else f'"{field}": false'
+
+    return _QUOTATION_OR_FLAG.sub(reworded, message)
 
 
-def refusal(error: BeamchatError) -> ApiError:
-    """For what a request asked."""
-    named = [_FIELDS[flag] for flag in _FLAG.findall(str(error)) if flag in _FIELDS]
+def refusal(error: BeamchatError, given: Collection[str] = ()) -> ApiError:
+    """For what a request asked. A field that it has `given` is blamed before one that it hasn't."""
+    named = filter(None, (_field(each, given) for each in _QUOTATION_OR_FLAG.finditer(str(error))))
+    param = max(named, key=given.__contains__, default=None)
     code = "context_length_exceeded" if isinstance(error, PromptTooLong) else None
-    return ApiError(400, with_fields(str(error)), param=next(iter(named), None), code=code)
+    return ApiError(400, with_fields(str(error), given), param=param, code=code)
 
 
 def failure(error: BeamchatError) -> ApiError:
@@ -45,3 +56,9 @@ def failure(error: BeamchatError) -> ApiError:
     if isinstance(error, ModelError):
         return ApiError(503 if isinstance(error, OutOfMemoryError) else 500, str(error))
     return refusal(error)
+
+
+def _field(found: re.Match[str], given: Collection[str]) -> str | None:
+    flag = found["flag"] or ""
+    name = _NAMES.get(flag) or _NAMES.get(flag.replace("--no-", "--"))
+    return name and field_for(name, given)

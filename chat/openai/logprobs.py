@@ -8,10 +8,11 @@ from beamchat.models.tokenizer import Tokenizer
 
 
 def chat_logprobs(tokens: Sequence[Token]) -> dict[str, Any]:
-    """Without control tokens, such as the one that ends the answer."""
+    """Without control tokens, such as the one that ends the answer, but as alternatives."""
 
     def entry(token: Token) -> dict[str, Any]:
-        return {"token": _spelled(token.bytes), "logprob": token.logprob, "bytes": [*token.bytes]}
+        name = token.marker or _spelled(token.bytes)
+        return {"token": name, "logprob": token.logprob, "bytes": [*token.bytes]}
 
     content = [entry(t) | {"top_logprobs": [*map(entry, t.top)]} for t in tokens if t.bytes]
     return {"content": content, "refusal": None}

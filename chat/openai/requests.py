@@ -1,24 +1,29 @@
 """The body of a request, read as messages and search options."""
 
-from collections.abc import Mapping
-from pathlib import Path
-from typing import Any
+from collections.abc import Collection, Mapping
+from typing import Any, NamedTuple
 
-from beamchat.chat.errors import InputError, Notify, UsageError
-from beamchat.chat.options.declarations import SEARCH_OPTIONS, SearchOptions
-from beamchat.chat.options.kinds import parse_options
-from beamchat.chat.options.sources import if_not_unicode
+from beamchat.chat.errors import InputError, Notify
+from beamchat.chat.options.declarations import SEARCH_OPTIONS
+from beamchat.chat.options.overrides import is_foreign
 from beamchat.chat.prompt.messages import Message, check_messages, text_of
-from beamchat.chat.textfiles import read_json
 
-# Where two name one option, the later wins. stop, temperature and seed have our names already.
+# stop, temperature and seed have our names already.
 _RENAMED = {"n": "top", "max_tokens": "max_new_tokens", "max_completion_tokens": "max_new_tokens"}
+# The fields that stand for an option, the usual one first.
+_SPELLINGS = {
+    "top": ("n", "top"),
+    "max_new_tokens": ("max_tokens", "max_completion_tokens", "max_new_tokens"),
+    "json_schema": ("response_format", "json_schema"),
+    "logprobs": ("logprobs", "top_logprobs"),
+}
+_MEDIA = ("images", "audio")  # what a message may have beside its content
 # With these values, a field asks for nothing that we don't do.
 _NEUTRAL: dict[str, tuple[object, ...]] = {
     "frequency_penalty": (0,),
     "presence_penalty": (0,),
     "logit_bias": ({}, []),
-    "stop": ("", []),
+    "stop": ("", [], {}),
     "top_logprobs": (0,),
     "stream": (False,),
     "store": (False,),
@@ -43,78 +48,86 @@ _WHY_IGNORED = {
 }
 
 
+class OptionField(NamedTuple):
+    """A field of a request that sets a search option, and the value, not yet parsed."""
+
+    name: str
+    option: str
+    value: Any
+
+
 def read_body(given: Mapping[str, Any], notify: Notify) -> tuple[list[Message], dict[str, Any]]:
-    """A chat request's messages and options, with a notice for each field that goes unheeded."""
+    """A stored request's messages and options, with a notice for each field that goes unheeded."""
     body = without_nulls(given)
-    messages = take_messages(body)
-    options, unheeded = read_options(body)
-    for name in unheeded:
+    messages, media = take_messages(body)
+    for field in read_options(body)[0]:
+        if is_foreign(field.option, field.value):
+            del body[field.name]
+            notify(f'The requests\' "{field.name}" is ignored where its value is not a valid one.')
+    fields, unheeded = read_options(body)
+    for name in (*media, *unheeded):
         why = _WHY_IGNORED.get(name, "is not supported, and is ignored")
         notify(f'The requests\' "{name:.40}" {why}.')
-    return messages, options
+    return messages, {field.option: field.value for field in fields}
 
 
 def without_nulls(body: Mapping[str, Any]) -> dict[str, Any]:
     return {name: value for name, value in body.items() if value is not None}
 
 
-def take_messages(body: dict[str, Any]) -> list[Message]:
-    """Remove the fields that make a chat's prompt."""
-    return _with_system(check_messages(body.pop("messages", None)), body.pop("system", ""))
+def take_messages(body: dict[str, Any]) -> tuple[list[Message], list[str]]:
+    """Remove the fields that make a chat's prompt. Also names the media that it leaves out."""
+    given = body.pop("messages", None)
+    messages = _with_system(check_messages(given), body.pop("system", ""))
+    return messages, [name for name in _MEDIA if any(message.get(name) for message in given)]
 
 
-def read_options(fields: Mapping[str, Any]) -> tuple[dict[str, Any], list[str]]:
-    """The search options that `fields` name, not yet parsed; and those that can't be heeded."""
-    body = {name: value for name, value in fields.items() if not _is_neutral(name, value)}
-    options = _constraint(body.pop("response_format", {"type": "text"}))
-    unheeded = ["stop"] if options and body.pop("stop", None) else []
-    options |= {ours: body.pop(theirs) for theirs, ours in _RENAMED.items() if theirs in body}
+def read_options(given: Mapping[str, Any]) -> tuple[list[OptionField], list[str]]:
+    """The fields that set options, the weightiest last; and those that can't be heeded."""
+    body = {name: value for name, value in given.items() if not _is_neutral(name, value)}
+    schema = _schema(body.pop("response_format", {"type": "text"}))
+    fields = [] if schema is None else [("response_format", "json_schema", schema)]
+    unheeded = ["stop"] if fields and body.pop("stop", None) else []
+    for name in filter(body.__contains__, _RENAMED):
+        fields.append((name, _RENAMED[name], body.pop(name)))
     if body.get("logprobs") is True:  # a chat's way; a completion has the number itself, as we do
-        body["logprobs"] = body.pop("top_logprobs", 0)
+        del body["logprobs"]
+        fields.append((field_for("logprobs", body), "logprobs", body.pop("top_logprobs", 0)))
     for name, value in body.items():
         match name, value:
             case "seed", int() if value < 0:  # the API's seeds are signed 64-bit numbers
-                options["seed"] = value % 2**64
+                fields.append((name, name, value % 2**64))
             case "top_k", -1:  # as vLLM spells "off"
-                options["top_k"] = 0
+                fields.append((name, name, 0))
             case "reasoning_effort", "none":
-                options["think"] = False
+                fields.append((name, "think", False))
             case "chat_template_kwargs", {"enable_thinking": bool(think), **rest} if not rest:
-                options["think"] = think
+                fields.append((name, "think", think))
             case _ if name in SEARCH_OPTIONS:
-                options[name] = value
+                fields.append((name, name, value))
             case _:
                 unheeded.append(name)
-    return options, unheeded
+    return [OptionField(*field) for field in fields], unheeded
 
 
-def field_for(option: str) -> str:
-    """What a request calls a search option."""
-    theirs = {ours: theirs for theirs, ours in reversed(_RENAMED.items())}
-    return (theirs | {"json_schema": "response_format"}).get(option, option)
+def switched_off(given: Mapping[str, Any]) -> list[str]:
+    """The options that a request asks to do without, whatever their defaults."""
+    off = [name for name in ("stop", "logprobs") if _is_neutral(name, given.get(name))]
+    if "response_format" in given and _schema(given["response_format"]) is None:
+        off.append("json_schema")
+    return off
+
+
+def field_for(option: str, given: Collection[str] = ()) -> str:
+    """What a request with the `given` fields calls a search option."""
+    names = _SPELLINGS.get(option, (option,))
+    return next((name for name in reversed(names) if name in given), names[0])
 
 
 def _is_neutral(name: str, value: object) -> bool:
     if name == "logprobs":  # 0 equals False, and asks for each token's own
         return value is False
     return name in _BOOKKEEPING or value in _NEUTRAL.get(name, ())
-
-
-def read_request_file(path: Path, notify: Notify) -> tuple[list[Message], dict[str, Any]]:
-    """Messages and parsed options, from a JSON list of messages, a request or a saved chat."""
-    body = read_json(path, notify=if_not_unicode(path, notify))
-    if not isinstance(body, dict):
-        body = {"messages": body}
-    elif "version" in body:  # a saved chat, whose model is only a record
-        body = {name: value for name, value in body.items() if name not in ("version", "model")}
-    try:
-        messages, named = read_body(body, notify)
-        options = parse_options(SEARCH_OPTIONS, named)
-    except (InputError, UsageError) as error:
-        raise InputError(f"{path}: {error}") from error
-    if options.get("top", 1) > SearchOptions.beams:  # a request has `n`, and knows of no beams
-        options.setdefault("beams", options["top"])
-    return messages, options
 
 
 def _with_system(messages: list[Message], system: object) -> list[Message]:
@@ -126,16 +139,16 @@ def _with_system(messages: list[Message], system: object) -> list[Message]:
     return [{"role": "system", "content": text}, *messages]
 
 
-def _constraint(response_format: object) -> dict[str, Any]:
+def _schema(response_format: object) -> Any:
     match response_format:
         case {"type": "text"}:
-            return {}
+            return None
         case {"type": "json_schema", "json_schema": {"schema": dict(schema)}}:
-            return {"json_schema": schema}
+            return schema
         case {"type": "json_schema", "json_schema": {"name": _} as named} if "schema" not in named:
-            return {"json_schema": {"type": "object"}}
+            return {"type": "object"}
         case {"type": "json_object"}:
-            return {"json_schema": {"type": "object"}}
+            return {"type": "object"}
     raise InputError(
         'The "response_format" should have the type text, json_object, or json_schema with its '
         "schema under json_schema.schema."

@@ -267,8 +267,9 @@ def merge(*layers: Mapping[str, Any]) -> dict[str, Any]:
     """Combine named options, later layers winning: with their preset and their constraint too."""
     merged: dict[str, Any] = {}
     for layer in layers:
-        displaced = [*PRESETS.get(str(layer.get("preset")), ())]
-        if any(map(layer.get, _SHAPE_OPTIONS)):
+        preset = PRESETS.get(str(layer.get("preset")), {})
+        displaced = [*preset]
+        if _has_shape(layer):
             displaced += [*_SHAPE_OPTIONS, "stop"]
             if not layer.get("quote"):
                 displaced += ["min_quote_probability"]
@@ -279,10 +280,25 @@ def merge(*layers: Mapping[str, Any]) -> dict[str, Any]:
         for switch in ("quote", "temperature"):
             if switch in layer and not layer[switch]:
                 displaced += DEPENDENTS[switch]
+        if _parsed(layer, "temperature"):  # samples are ranked by their draw
+            displaced += ["length_penalty"]
         for name in displaced:
             merged.pop(name, None)
+        longest = _parsed({**preset, **layer}, "max_new_tokens")
+        if longest and (_parsed(merged, "min_new_tokens") or 0) > longest:
+            merged["min_new_tokens"] = longest
         merged |= layer
     return merged
+
+
+def _parsed(named: Mapping[str, Any], name: str) -> Any:
+    return SEARCH_OPTIONS[name].parse(named[name]) if name in named else None
+
+
+def _has_shape(named: Mapping[str, Any]) -> bool:
+    """An empty schema is one too: it stands for any JSON."""
+    has_pattern = any(named.get(name) is not None for name in ("regex", "json_schema"))
+    return has_pattern or _has_choices(named) or bool(named.get("quote"))
 
 
 def _has_choices(named: Mapping[str, Any]) -> bool:

@@ -4,9 +4,11 @@ import math
 from collections.abc import Mapping
 from typing import Any
 
-from beamchat.chat.errors import InputError
+from beamchat.chat.errors import InputError, UsageError
 from beamchat.chat.options.declarations import NARROWING, SEARCH_OPTIONS, SearchOptions, merge
 from beamchat.chat.options.kinds import parse_options
+
+_ONCE_IGNORED = (*NARROWING, "logprobs")
 
 
 def overridden(
@@ -33,6 +35,16 @@ def idle_narrowing(defaults: Mapping[str, Any], own: Mapping[str, Any]) -> list[
     if SEARCH_OPTIONS["temperature"].parse(temperature):
         return []
     return list(parse_options(SEARCH_OPTIONS, {k: v for k, v in own.items() if k in NARROWING}))
+
+
+def is_foreign(name: str, value: object) -> bool:
+    """Whether a stored field only shares its name with an option that is younger than it may be."""
+    try:
+        if name in _ONCE_IGNORED:
+            SEARCH_OPTIONS[name].parse(value)
+    except UsageError:
+        return True
+    return False
 
 
 def overridable(named: Mapping[str, Any]) -> dict[str, Any]:

@@ -89,4 +89,5 @@ def _likeliest(logits: Logits, row: int, count: int, table: TokenTable) -> Ranki
 def _token(id: int, logprob: float, likeliest: Ranking, table: TokenTable) -> Token:
     spelling = table.token_bytes[id] if id < table.size else b""
     top = tuple(_token(other, its_logprob, [], table) for other, its_logprob in likeliest)
-    return Token(id, spelling.decode(errors="replace"), spelling, logprob, top)
+    marker = "" if spelling else table.piece(id)
+    return Token(id, spelling.decode(errors="replace"), spelling, logprob, top, marker)

@@ -22,6 +22,8 @@ class TokenTable(Hashable, Protocol):
 
     def encode_fragment(self, text: str) -> list[int]: ...
 
+    def piece(self, id: int) -> str: ...
+
 
 @dataclass(frozen=True, kw_only=True)
 class ReasoningBlock:

@@ -228,6 +228,7 @@ class _TaggedTokens:
 
     def __init__(self, tokenizer: TokenTable, markers: tuple[tuple[str, int], ...]) -> None:
         self.size, self.encode_fragment = tokenizer.size, tokenizer.encode_fragment
+        self.piece = tokenizer.piece
         self.token_bytes = list(tokenizer.token_bytes)
         for tag, token in markers:
             self.token_bytes[token] = tag.encode()

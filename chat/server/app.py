@@ -28,7 +28,9 @@ _ROUTES = "POST /v1/chat/completions, POST /v1/completions, GET /v1/models and G
 
 
 def make_app(engine: Engine, search: Mapping[str, Any], settings: ServeSettings) -> Starlette:
-    service = Service(CallReader(engine, search, settings), Worker(engine.scheduler), settings)
+    reader = CallReader(engine, search, settings)
+    reader.check_defaults()
+    service = Service(reader, Worker(engine.scheduler), settings)
     model = {
         "id": engine.name,
         "object": "model",

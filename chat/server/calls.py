@@ -10,13 +10,21 @@ from typing import Any
 
 from beamchat.chat.engine.engine import Engine
 from beamchat.chat.engine.job import Job
-from beamchat.chat.engine.request import Request
+from beamchat.chat.engine.request import BLANK, Request
 from beamchat.chat.errors import BeamchatError
 from beamchat.chat.openai.errors import ApiError, refusal
 from beamchat.chat.openai.replies import ChatReply, JsonObject, Reply, TextReply
-from beamchat.chat.openai.requests import field_for, read_options, take_messages, without_nulls
-from beamchat.chat.options.declarations import SEARCH_OPTIONS, SearchOptions
+from beamchat.chat.openai.requests import (
+    OptionField,
+    field_for,
+    read_options,
+    switched_off,
+    take_messages,
+    without_nulls,
+)
+from beamchat.chat.options.declarations import SEARCH_OPTIONS, SearchOptions, merge
 from beamchat.chat.options.overrides import overridable, overridden
+from beamchat.chat.prompt.sources import NO_TEMPLATE
 from beamchat.chat.server import limits
 from beamchat.chat.server.settings import ServeSettings
 from beamchat.models.tokenizer.tokenizer import well_formed
@@ -47,23 +55,35 @@ class CallReader:
     def __init__(self, engine: Engine, search: Mapping[str, Any], settings: ServeSettings) -> None:
         self._engine, self._defaults, self._settings = engine, overridable(search), settings
 
+    def check_defaults(self) -> None:
+        """What fails a blank request is the fault of the flags, and is told in their terms."""
+        if self._engine.prompter.name == NO_TEMPLATE:  # a base model has only completions
+            jobs, _ = self.completion({"prompt": BLANK}, stream=False)
+        else:
+            jobs, _ = self.chat({"messages": [{"role": "user", "content": BLANK}]}, stream=False)
+        limits.check_jobs(jobs, self._settings)
+
     def read(self, reading: BodyReading, sent: bytes) -> Call:
         try:
-            body = without_nulls(_json_object(sent))
+            given = without_nulls(_json_object(sent))
+            body = dict(given)
             for name in ("model", "store"):  # one model answers all, and nothing is kept
                 body.pop(name, None)
             stream = _take(body, "stream", False)
             stream_options = without_nulls(_take(body, "stream_options", {}))
             jobs, reply = reading(self, body, stream)
+            limits.check_jobs(jobs, self._settings)
         except BeamchatError as error:
-            raise refusal(error) from None
+            raise refusal(error, given) from None
         except RecursionError:
             raise ApiError(400, "The body is nested too deeply.") from None
-        limits.check_jobs(jobs, self._settings)
         return Call(jobs, reply, stream, _take(stream_options, "include_usage", False))
 
     def chat(self, body: JsonObject, stream: bool) -> tuple[list[Job], Reply]:
-        messages, continuing = take_messages(body), _take(body, "continue_answer", False)
+        (messages, media), continuing = take_messages(body), _take(body, "continue_answer", False)
+        if media:
+            problem = f'A message has "{media[0]}"; only text is supported.'
+            raise ApiError(400, problem, param="messages")
         options = self._options(body)
         request = Request(messages, options, continue_answer=continuing, allow_unfinished=True)
         reply = ChatReply(id=secrets.token_hex(12), model=self._engine.name)
@@ -73,8 +93,9 @@ class CallReader:
         prompts, echo = _prompts(body.pop("prompt", None)), _take(body, "echo", False)
         if prompt_only := type(body.get("max_tokens")) is int and not body["max_tokens"]:
             del body["max_tokens"]
-        body = {"think": None, "think_budget": None} | body  # the server's own are for chats
-        options, tokenizer = self._options(body), self._engine.prompter.tokenizer
+        # The server's own are for chats.
+        options = self._options(body, without=("think", "think_budget"))
+        tokenizer = self._engine.prompter.tokenizer
         request = Request(
             "",
             options,
@@ -93,13 +114,15 @@ class CallReader:
             echoes=list(zip(texts, first_ids, strict=True)) if echo else (),
         )
 
-    def _options(self, body: JsonObject) -> SearchOptions:
-        own, unheeded = read_options(body)
+    def _options(self, body: JsonObject, without: tuple[str, ...] = ()) -> SearchOptions:
+        fields, unheeded = read_options(body)
         if unheeded:
             raise _unsupported(unheeded[0][:60])
-        options = overridden(self._defaults, own, widen=True)
+        own, off = _agreed(fields), (*without, *switched_off(body))
+        defaults = {name: value for name, value in self._defaults.items() if name not in off}
+        options = overridden(defaults, own, widen=True)
         limits.check_constraint(own, options)
-        limits.check_search(options, self._settings)
+        options = limits.fit_search(options, merge(defaults, own), self._settings)
         if options.temperature and "seed" not in own | self._defaults:  # asking again draws anew
             options = dataclasses.replace(options, seed=secrets.randbits(63))
         return options
@@ -136,6 +159,17 @@ def _prompts(given: object) -> list[str | tuple[int, ...]]:
         wanted = "text, a list of token ids, or a list of either"
         raise ApiError(400, f'"prompt" must be {wanted}.', param="prompt")
     return [prompt if isinstance(prompt, str) else tuple(prompt) for prompt in prompts]
+
+
+def _agreed(fields: list[OptionField]) -> dict[str, Any]:
+    """The options' values. Two fields for one option must have the same."""
+    first: dict[str, OptionField] = {}
+    for field in fields:
+        other = first.setdefault(field.option, field)
+        if other is not field and other.value != field.value:
+            message = f'"{other.name}" and "{field.name}" set one option, and differ. Keep one.'
+            raise ApiError(400, message, param=field.name)
+    return {option: field.value for option, field in first.items()}
 
 
 def _unsupported(name: str) -> ApiError:

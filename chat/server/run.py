@@ -12,7 +12,7 @@ from beamchat.chat.display.messages import notice, report
 from beamchat.chat.engine.loading import load_engine
 from beamchat.chat.errors import BeamchatError, UsageError
 from beamchat.chat.options.declarations import ModelOptions, SearchOptions
-from beamchat.chat.server.limits import check_search
+from beamchat.chat.server.limits import fit_search
 from beamchat.chat.server.settings import ServeSettings
 
 # Each kernel gives the GIL up, hundreds of times a pass. While another thread is tokenising a
@@ -27,7 +27,7 @@ def run_server(model: ModelOptions, search: Mapping[str, Any], settings: ServeSe
     from beamchat.chat.server.app import make_app
     from beamchat.chat.server.http import HttpServer
 
-    check_search(SearchOptions.of(search), settings)
+    fit_search(SearchOptions.of(search), search, settings)
     with listen(settings) as listener:
         engine = load_engine(model, notice)
         server = HttpServer(make_app(engine, search, settings))

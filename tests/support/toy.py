@@ -43,6 +43,9 @@ class ToyTokenizer:
     def ids(self, *pieces):
         return [self.pieces.index(piece) for piece in pieces]
 
+    def piece(self, id):
+        return str(self.pieces[id])
+
     def encode_fragment(self, text):
         """Longest match first. What no piece spells is dropped."""
         rest, ids = text.encode(), []

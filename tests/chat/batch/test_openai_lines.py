@@ -90,3 +90,29 @@ def test_json_cut_off_by_max_tokens_is_an_answer_as_in_that_api(tiny_model, tmp_
 def test_a_plain_row_from_before_these_were_options_is_answered_as_it_was(fields):
     with_them, without = read_rows("a.jsonl", jsonl({"prompt": "hi", **fields}, {"prompt": "hi"}))
     assert with_them.request == without.request
+
+
+@pytest.mark.parametrize(
+    "unfit", [{"top_p": 1.5}, {"top_k": -5}, {"min_p": -1}, {"top_logprobs": 25}], ids=str
+)
+def test_a_value_that_was_once_ignored_is_passed_over_with_a_notice(unfit):
+    body, notices = {"temperature": 1, "logprobs": True}, []
+    with_it, without = read_rows(
+        "a.jsonl", jsonl(line(**body, **unfit), line(**body)), notices=notices
+    )
+    assert with_it.request == without.request
+    assert [f'"{name}"' in notice for name in unfit for notice in notices] == [True]
+
+
+def test_a_line_does_not_switch_a_flag_off_and_our_own_name_for_an_option_wins():
+    body = {"response_format": {"type": "text"}, "max_new_tokens": 2, "max_tokens": 3}
+    [row] = read_rows("a.jsonl", jsonl(line(**body)), search={"json_schema": SCHEMA})
+    assert (row.request.options.json_schema, row.request.options.max_new_tokens) == (SCHEMA, 2)
+
+
+def test_what_is_left_out_of_a_prompt_or_a_table_gets_one_notice(batch, capsys):
+    messages = [{"role": "user", "content": "hi", "images": ["aGk="]}]
+    Path("in.jsonl").write_text(jsonl(*[line(logprobs=True, messages=messages)] * 2))
+    assert batch("in.jsonl", output="out.csv") == 0
+    said = capsys.readouterr().err
+    assert (said.count('"logprobs"'), said.count('"images"')) == (1, 1)

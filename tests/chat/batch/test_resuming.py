@@ -1,3 +1,4 @@
+import dataclasses
 import json
 import shutil
 from pathlib import Path
@@ -219,3 +220,15 @@ def test_version_1_is_resumed(batch, engine, name):
     assert Path(name).read_bytes().startswith((FIXTURES / "v1" / name).read_bytes())
     if name == "out.jsonl":
         assert len(parse_jsonl(Path(name).read_text("utf-8"))) == 5
+
+
+def test_rows_set_no_option_that_is_younger_than_their_batch(batch, engine, capsys):
+    shutil.copytree(FIXTURES / "v1", ".", dirs_exist_ok=True)
+    own = {"temperature": 1, "top_p": 0.5, "top_k": 2, "min_p": 0.1, "logprobs": 1}
+    body = {"messages": [{"role": "user", "content": "hi"}], **own}
+    with Path("in.jsonl").open("a") as source:
+        source.write(jsonl({"prompt": "hi", **own}, {"custom_id": "s", "body": body}))
+    batch("in.jsonl", output="out.jsonl", beams=2)
+    last, *added = (request.options for request in engine.requests)
+    assert added == [dataclasses.replace(last, temperature=1)] * 2
+    assert capsys.readouterr().err.count("when this batch began") == 4

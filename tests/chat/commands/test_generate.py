@@ -79,7 +79,7 @@ def test_standing_options_for_reasoning_leave_raw_text_alone(tiny_model, home, c
     words = ["generate", "a", "--raw", "--no-stdin", "--choice", "fox", "-m", str(tiny_model)]
     commands.main(words, standalone_mode=False)
     assert capsys.readouterr().out == "fox\n"
-    with pytest.raises(UsageError, match="--raw"):
+    with pytest.raises(UsageError, match="--think is for chats"):
         commands.main([*words, "--think"], standalone_mode=False)
 
 

@@ -11,12 +11,12 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from beamchat.chat.commands.request_file import read_request_file
 from beamchat.chat.commands.sessions import delete_session, list_sessions
 from beamchat.chat.conversation import store
 from beamchat.chat.conversation.record import Conversation, Turn
 from beamchat.chat.conversation.store import SavedFile, session_names
 from beamchat.chat.errors import InputError, UsageError
-from beamchat.chat.openai.requests import read_request_file
 from beamchat.chat.prompt.attachments import Attachment
 from beamchat.models.files import replacing
 

@@ -130,7 +130,7 @@ def test_a_variable_stands_in_for_the_option_and_yields_to_it(make):
     ("source", "prompt", "options", "named"),
     [
         (PLAIN, HI, {}, "needs a model that reasons"),
-        (SWITCHED, "raw", {}, "--raw"),
+        (SWITCHED, "raw", {}, "--think is for chats"),
         (SWITCHED, [{"role": "system", "content": "/no_think"}, *HI], {}, "/no_think"),
         (SWITCHED, HI, {"choice": ["a", "b"], "calibrate": True}, "--calibrate"),
     ],

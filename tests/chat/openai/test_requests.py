@@ -1,16 +1,12 @@
 """Request bodies, as the `openai` package's own types describe them."""
 
-import json
-from pathlib import Path
-
 import pytest
 from openai.types.chat import ChatCompletion
 from openai.types.chat.completion_create_params import CompletionCreateParamsNonStreaming
 from pydantic import TypeAdapter
 
-from beamchat.chat.errors import InputError
 from beamchat.chat.openai.replies import chat_completion
-from beamchat.chat.openai.requests import read_body, read_request_file
+from beamchat.chat.openai.requests import read_body
 from beamchat.chat.options.declarations import SearchOptions
 from beamchat.chat.results import Answer, Result, Timing, Usage
 
@@ -64,38 +60,6 @@ def test_a_system_prompt_beside_the_messages_comes_first(system):
     assert read(system=system)[0] == [{"role": "system", "content": "Be brief."}, HI]
     both, _, _ = read(system=system, messages=[{"role": "system", "content": "Be kind."}, HI])
     assert both == [{"role": "system", "content": "Be brief.\n\nBe kind."}, HI]
-
-
-@pytest.mark.parametrize("content", [[HI], {"model": "x", "messages": [HI]}])
-def test_a_file_holds_a_list_or_a_request(tmp_path, content):
-    (tmp_path / "chat.json").write_text(json.dumps(content), encoding="utf-16")
-    assert read_request_file(tmp_path / "chat.json", print) == ([HI], {})
-
-
-def test_a_files_options_are_honoured(tmp_path):
-    body = {"messages": [HI], "max_tokens": 9, "n": 7, **JSON}
-    (tmp_path / "chat.json").write_text(json.dumps(body))
-    _, options = read_request_file(tmp_path / "chat.json", pytest.fail)
-    assert options == {"max_new_tokens": 9, "top": 7, "beams": 7, **OBJECT}
-
-
-def test_a_file_that_is_not_unicode_gets_a_notice(tmp_path):
-    messages, notices = [{"role": "user", "content": "Où est le café ?"}], []
-    (tmp_path / "chat.json").write_text(json.dumps(messages, ensure_ascii=False), "cp1252")
-    assert read_request_file(tmp_path / "chat.json", notices.append) == (messages, {})
-    assert "1252" in notices[0]
-
-
-def test_a_saved_chat_needs_no_notice():
-    saved = Path(__file__).parents[2] / "fixtures/conversations/version-1.json"
-    assert read_request_file(saved, pytest.fail) == (json.loads(saved.read_bytes())["messages"], {})
-
-
-@pytest.mark.parametrize("content", ["{}", "[1]", "[", json.dumps({"messages": [HI], "n": "x"})])
-def test_a_bad_file_is_named(tmp_path, content):
-    (tmp_path / "chat.json").write_text(content)
-    with pytest.raises(InputError, match=r"chat\.json"):
-        read_request_file(tmp_path / "chat.json", print)
 
 
 @pytest.mark.parametrize("reasoning", [None, "Hm."])

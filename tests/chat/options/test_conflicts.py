@@ -48,7 +48,21 @@ def test_choices_outrank_a_presets_groups():
         ({"length_penalty": 2, "groups": 2, "min_new_tokens": 3}, {"choice": "a"}, {}),
         ({"choice": "b", "length_penalty": 2}, {"choice": "a"}, {"length_penalty": 2}),
         ({"calibrate": True}, {"choice": "a"}, {"calibrate": True}),
+        ({"stop": "x"}, {"json_schema": {}}, {}),
     ],
 )
 def test_a_constraint_displaces_standing_options_that_were_not_meant_for_it(standing, given, kept):
     assert merge(standing, given) == kept | given
+
+
+@pytest.mark.parametrize(
+    ("given", "kept"),
+    [
+        ({"temperature": 1}, {"min_new_tokens": 20}),
+        ({"temperature": "0"}, {"min_new_tokens": 20, "length_penalty": 2}),
+        ({"max_new_tokens": 5}, {"min_new_tokens": 5, "length_penalty": 2}),
+        ({"max_new_tokens": 50}, {"min_new_tokens": 20, "length_penalty": 2}),
+    ],
+)
+def test_a_standing_option_gives_way_to_one_that_it_would_clash_with(given, kept):
+    assert merge({"min_new_tokens": 20, "length_penalty": 2}, given) == kept | given

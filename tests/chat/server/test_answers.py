@@ -177,3 +177,10 @@ def test_an_echo_comes_first_and_offsets_point_at_their_tokens(server):
     for token, offset in list(places)[:-1]:  # the last ends the answer
         spelled = "é" if token.startswith("bytes:") else token.replace("<s>", "").strip()
         assert choice["text"][offset:].lstrip().startswith(spelled)
+
+
+def test_a_control_token_among_a_chats_alternatives_goes_by_its_name(server):
+    body = {"messages": HI, "logprobs": True, "top_logprobs": 20, "max_tokens": 100, "beams": 1}
+    tokens = server.ask(CHAT, body)[1]["choices"][0]["logprobs"]["content"]
+    named = {top["token"] for each in tokens for top in each["top_logprobs"] if not top["bytes"]}
+    assert named and named <= server.engine.prompter.tokenizer.markers.keys()
