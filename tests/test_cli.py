@@ -175,8 +175,8 @@ def main(monkeypatch, capsys):
     return run
 
 
-@pytest.mark.parametrize("name", commands.commands)
-def test_every_command_refuses_a_closed_stdout(main, monkeypatch, name):
+@pytest.mark.parametrize("name", [name for name in commands.commands if name != "serve"])
+def test_every_command_that_prints_refuses_a_closed_stdout(main, monkeypatch, name):
     monkeypatch.setattr("sys.__stdout__", None)
     status, said = main(name, *["rows.csv"] * (name in ("batch", "label", "extract")))
     assert status == 1 and "stdout is closed" in said

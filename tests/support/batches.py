@@ -73,7 +73,9 @@ class Words(Verb):
     def identity(self):
         return {"--words": self.version}
 
-    def answerer(self, model):
+    def answerer(self, load):
+        model = load()
+
         def outcomes(requests):
             for outcome in model(requests):
                 if isinstance(outcome, Result):
