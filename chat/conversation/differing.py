@@ -6,7 +6,7 @@ from dataclasses import replace
 from beamchat.chat.options.declarations import SearchOptions
 from beamchat.chat.results import Answer
 from beamchat.chat.search.beams.repetition import loops
-from beamchat.chat.search.selection import similarity
+from beamchat.chat.search.selection import similarity, without_near_duplicates
 
 MAX_SIMILARITY = 70  # chrF
 MAX_LOSS = 0.3  # in log-probability a token, against the answer that they stand beside
@@ -49,12 +49,7 @@ def sound(found: Iterable[Answer], beside: Answer | None) -> list[Answer]:
 
 def unlike(ranked: Iterable[Answer], texts: Sequence[str]) -> list[Answer]:
     """Those that resemble neither any of `texts` nor a better one."""
-    kept: list[Answer] = []
-    for answer in ranked:
-        others = [*texts, *(better.text for better in kept)]
-        if not any(alike(answer.text, other) for other in others):
-            kept.append(answer)
-    return kept
+    return list(without_near_duplicates(dict(enumerate(ranked)), MAX_SIMILARITY, texts).values())
 
 
 def alike(one: str, other: str) -> bool:

@@ -272,7 +272,7 @@ def merge(*layers: Mapping[str, Any]) -> dict[str, Any]:
         if _has_shape(layer):
             displaced += [*_SHAPE_OPTIONS, "stop"]
             if not layer.get("quote"):
-                displaced += ["min_quote_probability"]
+                displaced += DEPENDENTS["quote"]
             if not _has_choices(layer):
                 displaced += ["calibrate"]
             elif not _has_choices(merged):  # these were meant for free answers

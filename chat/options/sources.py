@@ -12,13 +12,13 @@ from beamchat.chat.home import config_file
 from beamchat.chat.options.declarations import (
     EXAMPLE_OPTIONS,
     MODEL_OPTIONS,
-    NARROWING,
     SEARCH_OPTIONS,
     ExampleOptions,
     ModelOptions,
     merge,
 )
 from beamchat.chat.options.kinds import FUNCTION, parse_options
+from beamchat.chat.options.overrides import idle_narrowing
 from beamchat.chat.textfiles import read_json, read_text
 from beamchat.models.files import user_path
 
@@ -41,11 +41,9 @@ def with_preferences(
     """
     typed = parse_options(_OPTIONS, read_files(flags, notify))
     named = merge(_from_config(notify), _from_environment(notify), requested or {}, typed)
-    for name in (
-        requested or {}
-    ).keys() & NARROWING - typed.keys():  # clients send these regardless
-        default = _OPTIONS[name].default
-        if not named.get("temperature") and named.pop(name, default) != default and notify:
+    from_request = {name: named[name] for name in (named.keys() - typed) & {*(requested or ())}}
+    for name in idle_narrowing(named, from_request):
+        if named.pop(name) != _OPTIONS[name].default and notify:
             notify(f'The request\'s "{name}" is ignored, as there is no temperature above 0.')
     model = {name: named.pop(name) for name in MODEL_OPTIONS if name in named}
     standing = "template_var" in model and "template_var" not in flags

@@ -2,6 +2,7 @@
 
 import dataclasses
 import math
+from collections.abc import Sequence
 from itertools import islice
 
 import numpy as np
@@ -20,7 +21,7 @@ def select(finished: list[Answer], options: SearchOptions) -> dict[int, Answer]:
     if ranked and options.min_quote_probability:
         ranked = _likely_enough(ranked, options.min_quote_probability)
     if options.max_similarity < 100 and options.top > 1:
-        ranked = _without_near_duplicates(ranked, options.max_similarity)
+        ranked = without_near_duplicates(ranked, options.max_similarity)
     first_with_text: dict[str, int] = {}
     for place, answer in islice(ranked.items(), options.top):
         first_with_text.setdefault(answer.text, place)
@@ -63,10 +64,14 @@ def _likely_enough(ranked: dict[int, Answer], least: float) -> dict[int, Answer]
     return likely or {nearest: dataclasses.replace(ranked[nearest], text="")}
 
 
-def _without_near_duplicates(ranked: dict[int, Answer], limit: float) -> dict[int, Answer]:
+def without_near_duplicates(
+    ranked: dict[int, Answer], limit: float, texts: Sequence[str] = ()
+) -> dict[int, Answer]:
+    """Those that resemble neither a better one nor any of `texts`."""
     kept: dict[int, Answer] = {}
     for place, answer in ranked.items():
-        if all(similarity(answer.text, better.text) <= limit for better in kept.values()):
+        others = [*texts, *(better.text for better in kept.values())]
+        if all(similarity(answer.text, other) <= limit for other in others):
             kept[place] = answer
     return kept
 

@@ -50,6 +50,8 @@ class DiversityPenalty:
 
         So a beam branches off where the model is unsure, and never in the middle of a name.
         """
+        if not self._on_runs:
+            return
         completions: Mapping[int, set[int]] = self._runs.get(_opening(beam.tokens), {})
         if taken := [token for token, groups in completions.items() if groups != {group}]:
             plausible = np.flatnonzero(row.values > row.values.max() + math.log(FLOOR))
