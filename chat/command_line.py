@@ -3,6 +3,8 @@
 Those imports hold Ctrl-C back, since an interrupted one can lose it or make another error of it.
 """
 
+import re
+import shlex
 import sys
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, TypeVar
@@ -17,10 +19,18 @@ from beamchat.chat.display.messages import escape_notices, notice
 from beamchat.chat.display.terminal import discard, uninterrupted
 from beamchat.chat.errors import InputError, UsageError
 from beamchat.chat.jobs.settings import ExtractSettings, JobSettings, LabelSettings
-from beamchat.chat.options.declarations import ExampleOptions, ModelOptions, SearchOptions
+from beamchat.chat.options.declarations import (
+    CHECKING,
+    FOR_CHATS,
+    SEARCH_OPTIONS,
+    ExampleOptions,
+    ModelOptions,
+    SearchOptions,
+)
 from beamchat.chat.options.kinds import options_of, parse_options
 from beamchat.chat.repl.settings import ChatSettings
 from beamchat.chat.server.settings import ServeSettings
+from beamchat.models.aliases import ALIASES
 
 if TYPE_CHECKING:
     from beamchat.chat.engine.request import Request
@@ -29,12 +39,7 @@ if TYPE_CHECKING:
 Settings = TypeVar("Settings")
 Named = dict[str, Any]  # options by name
 _PROMPTING = ("system", "chat_template", "template_var", "date")
-
-
-def _aliases() -> list[str]:
-    from beamchat.models.checkpoint.find import ALIASES
-
-    return list(ALIASES)
+_IN_PROMPT = ("think", "json_schema", "show_schema")  # the search options that a prompt depends on
 
 
 def _session_names() -> list[str]:
@@ -44,7 +49,7 @@ def _session_names() -> list[str]:
 
 
 def _model_flags(*only: str) -> list[click.Parameter]:
-    return flags(ModelOptions, "Model options", only, model=_aliases)
+    return flags(ModelOptions, "Model options", only, model=ALIASES.keys)
 
 
 def _answering_flags(*search: str) -> list[click.Parameter]:
@@ -83,7 +88,7 @@ def _options(
     for name in typed.keys() & ((*_PROMPTING, *options_of(ExampleOptions)) if raw else ()):
         raise UsageError(f"--raw uses no template, so not --{name.replace('_', '-')} either.")
     model, search = with_preferences(typed, notice, requested)
-    for name in {"think", "think_budget"} - typed.keys() if raw else ():
+    for name in {*FOR_CHATS} - typed.keys() if raw else ():
         search.pop(name, None)  # like a standing system prompt, these were meant for chats
     return model, search
 
@@ -152,6 +157,11 @@ class _Commands(click.Group):
             args = ["chat", *args]
         return super().parse_args(ctx, args if args or ctx.resilient_parsing else ["chat"])
 
+    def get_command(self, ctx: click.Context, name: str) -> click.Command | None:
+        if not (ctx.resilient_parsing or re.fullmatch(r"[a-z-]*", name)):  # no misspelt command
+            raise UsageError(f"To ask one question: beamchat generate {shlex.quote(name):.200}")
+        return super().get_command(ctx, name)
+
     def invoke(self, ctx: click.Context) -> Any:
         try:
             return super().invoke(ctx)
@@ -193,8 +203,11 @@ def chat(**typed: Any) -> int:
     model, search = _search_options(typed)
     _without_logprobs(search, typed, "In the chat, /why shows them.")
     with uninterrupted():
+        from beamchat.chat.commands.first_run import ask_for_model, is_first_run
         from beamchat.chat.repl.loop import run_chat
 
+    if "model" not in typed and is_first_run():
+        model = model.with_model(ask_for_model(model))
     return run_chat(model, search, settings, _with_examples(typed))
 
 
@@ -206,6 +219,7 @@ def generate(prompt: str | None, **typed: Any) -> None:
     \b
     Examples:
       beamchat generate "What is the capital of France?"
+      beamchat generate --vote "A jacket costs 80 after 20% off. What did it cost before?"
       cat report.txt | beamchat generate "Who signed it?" --quote
       beamchat generate "Write a subject line for a late invoice." --preset diverse --top 5
     """
@@ -282,7 +296,11 @@ def extract(source: str, **typed: Any) -> int:
 
 
 @commands.command(
-    params=[*flags(ServeSettings), *_model_flags(), *flags(SearchOptions, "Search options")]
+    params=[
+        *flags(ServeSettings),
+        *_model_flags(),
+        *flags(SearchOptions, "Search options", SEARCH_OPTIONS.keys() - CHECKING),
+    ]
 )
 def serve(**typed: Any) -> None:
     """Answer OpenAI's API over HTTP. The search options are the requests' defaults.
@@ -305,7 +323,7 @@ def serve(**typed: Any) -> None:
         *flags(PromptSettings),
         *flags(ExampleOptions, "Solved examples"),
         *_model_flags("model", *_PROMPTING),
-        *flags(SearchOptions, "Search options", ["think"]),
+        *flags(SearchOptions, "Search options", _IN_PROMPT),
     ]
 )
 @click.argument("prompt", required=False)
@@ -322,8 +340,7 @@ def tokenize(prompt: str | None, **typed: Any) -> None:
     with uninterrupted():
         from beamchat.chat.commands import generate
 
-    # Of the search options, a prompt depends on these: a schema turns reasoning off.
-    search = {name: search[name] for name in ("think", "json_schema") if name in search}
+    search = {name: search[name] for name in _IN_PROMPT if name in search}
     request = generate.make_request(prompt, typed.get("system"), messages, search, settings)
     generate.tokenize(request, _with_examples(typed, settings.raw), model, settings)
 

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 FinishReason = Literal["stop", "length"]
+CandidateState = Literal["writing", "finished", "cut off", "passed", "failed"]
 
 
 @dataclass(frozen=True)
@@ -34,6 +35,8 @@ class Answer:
     probability: float | None = None  # of a choice, among the choices that were scored
     reasoning: str | None = None  # what the model wrote before the answer, without its tags
     logprobs: list[Token] | None = None  # one for each of `token_ids`, if they were asked for
+    agreement: float | None = None  # of a vote: the share of its candidates with this conclusion
+    conclusion: str | None = None
 
     def to_dict(self) -> dict[str, Any]:
         fields = dataclasses.asdict(dataclasses.replace(self, logprobs=None))
@@ -66,6 +69,7 @@ class Result:
     timing: Timing
     notices: list[str] = dataclasses.field(default_factory=list)  # what the user should be told
     prompt_logprobs: list[Token] | None = None  # of the prompt's tokens, if they were asked for
+    votes: list[str | None] | None = None  # each candidate's conclusion, the commonest first
 
     @property
     def text(self) -> str:
@@ -76,6 +80,8 @@ class Result:
         """The result as `generate --json` prints it."""
         fields = dataclasses.asdict(dataclasses.replace(self, answers=[], prompt_logprobs=None))
         fields["answers"] = [answer.to_dict() for answer in self.answers]
+        if self.votes is None:
+            del fields["votes"]
         return _with_tokens(fields, "prompt_logprobs", self.prompt_logprobs)
 
 
@@ -98,11 +104,19 @@ class Labelled:
 
 @dataclass(frozen=True)
 class BeamView:
-    """One candidate of a running search, for drawing."""
+    """One beam of a running search, for drawing."""
 
     text: str  # the whole answer so far
     score: float
     finished: bool
+
+
+@dataclass(frozen=True)
+class CandidateView:
+    """One candidate of a running vote or check, for drawing."""
+
+    state: CandidateState
+    text: str  # what it has written; once it is judged, any conclusion or complaint
 
 
 @dataclass(frozen=True)
@@ -116,3 +130,4 @@ class Progress:
     prompt_tokens: int = 0
     reasoning: str = ""  # as `settled` and `draft`, for the reasoning that comes before them
     reasoning_draft: str = ""
+    candidates: tuple[CandidateView, ...] = ()  # in the order in which they began

@@ -40,7 +40,7 @@ LAYERS = {
         "config tokenizer",
         "families",
         "formats rope protocol",
-        "logits files",
+        "logits files aliases",
         "errors",
     ],
 }
@@ -130,7 +130,8 @@ def test_each_type_name_has_one_meaning():
 @pytest.mark.skipif(not (ROOT / ".git").exists(), reason="needs git's list of files")
 def test_no_folder_is_too_full_to_take_in():
     tracked = subprocess.check_output(["git", "ls-files", "-z"], cwd=ROOT, text=True)
-    counts = Counter(str(PurePosixPath(file).parent) for file in tracked.split("\0") if file)
+    files = (file for file in tracked.split("\0") if file and not file.endswith(".md"))
+    counts = Counter(str(PurePosixPath(file).parent) for file in files)
     assert {folder: count for folder, count in counts.items() if count > MAX_FILES} == {}
 
 

@@ -1,7 +1,7 @@
 """What programs may rely on, as a list of facts: names, arguments, flags, values and JSON fields.
 
-fixtures/released/surface-0.1.0.json holds the facts of that release. Nothing writes it, and all of
-them must stay true. fixtures/surface.json holds today's, so that none is added unnoticed.
+Each file in fixtures/released holds the facts of a release. Nothing writes those, and all of their
+facts must stay true. fixtures/surface.json holds today's, so that none is added unnoticed.
 After adding to the surface, record it: PYTHONPATH=. python tests/test_surface.py
 """
 
@@ -27,8 +27,12 @@ from support.checkpoints import save_tiny_chat_model
 
 FIXTURES = Path(__file__).parent / "fixtures"
 CURRENT = FIXTURES / "surface.json"
-RELEASED = FIXTURES / "released" / "surface-0.1.0.json"
-RELEASED_SHA256 = "c14eac191240b6c1fd0f8163a95ba0d255d0dc8ae11cce5b8f39f1a4ff45385d"
+FIRST_RELEASE = FIXTURES / "released/surface-0.1.0.json"
+SECOND_RELEASE = FIXTURES / "released/surface-0.1.0-2.json"
+RELEASED = {  # each with its SHA-256
+    FIRST_RELEASE: "c14eac191240b6c1fd0f8163a95ba0d255d0dc8ae11cce5b8f39f1a4ff45385d",
+    SECOND_RELEASE: "1584373ad9c7e3fea25070f9b87c52a5b109dd91e0544dd12826a376b8902a98",
+}
 
 # The ends of the released ranges, so that no range can narrow.
 NUMBERS = ["-10", "0", "0.01", "1", "10", "32", "100", "256", "1000000000"]
@@ -64,7 +68,7 @@ def python_facts():
 def option_facts():
     """The default of each option, a command's own included, and what it makes of a value."""
     yield from (f"{name} is a keyword" for name in MODEL_OPTIONS | SEARCH_OPTIONS)
-    released = RELEASED.read_text()
+    released = FIRST_RELEASE.read_text()
     for name, sets in PRESETS.items():  # one may come to set an option that is newer than it
         old = {key: value for key, value in sets.items() if f'"{key} is a keyword"' in released}
         yield f"preset {name} sets {sorted(old.items())}"
@@ -156,12 +160,14 @@ def today(tiny_model):
     return surface(tiny_model)
 
 
-def test_the_record_of_the_release_is_untouched():
-    assert hashlib.sha256(RELEASED.read_text().encode()).hexdigest() == RELEASED_SHA256
+@pytest.mark.parametrize("record", RELEASED, ids=lambda path: path.stem)
+def test_the_record_of_a_release_is_untouched(record):
+    assert hashlib.sha256(record.read_text().encode()).hexdigest() == RELEASED[record]
 
 
-def test_nothing_released_has_gone_or_changed(today):
-    released = json.loads(RELEASED.read_text())
+@pytest.mark.parametrize("record", RELEASED, ids=lambda path: path.stem)
+def test_nothing_released_has_gone_or_changed(today, record):
+    released = json.loads(record.read_text())
     assert [fact for part in released for fact in released[part] if fact not in today[part]] == []
 
 

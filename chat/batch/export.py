@@ -17,8 +17,7 @@ from typing import Any
 from beamchat.chat.batch.manifest import START_AFRESH
 from beamchat.chat.batch.records import as_text
 from beamchat.chat.batch.row import Row, RowReader
-from beamchat.chat.batch.verb import Verb
-from beamchat.chat.batch.write import Entry, added_columns, answer_values, encode, header_of
+from beamchat.chat.batch.write import Entry, answer_values, encode, header_of
 from beamchat.chat.errors import BeamchatError, InputError
 from beamchat.models.files import replacing
 
@@ -31,9 +30,9 @@ _ESCAPED = re.compile("[\x00-\x08\x0b-\x1f\ufffe\uffff]|_(?=x[0-9A-Fa-f]{4}_)")
 
 
 class Export:
-    def __init__(self, path: Path, columns: Sequence[str], verb: Verb, answers: int) -> None:
+    def __init__(self, path: Path, columns: Sequence[str], added: Sequence[str]) -> None:
         self.journal = path.with_name(f"{path.name}.rows")
-        self._path, self._columns, self._added = path, columns, added_columns(verb, answers)
+        self._path, self._columns, self._added = path, columns, added
         self._digests = path.with_name(f".{path.name}.sha256")  # of versions that we may replace
         self._is_workbook = path.suffix.lower() == ".xlsx"
 

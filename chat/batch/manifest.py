@@ -12,6 +12,7 @@ from typing import Any, Self
 from beamchat.chat.batch.settings import BATCH_OPTIONS, BatchSettings
 from beamchat.chat.errors import InputError
 from beamchat.chat.options.declarations import (
+    CHECKING,
     MODEL_OPTIONS,
     SEARCH_OPTIONS,
     ModelOptions,
@@ -46,6 +47,14 @@ BEFORE_IT_EXISTED = {
     "logprobs": None,
     "min_quote_probability": 0.0,
     "diversity_on": "steps",
+    "guard": False,
+    "show_schema": False,
+    "vote": False,
+    "check": None,
+    "tries": None,
+    "check_timeout": 10.0,
+    "min_agreement": 0.0,
+    "code": False,
 }
 
 
@@ -102,7 +111,7 @@ class Manifest:
             before = earlier.get(name, OPTIONS[name].default)
             if json.dumps(before) == json.dumps(value):  # a schema's order matters
                 continue
-            if name not in self.named | now.named:
+            if name not in {*self.named, *now.named, *CHECKING}:  # no file may supply a command
                 kept[name] = before
             elif name != "model":  # one model has many names: the fingerprint tells
                 raise InputError(

@@ -18,7 +18,12 @@ from beamchat.chat.batch.settings import BatchSettings
 from beamchat.chat.engine.request import BLANK, Request
 from beamchat.chat.errors import BeamchatError, InputError, Notify, UsageError
 from beamchat.chat.openai.requests import read_body
-from beamchat.chat.options.declarations import SEARCH_OPTIONS, SearchOptions
+from beamchat.chat.options.declarations import (
+    CHECKING,
+    SEARCH_OPTIONS,
+    SearchOptions,
+    without_idle_judging,
+)
 from beamchat.chat.options.overrides import idle_narrowing, is_foreign, overridable, overridden
 from beamchat.chat.prompt.messages import Message, check_messages, with_system
 from beamchat.chat.textfiles import UNDECODED
@@ -37,6 +42,7 @@ class Row:
     record: Record
     request: Request | BeamchatError
     openai: bool  # whether it gets a line of OpenAI's Batch API
+    younger: Collection[str] = ()  # the options that came after its batch began
 
 
 class RowTemplate:
@@ -69,7 +75,7 @@ class RowOptions:
         kept: Mapping[str, Any] | None = None,
         younger: Collection[str] = (),
     ) -> None:
-        self._younger = younger
+        self.younger = younger
         self._named = overridable(named)
         self._today = SearchOptions.of(named)
         self._kept = dict(kept or {})
@@ -79,9 +85,9 @@ class RowOptions:
         self, own: Mapping[str, Any], notify: Notify, *, widen: bool = False
     ) -> SearchOptions:
         """With `widen`, the search gets as many beams as the row wants answers."""
-        for name in filter(self._younger.__contains__, own):
+        for name in filter(self.younger.__contains__, own):
             notify(f'The rows\' "{name}" is ignored, as it was when this batch began.')
-        own = {name: value for name, value in own.items() if name not in self._younger}
+        own = {name: value for name, value in own.items() if name not in self.younger}
         if not own:
             return self.shared
         for name in idle_narrowing(self._named, own):
@@ -101,13 +107,13 @@ class RowReader:
 
     def __init__(self, source: InputFile, settings: BatchSettings, options: RowOptions) -> None:
         self.options = options
-        self.ignore_reasoning = False  # as in a batch begun before reasoning was set apart
         self._source, self._settings, self._notify = source, settings, source.notify
         self._template = None if settings.template is None else RowTemplate(settings.template)
         self._wanted = [] if settings.prompt_column is None else [settings.prompt_column]
         if self._template:
             self._wanted = [name for name in self._template.names if name != CHOICES]
         self.most_answers = options.shared.top  # that any row surveyed asks for
+        self.votes = options.shared.vote  # or any row surveyed does
         self.longest_value = 0  # in characters, if the columns were surveyed
         self._surveyed: list[str] = []  # all rows' fields, where the first's could mislead
         self._announced: set[str] = set()  # the fields that we have said are taken as options
@@ -125,6 +131,7 @@ class RowReader:
             spare = self._spare(record.fields)
             options |= spare.keys() & _SETTABLE
             self.most_answers = max(self.most_answers, _answers_asked(record.fields, spare))
+            self.votes |= _votes(record.fields, spare)
             if columns_too:
                 columns |= dict.fromkeys(record.fields)
                 lengths = (len(as_text(value)) for value in record.fields.values())
@@ -164,13 +171,16 @@ class RowReader:
             openai &= not self._settings.only_text
             own_id = next(iter(matching("custom_id" if openai else "id", fields)), "")
             row_id = as_text(fields.get(own_id)) if own_id else ""
+            younger = self.options.younger
             try:
                 request: Request | BeamchatError = dataclasses.replace(
-                    self._request(record, openai), ignore_reasoning=self.ignore_reasoning
+                    self._request(record, openai),
+                    ignore_reasoning="think" in younger,
+                    row=to_json(fields) if self.options.shared.check else None,
                 )
             except BeamchatError as error:
                 request = error.with_traceback(None)
-            yield Row(row_id if row_id.strip() else str(number), record, request, openai)
+            yield Row(row_id if row_id.strip() else str(number), record, request, openai, younger)
 
     def _request(self, record: Record, openai: bool) -> Request:
         if record.problem:
@@ -214,7 +224,12 @@ class RowReader:
         used = {key for name in names for key in matching(name, fields)}
         if not settings.writes_json:
             used.add("logprobs")  # a table has no place for them
-        return {key: v for key, v in fields.items() if key not in used and not _is_data(key, v)}
+        if "check" in fields.keys() - used:
+            self._notify('The rows\' "check" is kept as data: only --check can name a command.')
+        spare = {key: v for key, v in fields.items() if key not in used and not _is_data(key, v)}
+        shared = self.options.shared
+        heeded = without_idle_judging({"vote": shared.vote, "check": shared.check} | spare)
+        return {key: value for key, value in spare.items() if key in heeded}
 
     def _options_of(self, spare: Mapping[str, Any]) -> SearchOptions:
         for key in spare:
@@ -288,7 +303,7 @@ class RowReader:
 
 
 def _is_data(key: str, value: object) -> bool:
-    return value is None or is_foreign(key, value)
+    return value is None or key in CHECKING or is_foreign(key, value)
 
 
 def _taken_as_options(fields: Iterable[str]) -> str:
@@ -303,6 +318,11 @@ def _answers_asked(fields: Mapping[str, Any], spare: Mapping[str, Any]) -> int:
             spare = {"top": body.get("n") or body.get("top")}
         return int(SEARCH_OPTIONS["top"].parse(spare.get("top") or 1))
     return 1
+
+
+def _votes(fields: Mapping[str, Any], spare: Mapping[str, Any]) -> bool:
+    own = fields["body"] if _is_openai(fields) else spare
+    return isinstance(own, dict) and own.get("vote") is True
 
 
 def _is_openai(fields: Mapping[str, Any]) -> bool:

@@ -21,7 +21,15 @@ from beamchat.chat.batch.resume import Done, OutputFile
 from beamchat.chat.batch.row import Row, RowOptions, RowReader
 from beamchat.chat.batch.settings import EXPORTS, BatchSettings
 from beamchat.chat.batch.verb import Answerer, Verb, in_order
-from beamchat.chat.batch.write import Csv, Entry, JsonLines, OutputFormat, describe_failure, encode
+from beamchat.chat.batch.write import (
+    Csv,
+    Entry,
+    JsonLines,
+    OutputFormat,
+    added_columns,
+    describe_failure,
+    encode,
+)
 from beamchat.chat.display import messages
 from beamchat.chat.display.terminal import is_screen
 from beamchat.chat.engine.request import Request
@@ -60,7 +68,8 @@ def run_batch(
             if not path:
                 batch.to_stdout()
             elif suffix in EXPORTS:
-                batch.to_export(Export(path, columns, verb, reader.most_answers))
+                added = added_columns(verb, reader.most_answers, reader.votes)
+                batch.to_export(Export(path, columns, added))
             else:
                 batch.to_file(path, columns if suffix == ".csv" else None)
         except (MemoryError, OutOfMemoryError) as error:
@@ -127,18 +136,18 @@ class _Batch:
             yield row, entry
 
     def _csv(self, path: Path, columns: list[str]) -> Csv:
-        """An output that was begun with fewer columns for runners-up carries on with those."""
-        most = 1 if self.verb.columns else self.reader.most_answers
+        """An output that was begun with fewer columns carries on with those."""
+        most, votes = 1 if self.verb.columns else self.reader.most_answers, self.reader.votes
         if path.is_file() and not self.settings.overwrite:
-            for answers in range(most, 0, -1):
-                if OutputFile(path, begun := Csv(columns, self.verb, answers)).has_header():
+            for answers, voted in itertools.product(range(most, 0, -1), (votes, False)):
+                if OutputFile(path, begun := Csv(columns, self.verb, answers, voted)).has_header():
                     if answers < most:
                         self.notify(
                             f"{path} was begun without a column answer_{answers + 1}, so it lacks "
                             "runners-up. To get them, give --overwrite."
                         )
                     return begun
-        return Csv(columns, self.verb, most)
+        return Csv(columns, self.verb, most, votes)
 
     def _fill(self, output: OutputFile) -> None:
         try:
@@ -185,7 +194,6 @@ class _Batch:
         now = Manifest.of(self.model, self.search, self.settings)
         earlier.check_verb(self._identity, output.path)
         self._keep(earlier.kept_for(now, output.path), earlier.younger_options)
-        self.reader.ignore_reasoning = "think" in earlier.younger_options
         earlier.check_model(self.model, output.path)
         limit, retrying = self.settings.limit, self.settings.retry_errors
         done = output.skip_done(rows := iter(self.reader), retrying)
@@ -203,7 +211,7 @@ class _Batch:
 
     def _keep(self, kept: Mapping[str, Any], younger: set[str]) -> None:
         """Go back to the options, the defaults and the day that the batch began with."""
-        for name in kept.keys() - {"date"}:
+        for name in kept.keys() - {"date"} - younger:
             messages.notice(
                 f"Keeping {OPTIONS[name].flag} {kept[name]}, which this batch began with."
             )

@@ -19,13 +19,14 @@ from typing import Any
 from beamchat.chat.batch.records import as_text, fold, to_json
 from beamchat.chat.batch.row import Row
 from beamchat.chat.batch.verb import Outcome, Values, Verb
-from beamchat.chat.engine.request import Request
 from beamchat.chat.errors import BeamchatError
 from beamchat.chat.openai.replies import chat_completion
 from beamchat.chat.results import Result
 from beamchat.chat.textfiles import UNDECODED
 
 _KEYS = {"id", "input", "answer", "answers", "usage", "error", "custom_id", "response"}
+_OF_A_VOTE = ("agreement", "conclusion")
+_CAME_WITH = {"think": ("reasoning",), "vote": _OF_A_VOTE}  # an answer's fields, by their option
 _FORMULA = re.compile(r"[\t\r]|\s*[=+\-@＝＋－＠]")
 _SCORE = re.compile(r"-?\d+\.\d{4}")
 _NUMBER = re.compile(r"\s*[+-][0-9]+([.,][0-9]+)*([eE][+-]?[0-9]+)?%?\s*")
@@ -50,12 +51,13 @@ def encode(text: str) -> bytes:
     return UNDECODED.sub("\ufffd", text).encode()
 
 
-def added_columns(verb: Verb, answers: int) -> list[str]:
+def added_columns(verb: Verb, answers: int, votes: bool) -> list[str]:
     """What a table has after the input's columns. `answers` counts the runners-up too."""
     if verb.columns:
         return [*verb.columns, "error"]
-    further = (f"{name}_{rank}" for rank in range(2, answers + 1) for name in ("answer", "score"))
-    return ["answer", "score", "finish_reason", "error", *further]
+    each = ["answer", *(_OF_A_VOTE if votes else ()), "score"]
+    further = (f"{name}_{rank}" for rank in range(2, answers + 1) for name in each)
+    return [*each, "finish_reason", "error", *further]
 
 
 def answer_values(answers: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
@@ -63,6 +65,7 @@ def answer_values(answers: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
     for rank, answer in enumerate(answers, 1):
         suffix = f"_{rank}" if rank > 1 else ""
         values |= {f"answer{suffix}": answer["text"], f"score{suffix}": answer["score"]}
+        values |= {name + suffix: answer.get(name) for name in _OF_A_VOTE}
     return values
 
 
@@ -143,9 +146,11 @@ class JsonLines:
             body = chat_completion(digest, model, outcome)
             response = {"status_code": 200, "request_id": f"req_{digest}", "body": body}
             return {"response": response, "error": None}
-        answers = [answer.to_dict() for answer in outcome.answers]
-        if isinstance(row.request, Request) and row.request.ignore_reasoning:
-            answers = [{k: v for k, v in each.items() if k != "reasoning"} for each in answers]
+        newer = {name for option in row.younger for name in _CAME_WITH.get(option, ())}
+        answers = [
+            {name: value for name, value in answer.to_dict().items() if name not in newer}
+            for answer in outcome.answers
+        ]
         return {
             "answer": outcome.answers[0].text,
             "answers": answers,
@@ -160,8 +165,11 @@ class Csv:
 
     line_end = b"\r\n"
 
-    def __init__(self, columns: Sequence[str], verb: Verb, answers: int = 1) -> None:
-        self._columns, self._added = columns, added_columns(verb, answers)
+    def __init__(
+        self, columns: Sequence[str], verb: Verb, answers: int = 1, votes: bool = False
+    ) -> None:
+        self._columns, self._added = columns, added_columns(verb, answers, votes)
+        self._per_rank = 2 + len(_OF_A_VOTE) * votes
         self._answering = verb.columns or ["answer"]  # someone who fills these in mends a failure
         self._has_ranks = not verb.columns and answers > 1
         self._is_plain = not verb.columns and answers == 1
@@ -177,7 +185,7 @@ class Csv:
             outcome = {"error": describe_failure(row, outcome) + excerpt}
         elif isinstance(outcome, Result):
             values = answer_values([vars(answer) for answer in outcome.answers])
-            outcome = {k: f"{v:.4f}" if k.startswith("score") else v for k, v in values.items()}
+            outcome = {k: f"{v:.4f}" if isinstance(v, float) else v for k, v in values.items()}
         return _cells(as_text(outcome.get(name)) for name in self._added)
 
     def read_header(self, lines: Iterable[bytes]) -> bytes | None:
@@ -201,7 +209,7 @@ class Csv:
         if len(own) != len(self._added):
             return len(own) > len(self._added)
         if self._has_ranks:
-            return not any(own[-2:]) or bool(_SCORE.fullmatch(own[-1]))
+            return not any(own[-self._per_rank :]) or bool(_SCORE.fullmatch(own[-1]))
         # An error's text may have been cut anywhere; after an answer, that cell is empty.
         return answered or any(own[:-1])
 

@@ -9,7 +9,7 @@ from typing import Any
 from beamchat.chat.commands.settings import GenerateSettings, PromptSettings
 from beamchat.chat.commands.stdin import read_stdin
 from beamchat.chat.display.answer import check_watchable, run_search, show_answer
-from beamchat.chat.display.messages import notice, printable, stats_line
+from beamchat.chat.display.messages import cut_off_notice, notice, printable, stats_line
 from beamchat.chat.engine.files import check_room, with_files
 from beamchat.chat.engine.loading import load_engine, load_prompter
 from beamchat.chat.engine.request import BLANK, Request
@@ -42,11 +42,12 @@ def generate(
     else:
         result = show_answer(
             engine.events(request),
+            request.options,
             stream=not settings.no_stream,
             watch=settings.watch,
-            ranked=request.options.top > 1,
             separator=settings.separator,
         )
+        cut_off_notice(result, "--max-new-tokens (-n)")
     if settings.stats:
         notice(stats_line(result))
 

@@ -6,7 +6,7 @@ from itertools import chain
 from typing import Any
 
 from beamchat.chat.commands.generate import print_json
-from beamchat.chat.display.messages import notice, printable
+from beamchat.chat.display.messages import notice, printable, size_in_bytes
 from beamchat.chat.engine.loading import (
     BYTES_PER_VALUE,
     has_blocks,
@@ -17,7 +17,8 @@ from beamchat.chat.engine.loading import (
 from beamchat.chat.errors import ModelError
 from beamchat.chat.home import config_file
 from beamchat.chat.options.declarations import ModelOptions
-from beamchat.models.checkpoint.find import ALIASES, find_checkpoint, other_programs_checkpoints
+from beamchat.models.aliases import ALIASES
+from beamchat.models.checkpoint.find import find_checkpoint, other_programs_checkpoints
 from beamchat.models.checkpoint.gguf import GgufCheckpoint
 from beamchat.models.checkpoint.hub import cached_checkpoints
 
@@ -46,7 +47,7 @@ def show_info(options: ModelOptions, as_json: bool) -> None:
     }
     if isinstance(checkpoint, GgufCheckpoint):
         types = checkpoint.weight_types().bytes_by_type
-        listed = ", ".join(f"{_size(size)} of {name}" for name, size in types.items())
+        listed = ", ".join(f"{size_in_bytes(size)} of {name}" for name, size in types.items())
         facts |= {"folder": str(checkpoint.path.parent), "file": str(checkpoint.path)}
         facts["stored_bytes" if as_json else "stored_as"] = types if as_json else listed
     if as_json:
@@ -55,8 +56,8 @@ def show_info(options: ModelOptions, as_json: bool) -> None:
         print_json(facts | {"memory": memory})
         return
     facts["memory"] = (
-        f"{_size(weights)} of weights, and {_size(per_token * 1000)} for each 1,000 tokens "
-        f"({_size(per_token * most_tokens)} at {most_tokens:,})"
+        f"{size_in_bytes(weights)} of weights, and {size_in_bytes(per_token * 1000)} for each "
+        f"1,000 tokens ({size_in_bytes(per_token * most_tokens)} at {most_tokens:,})"
     )
     for name, value in facts.items():
         shown = f"{value:,}" if isinstance(value, int) else printable(str(value))
@@ -65,7 +66,7 @@ def show_info(options: ModelOptions, as_json: bool) -> None:
 
 def show_models(as_json: bool) -> None:
     alias_of = {repo: alias for alias, repo in ALIASES.items()}
-    found = {repo: {"size_bytes": None} for repo in alias_of} | dict(_downloaded())
+    found = {repo: {"size_bytes": None} for repo in alias_of} | dict(downloaded())
     rows = [{"alias": alias_of.get(name), "model": name, **facts} for name, facts in found.items()]
     if as_json:
         print_json(rows)
@@ -73,13 +74,13 @@ def show_models(as_json: bool) -> None:
     alias_width, width = max(map(len, ALIASES)), max(map(len, found))
     for name, facts in found.items():
         alias = alias_of.get(name, "")
-        size = _size(facts["size_bytes"]) if facts["size_bytes"] else "not downloaded"
+        size = size_in_bytes(facts["size_bytes"]) if facts["size_bytes"] else "not downloaded"
         remark = "  (default)" if alias == ModelOptions.model else ""
         remark += "  (can't be run: `info` says why)" if "error" in facts else ""
         print(f"{alias:<{alias_width}}  {printable(name):<{width}}  {size}{remark}")
 
 
-def _downloaded() -> Iterator[tuple[str, dict[str, Any]]]:
+def downloaded() -> Iterator[tuple[str, dict[str, Any]]]:
     for checkpoint in chain(cached_checkpoints(), other_programs_checkpoints()):
         facts: dict[str, Any] = {}
         try:
@@ -93,7 +94,3 @@ def _downloaded() -> Iterator[tuple[str, dict[str, Any]]]:
             facts["error"] = str(error)
         if facts["size_bytes"]:
             yield checkpoint.name, facts
-
-
-def _size(count: int) -> str:
-    return f"{count / 1e9:.1f} GB" if count >= 1e9 else f"{count / 1e6:.3g} MB"

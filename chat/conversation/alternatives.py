@@ -5,9 +5,10 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from beamchat.chat.conversation import differing
+from beamchat.chat.conversation.substance import Substance
 from beamchat.chat.errors import UsageError
 from beamchat.chat.options.declarations import SearchOptions
-from beamchat.chat.results import Answer
+from beamchat.chat.results import Answer, Result
 from beamchat.chat.search.selection import similarity
 
 MAX_RETRY_BEAMS = 40  # `/retry` widens the search no further than this
@@ -23,6 +24,7 @@ class Alternative(NamedTuple):
 class Listing(NamedTuple):
     alternatives: list[Alternative]  # the current answer first
     close: bool  # the runners-up of a plain search, and not answers that differ
+    substance: Substance | None = None  # where they differ in what they come to
 
 
 class Alternatives:
@@ -40,7 +42,8 @@ class Alternatives:
     def start_over(self, options: SearchOptions, found: Sequence[Answer] = ()) -> None:
         """The options or the prompt have changed, so a search would now find other answers."""
         self._options = options
-        self._standard = found[0] if found else None
+        self.standard = found[0] if found else None
+        self.poll: Result | None = None  # a vote on the turn, with an answer for each conclusion
         self._pool = list(found)  # from every search
         self._closest = list(found)  # from the latest plain search, best first
         self._closest_with: SearchOptions | None = None
@@ -48,11 +51,11 @@ class Alternatives:
 
     def list_differing(self, search: SearchAgain) -> Listing:
         """The current answer, then sound ones unlike it and each other; else the closest."""
-        if self._options.constrained:  # answers of one shape share most of their text
+        if not has_free_answers(self._options):
             return self.list_closest(search)
 
         def at_hand() -> list[Answer]:
-            return differing.unlike(differing.sound(self._pool, self._standard), [self.current])
+            return differing.unlike(differing.sound(self._pool, self.standard), [self.current])
 
         for options in self._searches():
             if len(others := at_hand()) < 2:
@@ -61,9 +64,12 @@ class Alternatives:
             self._search_closest(search)
         if not (others := at_hand()):
             return self.list_closest(search)
-        means = {answer.text: differing.mean_logprob(answer) for answer in self._pool}
-        texts = [self.current, *(answer.text for answer in others)]
-        return Listing(self._list([Alternative(text, means.get(text)) for text in texts]), False)
+        return self._with_means(others)
+
+    def list_dissent(self, dissent: Sequence[Answer]) -> Listing:
+        """The current answer, then those that come to something else."""
+        self._pool += dissent
+        return self._with_means(dissent)
 
     def list_closest(self, search: SearchAgain) -> Listing:
         """The current answer, then the others that a plain search as wide finds."""
@@ -78,9 +84,9 @@ class Alternatives:
         seen = sorted(self.seen)
 
         def at_hand() -> list[Answer]:
-            return differing.unlike(differing.whole(self._pool, self._standard), seen)
+            return differing.unlike(differing.whole(self._pool, self.standard), seen)
 
-        if not self._options.constrained:
+        if has_free_answers(self._options):
             for options in self._searches()[: len(seen)]:  # the first time, only the quick one
                 if not at_hand():
                     self._search_apart(options, seen, [], search)
@@ -94,13 +100,18 @@ class Alternatives:
         self.current = text
         self.seen.add(text)
 
+    def _with_means(self, others: Sequence[Answer]) -> Listing:
+        means = {answer.text: differing.mean_logprob(answer) for answer in self._pool}
+        texts = [self.current, *(answer.text for answer in others)]
+        return Listing(self._list([Alternative(text, means.get(text)) for text in texts]), False)
+
     def _list(self, alternatives: list[Alternative]) -> list[Alternative]:
         self.listed = alternatives[: max(differing.width(self._options), self._options.top)]
         self.seen.update(alternative.text for alternative in self.listed)
         return self.listed
 
     def _searches(self) -> list[SearchOptions]:
-        quick = differing.quick_search(self._options, self._standard)
+        quick = differing.quick_search(self._options, self.standard)
         return [quick, differing.thorough_search(self._options)]
 
     def _search_apart(
@@ -111,9 +122,9 @@ class Alternatives:
             self._tried.append((options, shown))
 
     def _unseen(self) -> Alternative | None:
-        found = [*self._closest, *differing.whole(self._pool, self._standard)]
+        found = [*self._closest, *differing.whole(self._pool, self.standard)]
         unseen = [Alternative(a.text, a.score) for a in found if a.text not in self.seen]
-        if not self._options.constrained:  # under a constraint, the next best is what is wanted
+        if has_free_answers(self._options):  # otherwise the next best is what is wanted
             unseen.sort(key=lambda other: similarity(other.text, self.current))
         return unseen[0] if unseen else None
 
@@ -123,9 +134,15 @@ class Alternatives:
         beams = 2 * tried.beams if tried else differing.width(self._options)
         if tried and beams > MAX_RETRY_BEAMS:
             raise UsageError("The search finds no other answer.")
-        options = replace(self._options, beams=beams, top=max(beams, self._options.top))
+        top, tries = max(beams, self._options.top), self._options.tries
+        options = replace(self._options, beams=beams, top=top, tries=tries and max(tries, top))
         self._closest, self._closest_with = search(options, ()), options
         self._pool += self._closest
+
+
+def has_free_answers(options: SearchOptions) -> bool:
+    """Answers of one shape share most of their text, and candidates are independent already."""
+    return not (options.constrained or options.judged)
 
 
 def within_budget(options: SearchOptions, kv_budget: int | None) -> SearchOptions:

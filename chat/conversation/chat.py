@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
@@ -10,19 +11,28 @@ from beamchat.chat.conversation.alternatives import (
     Alternatives,
     Listing,
     SearchAgain,
+    has_free_answers,
     within_budget,
 )
 from beamchat.chat.conversation.record import Conversation, Turn
+from beamchat.chat.conversation.substance import Substance, poll_options, stating_request
 from beamchat.chat.conversation.trimming import turns_to_skip
 from beamchat.chat.engine.files import check_room
 from beamchat.chat.engine.request import BLANK, Request
-from beamchat.chat.errors import UsageError
-from beamchat.chat.options.declarations import DEPENDENTS, SEARCH_OPTIONS, SearchOptions, merge
+from beamchat.chat.errors import InputError, UsageError
+from beamchat.chat.options.declarations import (
+    DEPENDENTS,
+    SEARCH_OPTIONS,
+    SearchOptions,
+    merge,
+    without_idle_judging,
+)
 from beamchat.chat.options.kinds import parse_options
 from beamchat.chat.options.sources import read_files
 from beamchat.chat.prompt.attachments import Attachment
 from beamchat.chat.prompt.messages import PromptTooLong
-from beamchat.chat.results import Answer, Progress, Result
+from beamchat.chat.results import Progress, Result
+from beamchat.chat.search.candidates.conclusion import gist, if_short
 
 if TYPE_CHECKING:
     from beamchat.chat.engine.engine import Engine
@@ -43,6 +53,7 @@ class Chat:
         self._engine = engine
         self._notify = notify
         self._alternatives: Alternatives | None = None
+        self._told_of_budget = False  # in this command
         self.named_options = dict(search)
         self.options = SearchOptions.of(search)
         self.conversation = Conversation()
@@ -65,9 +76,11 @@ class Chat:
                 f"The context is full: the model no longer sees the oldest {skip} "
                 f"of {len(asking.turns) - 1} turns." + " It sees every file." * bool(asking.files)
             )
-        found = self._search(self._request(asking, self.options), follow)
+        result = self._search(self._request(asking, self.options), follow)
+        found = result.answers
         self._finish(asking, found[0].text)
         self._alternatives = Alternatives(found[0].text, self.options, found)
+        self._alternatives.poll = result if result.votes else None
 
     def keep(self, message: str, partial_answer: str, *, replacing: bool = False) -> None:
         """Make a turn of what `say` had shown when it was interrupted."""
@@ -85,9 +98,27 @@ class Chat:
             raise UsageError("There is no answer yet. Send a message first.")
         return self.conversation.turns[-1]
 
+    def substance(self, follow: Follow) -> Substance | None:
+        """None if the last answer has no short conclusion for other candidates to share."""
+        alternatives = self._last_alternatives()
+        options = poll_options(self.options, alternatives.standard)
+        known = alternatives.poll.answers if alternatives.poll else []
+        own = next((a.conclusion for a in known if a.text == alternatives.current), None)
+        if not own and options:
+            own = self._stated()
+        if own and options and not alternatives.poll:
+            alternatives.poll = self._search_again(options, (), follow)
+        poll = alternatives.poll
+        if not (own and poll and poll.votes and any(poll.votes)):
+            return None
+        dissent = [a for a in poll.answers if gist(a.conclusion or own) != gist(own)]
+        return Substance(own, poll.votes, dissent)
+
     def runners_up(self, follow: Follow, *, close: bool = False) -> Listing:
         """The last turn's answer, then others that differ from it, or else the closest."""
         alternatives, search = self._last_alternatives(), self._searching_again(follow)
+        if not close and has_free_answers(self.options) and (substance := self.substance(follow)):
+            return alternatives.list_dissent(substance.dissent)._replace(substance=substance)
         return alternatives.list_closest(search) if close else alternatives.list_differing(search)
 
     def pick(self, number: int, follow: Follow) -> str:
@@ -136,7 +167,8 @@ class Chat:
 
     def unset(self, name: str) -> None:
         gone = {name, *DEPENDENTS.get(name, ())}
-        self._use_options({key: v for key, v in self.named_options.items() if key not in gone})
+        kept = {key: value for key, value in self.named_options.items() if key not in gone}
+        self._use_options(without_idle_judging(kept))
 
     def set_system(self, system: str | None) -> None:
         self.conversation = replace(self.conversation, system=system)
@@ -186,24 +218,29 @@ class Chat:
         return self._alternatives
 
     def _searching_again(self, follow: Follow) -> SearchAgain:
-        told = False
+        self._told_of_budget = False
+        return lambda options, avoid: self._search_again(options, avoid, follow).answers
 
-        def search(options: SearchOptions, avoid: tuple[str, ...]) -> list[Answer]:
-            nonlocal told
-            fitted = within_budget(options, self._engine().options.kv_budget)
-            if fitted != options and not told:
-                told = True
-                self._notify(
-                    f"--kv-budget leaves other answers {fitted.max_new_tokens} tokens each."
-                )
-            request = self._request(self._fitted(self.conversation), fitted)
-            return self._search(replace(request, avoid=avoid), follow)
+    def _search_again(
+        self, options: SearchOptions, avoid: tuple[str, ...], follow: Follow
+    ) -> Result:
+        fitted = within_budget(options, self._engine().options.kv_budget)
+        if fitted != options and not self._told_of_budget:
+            self._told_of_budget = True
+            self._notify(f"--kv-budget leaves other answers {fitted.max_new_tokens} tokens each.")
+        request = self._request(self._fitted(self.conversation), fitted)
+        return self._search(replace(request, avoid=avoid), follow)
 
-        return search
-
-    def _search(self, request: Request, follow: Follow) -> list[Answer]:
+    def _search(self, request: Request, follow: Follow) -> Result:
         self.last_result = follow(self._engine().events(request))
-        return self.last_result.answers
+        return self.last_result
+
+    def _stated(self) -> str | None:
+        with suppress(InputError):  # the context is full, or the template can't carry an answer on
+            return if_short(
+                self._engine().answer(stating_request(*self.last_exchange())).answers[0]
+            )
+        return None
 
     def _request(self, asking: Conversation, options: SearchOptions) -> Request:
         """For an answer to the last turn, in the place of any that it has."""

@@ -5,13 +5,16 @@ from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import ExitStack
 from typing import Protocol
 
+from beamchat.chat.display.candidates import tally
 from beamchat.chat.display.live import LiveArea
 from beamchat.chat.display.messages import notice, printable
 from beamchat.chat.display.terminal import any_screen, is_screen, uninterrupted, window_size
 from beamchat.chat.errors import UsageError
+from beamchat.chat.options.declarations import SearchOptions
 from beamchat.chat.results import Answer, Progress, Result
 
 Events = Iterator[Progress | Result]
+_DEFAULTS = SearchOptions()
 
 
 class Interrupted(KeyboardInterrupt):
@@ -37,22 +40,23 @@ class View(Protocol):
 
 def show_answer(
     events: Events,
+    options: SearchOptions = _DEFAULTS,
     *,
     stream: bool = True,
     watch: bool = False,
-    ranked: bool = False,
     plain: bool = False,
     separator: str | None = None,
 ) -> Result:
     """Show the answer as it is found, then the result's notices.
 
-    `ranked` says that several answers are coming, so that a terminal keeps the best for the list.
-    `plain` treats a terminal as a pipe, and so does a `separator` to end each answer with.
-    Ctrl-C cancels the search.
+    `plain` treats a terminal as a pipe, and so does a `separator` to end each answer with, and
+    code, which is no Markdown. Ctrl-C cancels the search.
     """
     if watch:
         check_watchable()
-    styled = is_screen(sys.stdout) and not plain and not separator
+    ranked = options.top > 1  # then a terminal keeps the best for the list
+    styled = is_screen(sys.stdout) and not (plain or separator or (options.code and not ranked))
+    watch |= stream and options.judged  # no text is certain before the end
     if stream and styled:
         from beamchat.chat.display.screen import ScreenView  # a pipe is spared importing Rich
 
@@ -68,6 +72,8 @@ def show_answer(
             write_rows(answer_rows(result.answers, window_size(sys.stdout)))
         else:
             _PlainView(separator).finish(result.answers)
+    if result.votes and any(result.votes) and sys.stderr.isatty():
+        notice(tally(result.votes))
     for text in result.notices:
         notice(text)
     return result

@@ -33,6 +33,10 @@ def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
+def size_in_bytes(count: int) -> str:
+    return f"{count / 1e9:.1f} GB" if count >= 1e9 else f"{count / 1e6:.3g} MB"
+
+
 def notice(text: str) -> None:
     _say(text, _DIM)
 
@@ -66,6 +70,12 @@ def stats_line(result: Result) -> str:
     if timing.steps > 1 and timing.decode_s:  # the first step comes with the prompt
         line += f", {usage.completion_tokens / timing.decode_s:.1f} tokens/s"
     return line
+
+
+def cut_off_notice(result: Result, remedy: str) -> None:
+    if result.answers[0].finish_reason == "length":
+        length = counted(result.usage.completion_tokens, "token")
+        notice(f"Cut off after {length}. {remedy} changes the limit.")
 
 
 def _say(text: str, style: str) -> None:

@@ -9,8 +9,8 @@ from os import terminal_size
 from rich.cells import cell_len
 from rich.text import Text
 
-from beamchat.chat.display.page import text_rows
-from beamchat.chat.display.paint import displayed, paint, wrap
+from beamchat.chat.display.layout.page import text_rows
+from beamchat.chat.display.layout.paint import displayed, paint, wrap
 from beamchat.chat.results import Answer
 
 DIFFERENCE_STYLE = "bold yellow"

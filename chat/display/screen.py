@@ -4,8 +4,9 @@ import time
 from collections.abc import Sequence
 from os import terminal_size
 
+from beamchat.chat.display.candidates import candidate_rows
+from beamchat.chat.display.layout.page import Page
 from beamchat.chat.display.live import LiveArea
-from beamchat.chat.display.page import Page
 from beamchat.chat.display.ranking import answer_rows
 from beamchat.chat.display.tree import draw_tree
 from beamchat.chat.results import Answer, Progress
@@ -71,6 +72,9 @@ class ScreenView:
         latest = self._latest
         final = self._add(self._reasoning, self._settled, size) if self._settle else []
         alike = len(self._settled if self.shown else self._reasoning)
+        if latest.candidates and not self.shown:
+            self._area.draw(final, candidate_rows(latest.candidates, size))
+            return
         tree = draw_tree(latest.beams, alike, terminal_size((columns, lines // 2)))
         tree = ["", *tree] if tree else []
         draft = self.shown

@@ -13,8 +13,8 @@ from dataclasses import dataclass
 from rich.cells import cell_len
 from rich.text import Text
 
+from beamchat.chat.display.layout.paint import paint
 from beamchat.chat.display.messages import one_line
-from beamchat.chat.display.paint import paint
 from beamchat.chat.results import BeamView
 
 MAX_DRAWN_BEAMS = 16

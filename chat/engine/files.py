@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
-from beamchat.chat.engine.request import BLANK, Request
+from beamchat.chat.engine.request import BLANK, Request, answer_room
 from beamchat.chat.errors import UsageError
 from beamchat.chat.prompt.attachments import Attachment, after_files
 from beamchat.chat.prompt.messages import PromptTooLong, last_from_user
@@ -12,7 +12,6 @@ from beamchat.chat.prompt.messages import PromptTooLong, last_from_user
 if TYPE_CHECKING:
     from beamchat.chat.engine.engine import Engine
 
-ANSWER_TOKENS = 64  # files that leave an answer less room than this don't fit
 _COUNTED_CHARS = 200_000  # a longer text's tokens are estimated from so much of it
 
 
@@ -38,8 +37,7 @@ def check_room(
     """Refuse a request, which holds `files`, if they leave no room for an answer."""
     if not files or engine.context is None:
         return
-    options = request.options
-    answer = max(options.min_new_tokens, min(options.max_new_tokens, ANSWER_TOKENS))
+    answer = answer_room(request.options)
     try:
         prompt = len(engine.prompt_ids(request))
     except PromptTooLong:  # far too long to be worth counting

@@ -8,7 +8,7 @@ from typing import Any
 from beamchat.chat.engine.prefix import CacheSpec
 from beamchat.chat.engine.request import Request
 from beamchat.chat.results import Answer, Progress, Token
-from beamchat.chat.search import ChoiceScorer, Search, Step, Task, start_search
+from beamchat.chat.search import ChoiceScorer, Search, Step, Task, start_search, tokens_to_state
 from beamchat.chat.search.logprobs import scored_token
 from beamchat.models.logits import Logits
 from beamchat.models.protocol import BeamCache
@@ -68,7 +68,8 @@ class Job:
         self.spec = CacheSpec(
             prompt=self.task.prompt_ids,
             reusable=self.score_from - 1,
-            new_tokens=self.task.options.max_new_tokens,
+            new_tokens=self.task.options.max_new_tokens
+            + tokens_to_state(self.task.options, self.task.tokenizer),
             live_rows=search.max_live_rows,
             rows=search.max_rows,
             tail=search.max_tail,

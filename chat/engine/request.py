@@ -7,6 +7,7 @@ from beamchat.chat.options.declarations import SearchOptions
 from beamchat.chat.prompt.messages import Message
 
 BLANK = "N/A"  # stands in for the input when choices are calibrated
+ANSWER_TOKENS = 64  # what leaves an answer less room than this does not fit
 
 
 @dataclass(frozen=True)
@@ -17,6 +18,7 @@ class Request:
     # Left out, the input is the whole of the user's last message.
     quotable: tuple[str, ...] = ()  # the texts that a quote may come from
     blanked: str | None = None  # the user's last message with BLANK in the input's place
+    row: str | None = None  # of a batch, as JSON: a check may read it
     avoid: tuple[str, ...] = ()  # answers to differ from, where the diversity penalty is on runs
     every_choice: bool = False  # score each choice exactly, instead of searching among them
     watch: bool = False  # report every beam at every step
@@ -27,3 +29,7 @@ class Request:
     score_from: int | None = None  # fill `prompt_logprobs` from this position on; at least 1
     opening: int | None = None  # first tokens that a budget keeps, where token ids don't tell
     prompt_only: bool = False  # read the prompt, and give one empty answer
+
+
+def answer_room(options: SearchOptions) -> int:
+    return max(options.min_new_tokens, min(options.max_new_tokens, ANSWER_TOKENS))

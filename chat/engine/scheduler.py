@@ -15,7 +15,7 @@ from beamchat.chat.engine.request import Request
 from beamchat.chat.engine.tasks import Tasks
 from beamchat.chat.errors import UsageError
 from beamchat.chat.results import Progress, Result, Timing, Usage
-from beamchat.chat.search import ChoiceScorer
+from beamchat.chat.search import CandidateSearch, ChoiceScorer
 from beamchat.models.cache.cache import shared_length
 from beamchat.models.protocol import Model
 
@@ -237,6 +237,7 @@ class Scheduler:
             ),
             notices=[*run.notices, *run.search.notices],
             prompt_logprobs=None if job.request.score_from is None else run.scored,
+            votes=run.search.votes if isinstance(run.search, CandidateSearch) else None,
         )
 
     def _emit(self, job: Job, value: Progress | Result | Exception) -> None:

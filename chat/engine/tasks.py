@@ -1,16 +1,20 @@
 """Turns a request into what a search works on: token ids, and options that fit the context."""
 
 import dataclasses
+import json
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 
-from beamchat.chat.engine.request import BLANK, Request
+from beamchat.chat.engine.request import BLANK, Request, answer_room
 from beamchat.chat.errors import InputError, UsageError
 from beamchat.chat.options.declarations import SearchOptions
+from beamchat.chat.prompt.attachments import texts_of_files
 from beamchat.chat.prompt.limits import beyond_context
-from beamchat.chat.prompt.messages import Message, last_from_user, with_system
+from beamchat.chat.prompt.messages import Message, PromptTooLong, last_from_user, with_system
 from beamchat.chat.prompt.prompter import ChatPrompt, Prompter
 from beamchat.chat.prompt.reasoning import END_TAG, START_TAG, Reasoning
+from beamchat.chat.search import tokens_to_state
 from beamchat.chat.search.protocol import ReasoningBlock, Task
 from beamchat.models.cache.cache import shared_length
 from beamchat.models.cache.window import FIRST_TOKENS
@@ -24,10 +28,11 @@ class Tasks:
     vocabulary: int | None = None
 
     def prompt_ids(self, request: Request) -> list[int]:
-        return self._prompt(request).ids
+        return (self._with_schema(request) or self._prompt(request)).ids
 
     def task(self, request: Request) -> Task:
-        (ids, reasoning), options = self._prompt(request), request.options
+        shown = self._with_schema(request)
+        (ids, reasoning), options = shown or self._prompt(request), request.options
         if not ids:
             raise InputError("The prompt is empty.")
         if self.vocabulary and not 0 <= min(ids) <= max(ids) < self.vocabulary:
@@ -37,10 +42,11 @@ class Tasks:
         if request.prompt_only:
             options = SearchOptions(beams=1, max_new_tokens=0, logprobs=options.logprobs)
         if self.context:
-            room = self.context - len(ids)
+            spare = tokens_to_state(options, self.prompter.tokenizer)
+            room = self.context - len(ids) - spare
             least = 0 if request.prompt_only else max(options.min_new_tokens, 1)
             if room < least:
-                size = f"{len(ids):,} tokens and the answer needs at least {least}"
+                size = f"{len(ids):,} tokens and the answer needs at least {least + spare}"
                 raise beyond_context(size, self.context)
             options = dataclasses.replace(options, max_new_tokens=min(options.max_new_tokens, room))
         block = self._reasoning_block(request, reasoning)
@@ -54,9 +60,11 @@ class Tasks:
             strip_space=bool(chat) and not begun and self.prompter.answer_strips_space,
             quotable=request.quotable or _users_text(request),
             avoid=request.avoid,
+            row=request.row,
+            begins_turn=bool(chat) and not request.continue_answer,
             reasoning=block,
             allow_unfinished=request.allow_unfinished,
-            notices=tuple(_notices(request, block)),
+            notices=tuple(_notices(request, block, bool(shown))),
         )
 
     def blanked(self, request: Request) -> Request:
@@ -78,11 +86,29 @@ class Tasks:
         chats = (Request([*system, _user(text)], request.options) for text in ("a", "1"))
         return max(FIRST_TOKENS, shared_length(*map(self.prompt_ids, chats)))
 
+    def _with_schema(self, request: Request) -> ChatPrompt | None:
+        """The prompt with the schema in it, unless the model is not to see that or has no room."""
+        if (messages := _showing_schema(request)) is None:
+            return None
+        options = request.options
+        showing = dataclasses.replace(request, prompt=messages)
+        if options.show_schema or not self.context:
+            return self._prompt(showing)
+        with suppress(PromptTooLong):
+            made = self._prompt(showing)
+            if len(made.ids) + answer_room(options) <= self.context:
+                return made
+        return None
+
     def _prompt(self, request: Request) -> ChatPrompt:
         prompt, options = request.prompt, request.options
+        if options.code and request.continue_answer:
+            raise UsageError("--code begins the answer itself, so not with --continue-answer.")
         if not isinstance(prompt, list):
             for flag, given in (
                 ("--continue-answer", request.continue_answer),
+                ("--code", options.code),
+                ("--show-schema", options.show_schema),
                 ("--think", options.think),
                 ("--think-budget", options.think_budget is not None),
             ):
@@ -130,7 +156,22 @@ class Tasks:
         )
 
 
-def _notices(request: Request, block: ReasoningBlock | None) -> Iterator[str]:
+def _showing_schema(request: Request) -> list[Message] | None:
+    schema, messages = request.options.json_schema, request.prompt
+    if schema is None or request.options.show_schema is False or not isinstance(messages, list):
+        return None
+    if (last := last_from_user(messages)) is None:
+        return None
+    asking = "Answer in JSON."
+    if schema.keys() - {"type"}:  # a model would copy a schema that says no more
+        asking = f"Answer in JSON that fits this schema:\n{json.dumps(schema, ensure_ascii=False)}"
+    asked = _user(f"{messages[last]['content']}\n\n{asking}")
+    return [*messages[:last], asked, *messages[last + 1 :]]
+
+
+def _notices(request: Request, block: ReasoningBlock | None, shown: bool) -> Iterator[str]:
+    if not shown and _showing_schema(request):
+        yield "The model is not shown the schema, which would not fit in its context."
     if not isinstance(request.prompt, list):
         if request.options.think is False:
             yield "--no-think has no effect on raw text."
@@ -150,5 +191,6 @@ def _user(text: str) -> Message:
 
 def _users_text(request: Request) -> tuple[str, ...]:
     if isinstance(request.prompt, list):
-        return tuple(m["content"] for m in request.prompt if m["role"] == "user")
+        said = tuple(m["content"] for m in request.prompt if m["role"] == "user")
+        return tuple(text for message in said for text in texts_of_files(message)) or said
     return (request.prompt,) if isinstance(request.prompt, str) else ()

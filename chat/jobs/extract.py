@@ -19,7 +19,8 @@ from beamchat.chat.results import Result
 SEARCH = ("beams", "max_new_tokens", "json_schema")  # the options that a user may set
 BEAMS = 2  # more fill in fields no better
 # Copying costs a model almost nothing, so a reward for length would make quotes run on.
-_FIXED = {"preset": "extract", "length_penalty": 0.0, "think": False}
+_FIXED = {"preset": "extract", "length_penalty": 0.0, "think": False, "guard": False}
+_FIXED["show_schema"] = False  # the prompt lists the fields
 
 _INSTRUCTION = "Extract these fields from the text as JSON. Use null for any that it does not give."
 # With no examples, a small model fills in every field. These show it that it need not.

@@ -66,6 +66,7 @@ class Reply(ABC):
             **content,
             "logprobs": result and self._logprobs(place, result, result.answers[rank]),
             "finish_reason": result and result.answers[rank].finish_reason,
+            **_vote(result, rank),
         }
 
     def _object(self, kind: str, choices: list[JsonObject]) -> JsonObject:
@@ -145,6 +146,13 @@ def chat_completion(id: str, model: str, result: Result) -> JsonObject:
 def _reasoning(text: str | None) -> JsonObject:
     """OpenAI has no field for reasoning. This one is DeepSeek's, which other servers follow."""
     return {"reasoning_content": text} if text else {}
+
+
+def _vote(result: Result | None, rank: int) -> JsonObject:
+    if result is None or result.votes is None:
+        return {}
+    answer = result.answers[rank]
+    return {"agreement": answer.agreement, "conclusion": answer.conclusion}
 
 
 def _summary(results: Sequence[Result]) -> JsonObject:

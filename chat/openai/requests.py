@@ -4,7 +4,7 @@ from collections.abc import Collection, Mapping
 from typing import Any, NamedTuple
 
 from beamchat.chat.errors import InputError, Notify
-from beamchat.chat.options.declarations import SEARCH_OPTIONS
+from beamchat.chat.options.declarations import CHECKING, SEARCH_OPTIONS
 from beamchat.chat.options.overrides import is_foreign
 from beamchat.chat.prompt.messages import Message, check_messages, text_of
 
@@ -45,6 +45,7 @@ _BOOKKEEPING = (
 _WHY_IGNORED = {
     "model": "is ignored: --model answers them all",
     "stop": "is ignored where it could cut JSON short",
+    "check": "is ignored: only --check can name a command",
 }
 
 
@@ -103,7 +104,7 @@ def read_options(given: Mapping[str, Any]) -> tuple[list[OptionField], list[str]
                 fields.append((name, "think", False))
             case "chat_template_kwargs", {"enable_thinking": bool(think), **rest} if not rest:
                 fields.append((name, "think", think))
-            case _ if name in SEARCH_OPTIONS:
+            case _ if name in SEARCH_OPTIONS and name not in CHECKING:
                 fields.append((name, name, value))
             case _:
                 unheeded.append(name)

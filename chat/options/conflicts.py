@@ -16,6 +16,7 @@ _LIMITS = {
 }
 
 _SHAPES = ("--choice", "--regex", "--json-schema", "--quote")
+_JUDGES = ("--vote", "--check")
 _CONFLICTS = (
     *((flag, _SHAPES[i + 1 :], "each dictates the whole answer") for i, flag in enumerate(_SHAPES)),
     ("--stop", _SHAPES, "it would cut the answer out of shape"),
@@ -25,6 +26,11 @@ _CONFLICTS = (
     ("--temperature", ("--require",), "placing a phrase is not a random draw"),
     ("--temperature", ("--length-penalty", "score_fn"), "samples are ranked by their draw"),
     ("--calibrate", ("--temperature", "penalty_fn"), "it scores each choice exactly"),
+    ("--code", _SHAPES, "each dictates the whole answer"),
+    ("--require", _JUDGES, "placing a phrase takes several beams, and a candidate has one"),
+    ("--groups", _JUDGES, "their candidates are independent already"),
+    ("--calibrate", _JUDGES, "it scores each choice exactly, and makes no candidates"),
+    ("--min-quote-probability", _JUDGES, "--min-agreement says when to give no answer"),
 )
 
 

@@ -1,8 +1,8 @@
 """Every model and search option, defined once for flags, Python, `/set`, config and batch rows."""
 
 import math
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Self
 
@@ -19,12 +19,18 @@ from beamchat.chat.options.kinds import (
     option,
     text,
 )
+from beamchat.models.aliases import ALIASES
 
 MAX_BEAMS = 256
+MAX_TRIES = 1024
 _SHAPE_OPTIONS = ("choice", "choices_file", "regex", "json_schema", "quote")
 NARROWING = ("top_k", "top_p", "min_p")  # what only sampling heeds
+FOR_CHATS = ("think", "think_budget", "code", "show_schema")  # raw text is continued as it is
+CHECKING = ("check", "check_timeout")  # they run a command, so no row or request may set them
+_HEEDED_BY = {"tries": ("vote", "check"), "min_agreement": ("vote",), "check_timeout": ("check",)}
 
 _CONTROLS_OFF = {"repetition_penalty": 1.0, "no_repeat_ngram": 0}
+_AS_ASKED = {"guard": False, "show_schema": False}
 _FOR_CHOICES = {**_CONTROLS_OFF, "length_penalty": 0.0, "groups": 1, "max_similarity": 100.0}
 PRESETS: dict[str, dict[str, Any]] = {
     "classic": {
@@ -36,8 +42,9 @@ PRESETS: dict[str, dict[str, Any]] = {
         "penalize_prompt": True,
         "patience": 30,
         "max_lag": None,
+        **_AS_ASKED,
     },
-    "exact": {**_CONTROLS_OFF, "max_lag": None},
+    "exact": {**_CONTROLS_OFF, "max_lag": None, **_AS_ASKED},
     "extract": _CONTROLS_OFF,
     "diverse": {
         "beams": 10,
@@ -57,7 +64,8 @@ class ModelOptions:
     model: str = option(
         "360m",
         text("NAME"),
-        "An alias (see `beamchat models`), a hub id, a folder, a GGUF file or ollama:NAME.",
+        "An alias (see `beamchat models`) or ALIAS:int4, a hub id, a folder, a GGUF file or "
+        "ollama:NAME.",
         "-m",
     )
     system: str | None = option(None, text(), "System prompt.", "-s")
@@ -86,10 +94,26 @@ class ModelOptions:
     prefix_cache_mb: int = option(
         256, integer(0), "Megabytes of earlier prompts to keep for reuse, besides the latest."
     )
+    quantize_in_name: bool = field(default=False, kw_only=True)  # so it is not for another model
 
     @classmethod
     def of(cls, given: Mapping[str, object]) -> Self:
-        return cls(**kinds.parse_options(MODEL_OPTIONS, given))
+        named = kinds.parse_options(MODEL_OPTIONS, given)
+        options = cls(**named).with_model(named.get("model", cls.model))
+        if named.get("quantize", options.quantize) != options.quantize:
+            raise UsageError(f"--model {named['model']} can't be combined with another --quantize.")
+        return options
+
+    def with_model(self, name: str) -> Self:
+        """ALIAS:int4 is that alias, quantised."""
+        model, suffix = split_model(name)
+        quantize = suffix or (None if self.quantize_in_name else self.quantize)
+        return replace(self, model=model, quantize=quantize, quantize_in_name=bool(suffix))
+
+
+def split_model(name: str) -> tuple[str, str | None]:
+    alias, _, suffix = name.lower().rpartition(":")
+    return (alias, suffix) if alias in ALIASES and suffix in ("int4", "int8") else (name, None)
 
 
 @dataclass(frozen=True)
@@ -118,6 +142,9 @@ class SearchOptions:
     max_lag: int | None = option(
         32, integer(0, or_word="off"), "Steps that settled text may trail by; off is exact search."
     )
+    guard: bool = option(
+        True, SWITCH, "Keep beams from predictable filler. Giving --max-lag turns it off."
+    )
     stop: tuple[str, ...] = option((), TEXTS, "End the answer before this text.")
     think: bool | None = option(
         None, SWITCH, "Reason before answering; else as the model does, but not under a constraint."
@@ -125,6 +152,23 @@ class SearchOptions:
     think_budget: int | None = option(
         None, integer(0, or_word="off"), "End the reasoning after N tokens."
     )
+
+    vote: bool = option(
+        False, SWITCH, "Work the answer out several ways, and give the commonest conclusion."
+    )
+    check: str | Callable[[str], object] | None = option(
+        None, kinds.COMMAND, "A shell command that gets each candidate on stdin; exit 0 passes it."
+    )
+    tries: int | None = option(
+        None, integer(1, MAX_TRIES), "The most candidates for --vote and --check; else --beams."
+    )
+    check_timeout: float = option(
+        10.0, number(0.01, 86_400), "Seconds after which --check is ended, and the candidate fails."
+    )
+    min_agreement: float = option(
+        0.0, number(0, 1), "Leave the answer empty if a smaller share of the vote agrees; 0 is off."
+    )
+    code: bool = option(False, SWITCH, "The answer is code or a command alone: no prose, no fence.")
 
     groups: int = option(1, integer(1, MAX_BEAMS), "Split the beams into diverse groups.")
     diversity_penalty: float = option(
@@ -164,6 +208,9 @@ class SearchOptions:
         kinds.JSON_OBJECT,
         "The answer is JSON that fits this schema: a file, or the JSON itself.",
     )
+    show_schema: bool | None = option(
+        None, SWITCH, "Whether the model sees --json-schema; else it does, if that fits."
+    )
     quote: bool = option(False, SWITCH, "The answer is a verbatim span of the user's text.")
     min_quote_probability: float = option(
         0.0, number(0, 1), "Leave the answer empty if no quote is this likely; 0 is off."
@@ -188,6 +235,10 @@ class SearchOptions:
             implied |= _FOR_CHOICES
         if explicit.get("temperature"):  # samples are ranked by their draw
             implied.pop("length_penalty", None)
+        if "max_lag" in explicit:  # whoever pins the lag gets just that search
+            implied["guard"] = False
+        if explicit.get("vote") or explicit.get("check"):  # sums and code repeat by nature
+            implied.setdefault("repetition_penalty", 1.0)
         values = implied | explicit
         if "beams" not in explicit:
             groups = values.get("groups", 1)
@@ -198,8 +249,15 @@ class SearchOptions:
 
     def __post_init__(self) -> None:
         beams = self.beams
-        if self.top > beams and not self.calibrate:
-            raise UsageError(f"--top {self.top} needs at least as many --beams, not {beams}.")
+        if self.tries and not self.judged:
+            raise UsageError("--tries needs --vote or --check.")
+        if self.top > (most := self.tries or beams) and not self.calibrate:
+            flag = "--tries" if self.tries else "--beams"
+            raise UsageError(f"--top {self.top} needs at least as many {flag}, not {most}.")
+        if self.min_agreement and not self.vote:
+            raise UsageError("--min-agreement needs --vote.")
+        if self.check_timeout != SearchOptions.check_timeout and not isinstance(self.check, str):
+            raise UsageError("--check-timeout needs a --check that is a command.")
         if beams % self.groups:
             raise UsageError(f"--beams {beams} must be a multiple of --groups {self.groups}.")
         if self.min_new_tokens > self.max_new_tokens:
@@ -220,6 +278,11 @@ class SearchOptions:
     def constrained(self) -> bool:
         shaped = self.regex is not None or self.json_schema is not None
         return bool(shaped or self.choice or self.quote or self.require)
+
+    @property
+    def judged(self) -> bool:
+        """Whether a vote or a check picks the answer, among independent candidates."""
+        return self.vote or self.check is not None
 
 
 @dataclass(frozen=True)
@@ -270,13 +333,15 @@ def merge(*layers: Mapping[str, Any]) -> dict[str, Any]:
         preset = PRESETS.get(str(layer.get("preset")), {})
         displaced = [*preset]
         if _has_shape(layer):
-            displaced += [*_SHAPE_OPTIONS, "stop"]
+            displaced += [*_SHAPE_OPTIONS, "stop", "code"]
             if not layer.get("quote"):
                 displaced += DEPENDENTS["quote"]
             if not _has_choices(layer):
                 displaced += ["calibrate"]
             elif not _has_choices(merged):  # these were meant for free answers
                 displaced += [*_FOR_CHOICES, "min_new_tokens", "require"]
+        elif _parsed(layer, "code"):
+            displaced += [*_SHAPE_OPTIONS, *DEPENDENTS["choice"], *DEPENDENTS["quote"]]
         for switch in ("quote", "temperature"):
             if switch in layer and not layer[switch]:
                 displaced += DEPENDENTS[switch]
@@ -288,7 +353,16 @@ def merge(*layers: Mapping[str, Any]) -> dict[str, Any]:
         if longest and (_parsed(merged, "min_new_tokens") or 0) > longest:
             merged["min_new_tokens"] = longest
         merged |= layer
+        if layer.keys() & {"vote", "check"}:
+            merged = without_idle_judging(merged, but=layer)
     return merged
+
+
+def without_idle_judging(named: Mapping[str, Any], but: Collection[str] = ()) -> dict[str, Any]:
+    """Less what only a vote or a check would heed, where `named` has none."""
+    idle = (n for n, users in _HEEDED_BY.items() if not any(_parsed(named, u) for u in users))
+    gone = set(idle).difference(but)
+    return {name: value for name, value in named.items() if name not in gone}
 
 
 def _parsed(named: Mapping[str, Any], name: str) -> Any:

@@ -198,6 +198,12 @@ def _function(value: Any) -> Any:
     return value
 
 
+def _command(value: Any) -> Any:
+    if not (callable(value) or (isinstance(value, str) and value.strip() and "\0" not in value)):
+        raise ValueError("a shell command or, in Python, a function")
+    return value
+
+
 def _assignments(value: Any) -> dict[str, Any]:
     if isinstance(value, Mapping):
         return dict(value)
@@ -226,4 +232,5 @@ DATE = Kind("YYYY-MM-DD", _date)
 JSON_OBJECT = Kind("FILE", _json_object)  # these two take a file's content: see sources.read_files
 LINES = Kind("FILE", _lines)
 FUNCTION = Kind("FUNCTION", _function)
+COMMAND = Kind("COMMAND", _command)
 ASSIGNMENTS = Kind("NAME=VALUE", _assignments, repeatable=True)

@@ -5,10 +5,17 @@ from collections.abc import Mapping
 from typing import Any
 
 from beamchat.chat.errors import InputError, UsageError
-from beamchat.chat.options.declarations import NARROWING, SEARCH_OPTIONS, SearchOptions, merge
+from beamchat.chat.options.declarations import (
+    CHECKING,
+    NARROWING,
+    SEARCH_OPTIONS,
+    SearchOptions,
+    merge,
+)
 from beamchat.chat.options.kinds import parse_options
 
-_ONCE_IGNORED = (*NARROWING, "logprobs")
+_ONCE_IGNORED = (*NARROWING, "logprobs", "tries", "min_agreement")
+_ONLY_AS_BOOLEANS = ("vote", "code", "guard", "show_schema")  # a "code" of 1 is data
 
 
 def overridden(
@@ -18,6 +25,7 @@ def overridden(
     # Only options/sources.py opens files, so this is for the sake of the message.
     if "choices_file" in own:
         raise InputError('A choices_file can\'t be named here. List the choices under "choice".')
+    assert own.keys().isdisjoint(CHECKING)
     if not isinstance(own.get("json_schema", {}), Mapping):
         raise InputError("Here, json_schema must be the schema itself, as an object.")
     idle = idle_narrowing(defaults, own)
@@ -44,7 +52,7 @@ def is_foreign(name: str, value: object) -> bool:
             SEARCH_OPTIONS[name].parse(value)
     except UsageError:
         return True
-    return False
+    return name in _ONLY_AS_BOOLEANS and not isinstance(value, bool)
 
 
 def overridable(named: Mapping[str, Any]) -> dict[str, Any]:

@@ -1,5 +1,6 @@
 """Where values come from: config.toml, BEAMCHAT_* variables, and the files that options name."""
 
+import dataclasses
 import json
 import os
 import tomllib
@@ -16,11 +17,13 @@ from beamchat.chat.options.declarations import (
     ExampleOptions,
     ModelOptions,
     merge,
+    split_model,
+    without_idle_judging,
 )
 from beamchat.chat.options.kinds import FUNCTION, parse_options
 from beamchat.chat.options.overrides import idle_narrowing
 from beamchat.chat.textfiles import read_json, read_text
-from beamchat.models.files import user_path
+from beamchat.models.files import replacing, user_path
 
 CONFIG_VERSION = 1
 _OPTIONS = {
@@ -41,14 +44,33 @@ def with_preferences(
     """
     typed = parse_options(_OPTIONS, read_files(flags, notify))
     named = merge(_from_config(notify), _from_environment(notify), requested or {}, typed)
+    named = without_idle_judging(named, but=[*typed, *(requested or ())])
     from_request = {name: named[name] for name in (named.keys() - typed) & {*(requested or ())}}
     for name in idle_narrowing(named, from_request):
         if named.pop(name) != _OPTIONS[name].default and notify:
             notify(f'The request\'s "{name}" is ignored, as there is no temperature above 0.')
     model = {name: named.pop(name) for name in MODEL_OPTIONS if name in named}
+    alias, suffix = split_model(model.get("model", ""))
+    if suffix and "quantize" not in typed:
+        model.pop("quantize", None)
+    elif suffix and "model" not in typed:
+        model["model"] = alias
     standing = "template_var" in model and "template_var" not in flags
     search = {name: value for name, value in named.items() if name in SEARCH_OPTIONS}
-    return ModelOptions(**model, template_var_optional=standing), search
+    return dataclasses.replace(ModelOptions.of(model), template_var_optional=standing), search
+
+
+def has_standing_model() -> bool:
+    return bool(_from_config(None, ["model"]) or _from_environment(None, ["model"]))
+
+
+def save_model(name: str) -> None:
+    """In a config that has none. The top of a TOML file is outside any table."""
+    path = config_file()
+    before = read_text(path) if path.exists() else f"version = {CONFIG_VERSION}\n"
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with replacing(path) as scratch:
+        scratch.write_text(f"model = {json.dumps(name, ensure_ascii=False)}\n{before}", "utf-8")
 
 
 def example_preferences(flags: Mapping[str, Any]) -> ExampleOptions:
@@ -123,6 +145,8 @@ def _from_environment(notify: Notify | None, only: Collection[str] = ()) -> dict
 
 def _parsed(given: Mapping[str, Any], where: str, notify: Notify | None) -> dict[str, Any]:
     try:
+        if "check" in given:
+            raise UsageError("A check runs a command, so it comes only from --check or /set.")
         return parse_options(_OPTIONS, read_files(given, notify))
     except UsageError as error:
         raise UsageError(f"{where}: {error}") from None

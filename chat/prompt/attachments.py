@@ -1,7 +1,10 @@
 """Files that go with a message, and how the model is shown them."""
 
-from collections.abc import Iterable
+import re
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+
+_SHOWN = re.compile(r"\[File: ([^\n]*)\]\n(.*?)\n\[End of \1\](?:\n\n|\Z)", re.DOTALL)
 
 
 @dataclass(frozen=True)
@@ -14,6 +17,14 @@ def after_files(files: Iterable[Attachment], message: str) -> str:
     """The files come first, so that other messages about them share a prefix."""
     shown = (f"[File: {file.name}]\n{file.text}\n[End of {file.name}]" for file in files)
     return "\n\n".join(filter(None, [*shown, message]))
+
+
+def texts_of_files(content: str) -> Iterator[str]:
+    """Of those that `after_files` has put before a message."""
+    start = 0
+    while found := _SHOWN.match(content, start):
+        yield found[2]
+        start = found.end()
 
 
 def saved_files(message: dict[str, object]) -> tuple[Attachment, ...] | None:

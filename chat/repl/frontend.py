@@ -12,6 +12,7 @@ from beamchat.chat.conversation.alternatives import Listing
 from beamchat.chat.conversation.chat import Chat
 from beamchat.chat.conversation.record import Conversation
 from beamchat.chat.conversation.store import SavedFile
+from beamchat.chat.conversation.substance import Substance
 from beamchat.chat.display.answer import (
     Events,
     Interrupted,
@@ -20,9 +21,18 @@ from beamchat.chat.display.answer import (
     write_plain,
     write_rows,
 )
+from beamchat.chat.display.candidates import tally
+from beamchat.chat.display.layout.page import Page, text_rows
 from beamchat.chat.display.live import LiveArea
-from beamchat.chat.display.messages import counted, excerpt, notice, one_line, stats_line
-from beamchat.chat.display.page import Page, text_rows
+from beamchat.chat.display.messages import (
+    counted,
+    cut_off_notice,
+    excerpt,
+    notice,
+    one_line,
+    report,
+    stats_line,
+)
 from beamchat.chat.display.ranking import compared_rows, whole_rows
 from beamchat.chat.display.terminal import is_screen, window_size
 from beamchat.chat.errors import BeamchatError, InputError, ModelError
@@ -32,6 +42,7 @@ from beamchat.chat.prompt.documents import read_attachments
 from beamchat.chat.repl.loader import Loader, LoadFailed
 from beamchat.chat.repl.settings import ChatSettings
 from beamchat.chat.results import Result
+from beamchat.chat.search.candidates.conclusion import gist
 
 if TYPE_CHECKING:
     from beamchat.chat.engine.engine import Engine
@@ -65,7 +76,7 @@ class Frontend:
         if self.loader.busy:
             self.engine()
         # Template variables were meant for the first model, and another may not know them.
-        options = replace(self.loader.options, model=name, template_var_optional=True)
+        options = replace(self.loader.options.with_model(name), template_var_optional=True)
         try:
             self._loaded(loader := Loader(options))
         except (LoadFailed, BeamchatError) as failure:
@@ -161,7 +172,7 @@ class Frontend:
         return result
 
     def show_text(self, answer: str) -> None:
-        if self.styled:
+        if self.styled and not self.chat.options.code:
             write_rows(text_rows(answer, window_size(sys.stdout)))
         else:
             write_plain(answer + (self.separator or "\n"))
@@ -177,6 +188,12 @@ class Frontend:
             ended = text + self.separator if self.separator else one_line(text) + "\n"
             write_plain(f"{rank}\t{'' if score is None else f'{score:.3f}'}\t{ended}")
 
+    def show_substance(self, substance: Substance) -> None:
+        line = f"{tally(substance.votes, naming=True)}."
+        if gist(substance.conclusion) != gist(substance.votes[0] or ""):
+            line += f" This answer says {excerpt(substance.conclusion, 40)}."
+        report(line)
+
     def _loaded(self, loader: Loader) -> "Engine":
         if self.styled and not loader.done:
             with LiveArea(sys.stdout) as area:
@@ -187,14 +204,13 @@ class Frontend:
     def _stream(self, events: Events) -> Result:
         result = show_answer(
             events,
+            self.chat.options,
             watch=self.chat.watch,
-            ranked=self.chat.options.top > 1,
             plain=not self.styled,
             separator=self.separator,
         )
-        if self.interactive and result.answers[0].finish_reason == "length":
-            length = counted(result.usage.completion_tokens, "token")
-            notice(f"Cut off after {length}. /set max_new_tokens N changes the limit.")
+        if self.interactive:
+            cut_off_notice(result, "/set max_new_tokens N")
         self._report(result)
         return result
 

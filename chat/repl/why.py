@@ -6,8 +6,8 @@ from rich.cells import cell_len
 from rich.text import Text
 
 from beamchat.chat.conversation.certainty import Word
+from beamchat.chat.display.layout.paint import displayed, paint, wrap
 from beamchat.chat.display.messages import excerpt
-from beamchat.chat.display.paint import displayed, paint, wrap
 
 WEAK_POINTS = 5
 UNSURE = 0.5

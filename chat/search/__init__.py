@@ -1,8 +1,9 @@
 """Beam search as a state machine: logits go in, and the next step's rows come out.
 
 `beams` is the search itself, and `selection` picks the answers to return. `reasoning` runs two
-searches, one after the other, for a model that reasons before it answers. `logprobs` watches any
-search, to tell what the model gave each token.
+searches, one after the other, for a model that reasons before it answers, and `code` opens a fence
+before one. `logprobs` watches any search, to tell what the model gave each token. `candidates` runs
+several side by side, for a vote or a check.
 """
 
 import dataclasses
@@ -10,17 +11,31 @@ from collections.abc import Sequence
 
 from beamchat.chat.search.beams.loop import BeamSearch
 from beamchat.chat.search.calibration import ChoiceScorer
+from beamchat.chat.search.candidates.conclusion import tokens_to_state
+from beamchat.chat.search.candidates.loop import CandidateSearch
+from beamchat.chat.search.candidates.working import WorkingSearch
+from beamchat.chat.search.code import CodeSearch
 from beamchat.chat.search.constraints.build import build_constraint
 from beamchat.chat.search.constraints.choice import encode_choices
 from beamchat.chat.search.logprobs import WithLogprobs
 from beamchat.chat.search.protocol import Search, Step, Task
 from beamchat.chat.search.reasoning import ReasoningSearch
 
-__all__ = ["ChoiceScorer", "Search", "Step", "Task", "start_search"]
+__all__ = [
+    "CandidateSearch",
+    "ChoiceScorer",
+    "Search",
+    "Step",
+    "Task",
+    "start_search",
+    "tokens_to_state",
+]
 
 
 def start_search(task: Task, baseline: Sequence[float] | None = None) -> Search:
     """To calibrate, give as `baseline` the `logprobs` of a ChoiceScorer on the blanked prompt."""
+    if task.options.judged:
+        return CandidateSearch(task, start_search)
     search = _search(task, baseline)
     return search if task.options.logprobs is None else WithLogprobs(search, task)
 
@@ -31,8 +46,12 @@ def _search(task: Task, baseline: Sequence[float] | None) -> Search:
             raise ValueError("calibration needs a baseline")
         return ChoiceScorer(task, list(baseline))
     if task.reasoning:
-        return ReasoningSearch(task, task.reasoning, _beam_search)
-    return _beam_search(task)
+        return ReasoningSearch(task, task.reasoning, _answer_search)
+    return WorkingSearch(task, _beam_search) if task.shows_working else _answer_search(task)
+
+
+def _answer_search(task: Task) -> Search:
+    return CodeSearch(task, _beam_search) if task.options.code else _beam_search(task)
 
 
 def _beam_search(task: Task) -> BeamSearch:

@@ -49,6 +49,10 @@ class Task:
     allow_unfinished: bool = False  # whether an answer may be cut off short of its constraint
     notices: tuple[str, ...] = ()  # about the prompt
     avoid: tuple[str, ...] = ()  # answers whose runs of tokens count as another group's
+    draw: SearchOptions | None = None  # a candidate takes its tokens at random, as these say
+    row: str | None = None  # of a batch, as JSON: for the check
+    begins_turn: bool = False  # as against carrying on a text, or an answer
+    shows_working: bool = False  # where the question seems to call for it
 
     @property
     def dummy_space(self) -> str:
@@ -71,11 +75,10 @@ class Step:
     Row `i` continues row `parents[i]` of the step before; at first there is one, the prompt.
     The first `len(tokens)` rows are live, and the model reads `tokens[i]` into each: one token,
     or more where a constraint forces them. Any further rows read nothing: they are finished
-    answers, held so that the next turn can reuse them. A live row's parent is a live row,
-    the prompt's row, which a search may hold in the same way, or the finished row of the
-    reasoning that an answer follows.
+    answers, held so that the next turn can reuse them, and perhaps the prompt. A live row may
+    carry on from any of them.
     The last step has no tokens, and a row for each answer, if any. That row holds a prefix of the
-    answer's tokens: as a rule all but the last, and for ChoiceScorer none.
+    answer's tokens: as a rule all but the last, but it may be none.
     """
 
     parents: list[int]

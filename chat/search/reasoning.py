@@ -4,48 +4,38 @@ So stop strings, the minimum length and constraints bind the answer alone, score
 and not the long text before them, and all the answers share one reasoning.
 """
 
-from collections.abc import Callable, Generator, Sequence
+from collections.abc import Callable
 from dataclasses import replace
 from functools import lru_cache
-from typing import TypeVar
 
 import numpy as np
 
 from beamchat.chat.errors import ConstraintError
 from beamchat.chat.options.declarations import NARROWING, SearchOptions
-from beamchat.chat.results import Answer, FinishReason, Progress
+from beamchat.chat.results import Answer, Progress
 from beamchat.chat.search.beams.stream import StopStrings
+from beamchat.chat.search.preface import PrefacedSearch, Stepping
 from beamchat.chat.search.protocol import ReasoningBlock, Search, Step, Task, TokenTable
-from beamchat.chat.search.scores import Scores
-from beamchat.models.logits import Logits
 
 _MAX_OPENING = 10  # tokens of the opening tag, with any white space before it
 _MAX_GAP = 4  # tokens of white space between the closing tag and the answer
 
 # The options that the reasoning takes from the request. Choices switch the second kind off.
-_SEARCH = ("beams", "patience", "max_lag", "temperature", "seed", *NARROWING)
+_SEARCH = ("beams", "patience", "max_lag", "guard", "temperature", "seed", *NARROWING)
 _PROSE = ("length_penalty", "repetition_penalty", "penalty_on", "no_repeat_ngram")
 
-T = TypeVar("T")
-Stepping = Generator[Step, Logits, T]  # yields each step, and is sent the logits after it
 
-
-class ReasoningSearch:
+class ReasoningSearch(PrefacedSearch):
     def __init__(self, task: Task, block: ReasoningBlock, start: Callable[[Task], Search]) -> None:
-        self._task, self._block, self._start = task, block, start
-        self._table = _with_tags(task.tokenizer, block.markers)
+        super().__init__(task, _with_tags(task.tokenizer, block.markers))
+        self._block, self._start = block, start
         end = dict(block.markers).get(block.end)
         tag = task.tokenizer.encode_fragment(block.end) if end is None else [end]
         self._closing = [*task.tokenizer.encode_fragment("\n"), *tag]
 
-        self._tokens: list[int] = []  # all that come before the answer
-        self._logprob = 0.0  # theirs
-        self._row = 0  # of the latest step: the one that holds them
         self._reasoning = ""  # as far as it is settled
         self._reported = 0  # characters of it
         self._reasoner: Search | None = None  # while it runs
-        self._answerer: Search | None = None
-        self._finish_reason: FinishReason = "length"  # if there is no answer
         self._notices: list[str] = []
 
         self._direct = start(task)  # answers if there turns out to be no reasoning
@@ -53,15 +43,10 @@ class ReasoningSearch:
         self.max_live_rows = max(search.max_live_rows for search in both)
         self.max_rows = max(2, *(search.max_rows for search in both))
         self.max_tail = max(_MAX_OPENING, len(self._closing), *(s.max_tail for s in both))
-        self._steps = self._run()
-        next(self._steps)
 
     @property
     def notices(self) -> list[str]:
-        return [*(self._answerer or self._task).notices, *self._notices]
-
-    def advance(self, logits: Logits) -> Step:
-        return self._steps.send(logits)
+        return [*super().notices, *self._notices]
 
     def progress(self, watch: bool) -> Progress:
         progress, draft = Progress("", ""), ""
@@ -76,26 +61,13 @@ class ReasoningSearch:
         return replace(progress, reasoning=piece, reasoning_draft=whole[len(settled) :])
 
     def answers(self) -> list[Answer]:
-        if self._answerer:
-            answers = self._answerer.answers()
-        elif self._task.options.constrained and not self._task.allow_unfinished:
+        task = self._task
+        if not self._answerer and task.options.constrained and not task.allow_unfinished:
             raise ConstraintError(self._notices[-1])
-        else:
-            score = self._task.score(self._logprob, max(len(self._tokens), 1))
-            why = self._finish_reason
-            answers = [Answer(text="", token_ids=[], logprob=0, score=score, finish_reason=why)]
-        return [
-            replace(
-                answer,
-                reasoning=self._reasoning.strip() or None,
-                token_ids=self._tokens + answer.token_ids,
-                logprob=self._logprob + answer.logprob,
-            )
-            for answer in answers
-        ]
+        reasoning = self._reasoning.strip() or None
+        return [replace(answer, reasoning=reasoning) for answer in super().answers()]
 
     def _run(self) -> Stepping[None]:
-        self._logits = yield Step([0], [])  # the prompt's, which need no step of ours
         text = b"" if self._block.opened else (yield from self._open())
         if text is None:
             yield from self._answer(self._direct)
@@ -167,8 +139,9 @@ class ReasoningSearch:
         kept = {name: getattr(given, name) for name in _SEARCH + (() if given.choice else _PROSE)}
         limit = min(self._room, self._block.budget or self._room)
         options = SearchOptions(**kept, max_new_tokens=limit, stop=(self._block.end,))
+        task = self._task
         return Task(
-            options, self._task.prompt_ids, self._task.end_ids, self._table, text_so_far=text
+            options, task.prompt_ids, task.end_ids, self._table, text_so_far=text, draw=task.draw
         )
 
     def _answer_task(self, text: bytes) -> Stepping[Task]:
@@ -181,39 +154,12 @@ class ReasoningSearch:
         options = self._task.options
         if options.constrained or StopStrings(options.stop).find(text, 0) is not None:
             text = b""  # it was written before these could bind it
-        least = min(options.min_new_tokens, self._room)
-        return replace(
-            self._task,
-            options=replace(options, max_new_tokens=self._room, min_new_tokens=least),
-            prompt_ids=[*self._task.prompt_ids, *self._tokens],
-            strip_space=self._likeliest()[1].startswith(b" "),
-            text_so_far=text,
-        )
+        return self._rest(text, strip_space=self._likeliest()[1].startswith(b" "))
 
     def _answer(self, search: Search) -> Stepping[None]:
         if self._task.options.think and self._block.budget != 0 and not self._reasoning.strip():
             self._notices.append("The model chose to answer without reasoning.")
-        self._answerer = search
-        step = search.advance(self._logits)
-        logits = yield replace(step, parents=[self._row] * len(step.parents))
-        while True:
-            logits = yield search.advance(logits)
-
-    def _read(self, tokens: Sequence[int], held: int | None = None) -> Stepping[None]:
-        """Add tokens that no search chose, in one step. Row `held` is kept behind theirs."""
-        self._logprob += Scores(self._logits, 0).score(tokens[0])
-        logits = yield Step([0] if held is None else [0, held], [tuple(tokens)])
-        self._logprob += sum(Scores(logits, row).score(t) for row, t in enumerate(tokens[1:]))
-        self._tokens += tokens
-        self._logits = logits[-1:]
-
-    def _likeliest(self) -> tuple[int, bytes]:
-        token = int(self._logits.values[0, : self._table.size].argmax())
-        return token, b"" if token in self._task.end_ids else self._table.token_bytes[token]
-
-    @property
-    def _room(self) -> int:
-        return self._task.options.max_new_tokens - len(self._tokens)
+        yield from super()._answer(search)
 
 
 _NO_ANSWER = {

@@ -22,7 +22,13 @@ from beamchat.chat.openai.requests import (
     take_messages,
     without_nulls,
 )
-from beamchat.chat.options.declarations import SEARCH_OPTIONS, SearchOptions, merge
+from beamchat.chat.options.declarations import (
+    CHECKING,
+    FOR_CHATS,
+    SEARCH_OPTIONS,
+    SearchOptions,
+    merge,
+)
 from beamchat.chat.options.overrides import overridable, overridden
 from beamchat.chat.prompt.sources import NO_TEMPLATE
 from beamchat.chat.server import limits
@@ -35,6 +41,7 @@ _WHY_UNHEEDED = {
     "reasoning_effort": 'can only be "none". To reason, use "think" and "think_budget"',
     "chat_template_kwargs": 'can only hold "enable_thinking", as true or false',
     "best_of": 'is not supported. "beams" sets how many candidates are weighed',
+    **dict.fromkeys(CHECKING, "is not supported: the server runs no commands"),
 }
 
 
@@ -94,7 +101,7 @@ class CallReader:
         if prompt_only := type(body.get("max_tokens")) is int and not body["max_tokens"]:
             del body["max_tokens"]
         # The server's own are for chats.
-        options = self._options(body, without=("think", "think_budget"))
+        options = self._options(body, without=FOR_CHATS)
         tokenizer = self._engine.prompter.tokenizer
         request = Request(
             "",

@@ -26,10 +26,10 @@ def fit_search(
     """An option above its limit is refused if it was `named`, and is otherwise lowered."""
     fitted: dict[str, Any] = {}
     for names, limit, its_flag in (
-        (("top", "groups", "beams"), settings.limit_beams, "--limit-beams"),
+        (("top", "groups", "beams", "tries"), settings.limit_beams, "--limit-beams"),
         (("min_new_tokens", "max_new_tokens"), settings.limit_tokens, "--limit-tokens"),
     ):
-        for name in names:
+        for name in (name for name in names if getattr(options, name)):
             if name in named and getattr(options, name) > limit:
                 flag = SEARCH_OPTIONS[name].flag
                 raise UsageError(f"{flag} is above the server's {its_flag}, which is {limit:,}.")

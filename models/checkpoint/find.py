@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
+from beamchat.models.aliases import ALIASES
 from beamchat.models.checkpoint import ollama
 from beamchat.models.checkpoint.base import Checkpoint
 from beamchat.models.checkpoint.folder import WEIGHT_FILES, FolderCheckpoint, require_config
@@ -13,14 +14,6 @@ from beamchat.models.checkpoint.gguf_header import MAGIC
 from beamchat.models.checkpoint.hub import DEFAULT_TAG, open_repository, open_tag
 from beamchat.models.errors import ModelError
 from beamchat.models.files import user_path
-
-ALIASES = {
-    "135m": "HuggingFaceTB/SmolLM2-135M-Instruct",
-    "360m": "HuggingFaceTB/SmolLM2-360M-Instruct",
-    "1.7b": "HuggingFaceTB/SmolLM2-1.7B-Instruct",
-    "granite": "ibm-granite/granite-4.0-350m",
-    "3b": "HuggingFaceTB/SmolLM3-3B",
-}
 
 _HUB_NAME = re.compile(
     r"(?:(?:https://)?(?:hf|huggingface)\.co/)?(?P<repo>\w[\w.-]{0,95}/[\w.-]{1,96})(?::(?P<tag>.+))?"

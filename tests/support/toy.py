@@ -2,13 +2,14 @@
 
 import math
 import zlib
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import takewhile
 
 import numpy as np
 
 from beamchat.chat.options.declarations import SearchOptions
 from beamchat.chat.search import Task, start_search
+from beamchat.chat.search.candidates.conclusion import CUE
 from beamchat.models.logits import Logits
 
 END = "<end>"
@@ -120,6 +121,28 @@ class Intent(Noise):
         return logits
 
 
+class Speaker:
+    """A model that says each of some texts with its probability, a byte at a time."""
+
+    def __init__(self, texts, conclusions=None):
+        """Asked what a text comes to, it gives its conclusion, or else begins a sentence."""
+        self.tokenizer = byte_tokenizer("**", "```")
+        self.texts = {text.encode(): weight for text, weight in texts.items()}
+        self.conclusions = conclusions or {}
+
+    def __call__(self, answer):
+        said = b"".join(self.tokenizer.token_bytes[token] for token in answer)
+        text, cue, _ = said.partition(CUE.encode())
+        conclusion = self.conclusions.get(text.decode(errors="replace"), "that it all depends " * 3)
+        texts = {text + cue + f"{conclusion}**".encode(): 1} if cue else self.texts
+        weights = np.full(self.tokenizer.size, 1e-12)
+        for whole, weight in texts.items():
+            if whole.startswith(said):
+                rest = whole[len(said) :].decode(errors="replace")
+                weights[self.tokenizer.encode_fragment(rest)[0] if rest else 0] += weight
+        return np.log(weights)
+
+
 def rescore(model, tokens):
     """The log-probability of an answer, worked out the slow way."""
     rows = [np.float64(model(tuple(tokens[:i]))) for i in range(len(tokens))]
@@ -148,7 +171,7 @@ class Run:
 
 def drive(search, model, watch=False):
     """Run a search to its end, as the engine would, checking what the cache relies on."""
-    run, live = Run(search), 1
+    run = Run(search)
     logits = [model(())]
     while True:
         step = search.advance(Logits.of(logits))
@@ -157,9 +180,7 @@ def drive(search, model, watch=False):
         assert len(step.tokens) <= search.max_live_rows
         assert len(step.tokens) <= len(step.parents) <= search.max_rows
         assert all(0 <= parent < len(run.rows) for parent in step.parents)
-        if len(step.parents) > 1:  # a finished row goes on only alone, from reasoning to answer
-            assert all(p < live or not run.rows[p] for p in step.parents[: len(step.tokens)])
-        run.rows, live = [run.rows[parent] for parent in step.parents], len(step.tokens)
+        run.rows = [run.rows[parent] for parent in step.parents]
         shared = len(list(takewhile(lambda c: len(set(c)) == 1, zip(*run.rows, strict=False))))
         logits = []
         for index, tokens in enumerate(step.tokens):
@@ -172,9 +193,10 @@ def drive(search, model, watch=False):
 
 
 def task_for(model, prompt=(), strip_space=False, quotable=(), reasoning=None, **options):
-    tokenizer = model.tokenizer
+    tokenizer, begins_turn = model.tokenizer, options.pop("begins_turn", False)
     options = SearchOptions.of(PLAIN | options)
-    return Task(options, prompt, tokenizer.end_ids, tokenizer, strip_space, quotable, reasoning)
+    task = Task(options, prompt, tokenizer.end_ids, tokenizer, strip_space, quotable, reasoning)
+    return replace(task, begins_turn=begins_turn)
 
 
 def search(model, watch=False, baseline=None, **task):

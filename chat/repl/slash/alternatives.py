@@ -1,5 +1,6 @@
 """Commands for the other answers that the last turn could have had."""
 
+from beamchat.chat.conversation.alternatives import has_free_answers
 from beamchat.chat.conversation.differing import alike
 from beamchat.chat.display.messages import notice
 from beamchat.chat.errors import UsageError
@@ -20,10 +21,13 @@ def _beams(frontend: Frontend, kind: str) -> None:
     chat = frontend.chat
     listing = chat.runners_up(frontend.search_again, close=bool(kind))
     frontend.show_listing(listing)
+    if listing.substance:
+        frontend.show_substance(listing.substance)
     if len(listing.alternatives) == 1:
-        notice("The search finds no other answer.")
+        other_words = "/beams close lists other wordings, and /retry looks further."
+        notice(other_words if listing.substance else "The search finds no other answer.")
         return
-    if listing.close and not (kind or chat.options.constrained):
+    if listing.close and not kind and has_free_answers(chat.options):
         notice("No likely answer differs much from this one, so these are the closest.")
     if frontend.interactive:
         notice("1 is the current answer. /pick N carries on from another.")
@@ -41,5 +45,5 @@ def _retry(frontend: Frontend, _: str) -> None:
     chat, before = frontend.chat, frontend.chat.last_turn().answer
     answer = chat.retry(frontend.search_again)
     frontend.show_text(answer)
-    if alike(answer, before) and not chat.options.constrained:
+    if alike(answer, before) and has_free_answers(chat.options):
         notice("None that was found differs more than this. /retry again searches further.")

@@ -3,7 +3,7 @@
 import sys
 
 from beamchat.chat.display.answer import run_search, write_rows
-from beamchat.chat.display.markdown import code_blocks
+from beamchat.chat.display.layout.markdown import code_blocks
 from beamchat.chat.display.messages import counted, excerpt, notice, printable
 from beamchat.chat.display.terminal import window_size
 from beamchat.chat.errors import UsageError
@@ -14,7 +14,7 @@ from beamchat.chat.repl.slash.command import SlashCommands, offer
 COMMANDS = SlashCommands()
 
 
-@COMMANDS.add("/why", "Show how sure the model is of each word, and what else it weighed.")
+@COMMANDS.add("/why", "Show whether other candidates agree, and how sure each word is.")
 def _why(frontend: Frontend, _: str) -> None:
     from beamchat.chat.conversation.certainty import scoring_request, words_of  # imports numpy
     from beamchat.chat.repl.why import plain_text, shaded_rows
@@ -22,6 +22,8 @@ def _why(frontend: Frontend, _: str) -> None:
     asked, answer = frontend.chat.last_exchange()
     if not answer.strip():
         raise UsageError("The last answer has no words.")
+    if substance := frontend.chat.substance(frontend.search_again):
+        frontend.show_substance(substance)
     engine = frontend.engine()
     scored = run_search(engine.events(scoring_request(engine, asked, answer)), visible=False)
     words = words_of(scored.prompt_logprobs or [])
@@ -47,6 +49,8 @@ def _copy(frontend: Frontend, argument: str) -> None:
     match argument.lower().split():
         case []:
             pass
+        case ["code"] if frontend.chat.options.code and not code_blocks(text):
+            what = "the code"
         case ["code"]:
             text, what = _code_block(text, "1")
         case ["code", number]:

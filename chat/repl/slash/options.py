@@ -18,7 +18,8 @@ from beamchat.chat.repl.frontend import Frontend
 from beamchat.chat.repl.paths import path_completions, unquoted
 from beamchat.chat.repl.slash.command import Offer, SlashCommands, offer, print_table
 from beamchat.chat.repl.syntax import option_value
-from beamchat.models.checkpoint.find import ALIASES, other_programs_checkpoints
+from beamchat.models.aliases import ALIASES
+from beamchat.models.checkpoint.find import other_programs_checkpoints
 from beamchat.models.checkpoint.hub import cached_checkpoints
 
 COMMANDS = SlashCommands()

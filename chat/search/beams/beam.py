@@ -45,7 +45,7 @@ class Beam:
         )
 
 
-class Candidate(NamedTuple):
+class Extension(NamedTuple):
     """A beam and its next token. The numbers are those of the longer beam that they would make."""
 
     parent: Beam
@@ -69,6 +69,7 @@ class Group:
     patience: int
     max_length: int
     diverse: bool
+    prefers_ended: bool  # to any answer that is cut off, whatever their scores
     live: list[Beam]
     finished: list[Beam] = field(default_factory=list)  # best first
     idle_steps: int = 0
@@ -84,14 +85,18 @@ class Group:
             return []
         at_limit = [beam for beam in chosen if beam.length == self.max_length]
         self.cut_off += at_limit
-        self._finish(ended + [beam for beam in at_limit if beam.complete])
+        self._finish(ended)
+        if not (self.prefers_ended and len(self.finished) == self.max_finished):
+            self._finish([beam for beam in at_limit if beam.complete])
         self.live = [beam for beam in chosen if beam.length < self.max_length]
         # A diverse group also counts an answer that has just ended as a sign of progress.
         contenders = self.live + ended if self.diverse else self.live
         self.idle_steps = 0 if self._can_improve(contenders) else self.idle_steps + 1
+        return chosen
+
+    def stop_if_idle(self) -> None:
         if self.idle_steps > self.patience or (self.width == 1 and self.finished):
             self.live = []
-        return chosen
 
     def prune_to_best(self, position: int) -> None:
         """Drop the candidates that differ from the best one at `position`. They agree before it."""

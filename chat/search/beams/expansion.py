@@ -3,14 +3,16 @@
 import heapq
 import math
 from collections.abc import Iterable, Iterator
+from itertools import chain
 
 import numpy as np
 
 from beamchat.chat.errors import UsageError
-from beamchat.chat.search.beams.beam import Beam, Candidate, allocate_banks
+from beamchat.chat.search.beams.beam import Beam, Extension, allocate_banks
 from beamchat.chat.search.beams.diversity import DiversityPenalty
+from beamchat.chat.search.beams.guard import Guard
 from beamchat.chat.search.beams.repetition import NO_TOKENS, NgramBlock, RepetitionPenalty
-from beamchat.chat.search.beams.sampling import Sampler
+from beamchat.chat.search.beams.sampling import Drawer, Sampler
 from beamchat.chat.search.beams.stream import StopStrings
 from beamchat.chat.search.constraints.base import Constraint
 from beamchat.chat.search.protocol import Task
@@ -19,15 +21,17 @@ from beamchat.models.logits import Floats
 
 
 class Expander:
-    def __init__(self, task: Task, diversity: DiversityPenalty) -> None:
+    def __init__(self, task: Task, diversity: DiversityPenalty, guard: Guard) -> None:
         self._task = task
+        self._guard = guard
         self._diversity = diversity
         self._options = task.options
         self._end_ids = np.array(sorted(task.end_ids), np.intp)
         self._stops = StopStrings(task.options.stop)
         self._penalty = RepetitionPenalty(task)
         self._ngrams = NgramBlock(task)
-        self._candidates = Sampler(task).candidates if task.options.temperature else _best_first
+        self._drawer = task.draw and Drawer(task, task.draw)
+        self._extensions = Sampler(task).extensions if task.options.temperature else self._in_order
 
     def root(self, constraint: Constraint | None) -> Beam:
         seen, text = self._penalty.seen_at_start, self._task.text_so_far
@@ -39,21 +43,22 @@ class Expander:
             self._penalize(beam, row)
             self._ban(beam, row)
             self._diversity.on_runs(row, beam, group)  # what is plausible depends on the bans
-        streams = [self._candidates(beam, row) for beam, row in rows.items()]
+        streams = {beam: self._extensions(beam, row) for beam, row in rows.items()}
         if self._options.require:
-            wanted = [candidate for beam in rows for candidate in _wanted(beam, rows[beam])]
+            wanted = [extension for beam in rows for extension in _wanted(beam, rows[beam])]
             return allocate_banks(
-                [self._extend_all(s) for s in streams], self._extend_all(wanted), width
+                [self._extend_all(s) for s in streams.values()], self._extend_all(wanted), width
             )
         # The merge is stable, so ties go to the earlier beam.
-        return self._extend_all(heapq.merge(*streams, key=lambda candidate: -candidate.priority))
+        ranked = heapq.merge(*streams.values(), key=lambda extension: -extension.priority)
+        return self._extend_all(chain(self._guard.leading(streams), ranked))
 
     def force(self, beam: Beam, token: int, row: Scores) -> Beam | None:
         """Extend a beam by a token that its constraint forces, and so without any penalty."""
-        candidate = _candidate(beam, token, row)
+        extension = _extension(beam, token, row)
         if self._options.temperature:  # the only token allowed is drawn with certainty
-            candidate = candidate._replace(total=beam.total, priority=beam.priority)
-        if child := self._extend(candidate):
+            extension = extension._replace(total=beam.total, priority=beam.priority)
+        if child := self._extend(extension):
             child.forced_until = child.length
         return child
 
@@ -78,15 +83,20 @@ class Expander:
         allowed[ends] = False
         if may_end and ends.size:  # a second end token would only give the same answer again
             allowed[ends[row.values[ends].argmax()]] = True
+        self._guard.on_number(beam, row, allowed)
         row.keep_only(allowed)
         row.ban(self._ngrams.banned_under(beam.constraint, beam, allowed))
 
-    def _extend_all(self, candidates: Iterable[Candidate]) -> Iterator[Beam]:
-        return filter(None, map(self._extend, candidates))
+    def _in_order(self, beam: Beam, row: Scores) -> Iterator[Extension]:
+        tokens = self._drawer.tokens(row) if self._drawer else descending(row.values)
+        return (_extension(beam, token, row) for token in tokens)
 
-    def _extend(self, candidate: Candidate) -> Beam | None:
+    def _extend_all(self, extensions: Iterable[Extension]) -> Iterator[Beam]:
+        return filter(None, map(self._extend, extensions))
+
+    def _extend(self, extension: Extension) -> Beam | None:
         """The longer beam, or None if its text turns out to break a rule."""
-        parent, token, logprob, total, priority = candidate
+        parent, token, logprob, total, priority = extension
         text, constraint = parent.text, parent.constraint
         ended = token in self._task.end_ids
         if not ended:
@@ -121,18 +131,14 @@ class Expander:
         return spellings[token]
 
 
-def _candidate(beam: Beam, token: int, row: Scores) -> Candidate:
+def _extension(beam: Beam, token: int, row: Scores) -> Extension:
     total = beam.total + row.score(token)
-    return Candidate(beam, token, beam.logprob + row.own_logprob(token), total, total)
+    return Extension(beam, token, beam.logprob + row.own_logprob(token), total, total)
 
 
-def _best_first(beam: Beam, row: Scores) -> Iterator[Candidate]:
-    return (_candidate(beam, token, row) for token in descending(row.values))
-
-
-def _wanted(beam: Beam, row: Scores) -> list[Candidate]:
+def _wanted(beam: Beam, row: Scores) -> list[Extension]:
     tokens = beam.constraint.wanted() if beam.constraint else ()
-    return [_candidate(beam, token, row) for token in tokens if row.score(token) > -math.inf]
+    return [_extension(beam, token, row) for token in tokens if row.score(token) > -math.inf]
 
 
 def _checked(scores: object, size: int) -> Floats:

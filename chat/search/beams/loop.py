@@ -8,6 +8,7 @@ from beamchat.chat.results import Answer, Progress
 from beamchat.chat.search.beams.beam import Beam, Group, by_score
 from beamchat.chat.search.beams.diversity import DiversityPenalty
 from beamchat.chat.search.beams.expansion import Expander
+from beamchat.chat.search.beams.guard import Guard
 from beamchat.chat.search.beams.stream import Stream
 from beamchat.chat.search.constraints.base import Constraint
 from beamchat.chat.search.protocol import Step, Task
@@ -29,7 +30,8 @@ class BeamSearch:
         self._options = options = task.options
         self._allow_unfinished = task.allow_unfinished
         self._diversity = DiversityPenalty(task)
-        self._expander = Expander(task, self._diversity)
+        self._guard = guard = Guard(task)
+        self._expander = Expander(task, self._diversity, guard)
         self._stream = Stream(options.stop)
         self._groups = [
             Group(
@@ -38,6 +40,7 @@ class BeamSearch:
                 patience=options.patience,
                 max_length=options.max_new_tokens,
                 diverse=options.groups > 1,
+                prefers_ended=guard.ends_values,
                 live=[self._expander.root(constraint)],
             )
             for _ in range(options.groups)
@@ -76,6 +79,8 @@ class BeamSearch:
             parents = self._with_scores(group.live, rows)
             chosen = group.advance(self._expander.children(parents, number, group.width))
             self._diversity.record(number, (beam.tokens for beam in chosen))
+            if not self._guard.review(group):
+                group.stop_if_idle()
         if self._lag is not None and self._steps > self._lag:
             self._groups[0].prune_to_best(position=self._steps - self._lag - 1)
         return self._next_step() if self._live else self._last_step()

@@ -1,8 +1,9 @@
-"""Stochastic beam search (Kool, van Hoof and Welling, 2019).
+"""Two ways to draw tokens: one for a vote's candidates, and one for `--temperature`.
 
-Add Gumbel noise to the log-probability of every possible answer, and the N best are a sample
-without replacement. Give each prefix the best draw among the answers that begin with it, and an
-ordinary beam search finds those N exactly.
+The second is stochastic beam search (Kool, van Hoof and Welling, 2019). Add Gumbel noise to the
+log-probability of every possible answer, and the N best are a sample without replacement. Give each
+prefix the best draw among the answers that begin with it, and an ordinary beam search finds those N
+exactly.
 """
 
 import math
@@ -12,7 +13,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from beamchat.chat.options.declarations import SearchOptions
-from beamchat.chat.search.beams.beam import Beam, Candidate
+from beamchat.chat.search.beams.beam import Beam, Extension
 from beamchat.chat.search.protocol import Task
 from beamchat.chat.search.scores import Scores, descending, log_sum_exp
 from beamchat.models.logits import Floats
@@ -24,9 +25,9 @@ class Sampler:
     def __init__(self, task: Task) -> None:
         self._options = task.options
         self._temperature = max(task.options.temperature, _COLDEST)
-        self._seed = (task.options.seed, zlib.crc32(np.array(task.prompt_ids, "<i8").tobytes()))
+        self._seed = _seed(task.options, task)
 
-    def candidates(self, beam: Beam, row: Scores) -> Iterator[Candidate]:
+    def extensions(self, beam: Beam, row: Scores) -> Iterator[Extension]:
         """The beam's continuations, in the order in which they are drawn."""
         peak = row.values.max()
         if peak == -np.inf:
@@ -38,7 +39,7 @@ class Sampler:
         for token in descending(draws):
             priority = _capped(offset + float(draws[token]), best, beam.priority)
             logprob = beam.logprob + row.own_logprob(token)
-            yield Candidate(beam, token, logprob, offset + float(tempered[token]), priority)
+            yield Extension(beam, token, logprob, offset + float(tempered[token]), priority)
 
     def _noise(self, beam: Beam, size: int) -> Floats:
         """Gumbel noise fixed by the seed and the sequence, whatever else is searched beside it."""
@@ -46,6 +47,30 @@ class Sampler:
         generator = np.random.default_rng((*self._seed, *sequence))
         # Drawn in float64: float32 would yield a zero, and so an infinite winner, now and then.
         return -np.log(generator.standard_exponential(size).astype(np.float32))
+
+
+class Drawer:
+    """Draws for a search of width 1. Only the few tokens that narrowing leaves cost any noise."""
+
+    def __init__(self, task: Task, options: SearchOptions) -> None:
+        self._options = options
+        self._temperature = max(options.temperature, _COLDEST)
+        self._generator = np.random.default_rng(_seed(options, task))
+
+    def tokens(self, row: Scores) -> Iterator[int]:
+        """In the order drawn. The others follow, best first, should a constraint refuse those."""
+        if (peak := row.values.max()) == -np.inf:
+            return
+        tempered = _narrowed((row.values - peak) / self._temperature, self._options)
+        kept = np.flatnonzero(tempered > -np.inf)
+        draws = tempered[kept] + self._generator.gumbel(size=len(kept))
+        yield from map(int, kept[np.argsort(-draws)])
+        row.ban(kept)
+        yield from descending(row.values)
+
+
+def _seed(options: SearchOptions, task: Task) -> tuple[int, int]:
+    return options.seed, zlib.crc32(np.array(task.prompt_ids, "<i8").tobytes())
 
 
 def _narrowed(scores: Floats, options: SearchOptions) -> Floats:

@@ -129,3 +129,52 @@ def test_standing_logprobs_count_only_for_json(printed, home):
     words = ["generate", "--no-stdin", "one", "--choice", "fox"]
     assert printed(*words) == "fox\n"
     assert json.loads(printed(*words, "--json"))["answers"][0]["logprobs"]
+
+
+def test_a_quote_from_a_saved_chat_comes_from_its_files_alone(run):
+    files = [{"name": "notes.txt", "text": "fox"}, {"name": "b", "text": "two"}]
+    saved = {"version": 2, "messages": [{"role": "user", "content": "hello", "files": files}]}
+    answers = run("generate", saved, "--quote", "-b", "12", "--top", "12")["answers"]
+    assert {answer["text"] for answer in answers} == {"fox", "two"}
+
+
+def test_the_model_sees_the_schema_unless_it_is_told_not_to_or_has_no_room(run, tiny_model):
+    schema, bot = {"const": 7}, Chatbot.load(tiny_model)
+    wanted = {"type": "json_schema", "json_schema": {"name": "n", "schema": schema}}
+    body = {"messages": ASKED, "response_format": wanted}
+    shown = 'one\n\nAnswer in JSON that fits this schema:\n{"const": 7}'
+    assert run("tokenize", body) == bot.tokenize(shown)
+    assert run("tokenize", body, "--no-show-schema") == bot.tokenize("one")
+    large = schema | {"description": "é" * 2000}
+    result = bot.generate("one", json_schema=large)
+    assert result.usage.prompt_tokens == len(bot.tokenize("one"))
+    assert "not shown the schema" in result.notices[0]
+    with pytest.raises(InputError, match="context"):
+        bot.generate("one", json_schema=large, show_schema=True)
+
+
+def test_an_answer_that_is_cut_off_says_so(tiny_model, capsys):
+    words = ["generate", "one", "--no-stdin", "-m", str(tiny_model)]
+    commands.main([*words, "-n", "2"], standalone_mode=False)
+    assert capsys.readouterr().err.startswith("Cut off after 2 tokens.")
+    commands.main([*words, "--choice", "a"], standalone_mode=False)
+    assert capsys.readouterr().err.count("Cut off") == 0
+
+
+def test_a_question_in_the_place_of_a_command_names_generate():
+    with pytest.raises(UsageError, match=r"beamchat generate 'What is 2\+2\?'"):
+        commands.main(["What is 2+2?"], standalone_mode=False)
+
+
+def test_a_check_comes_from_no_file_and_no_variable(run, home, tmp_path, monkeypatch):
+    command = f"touch {tmp_path}/ran"
+    run("generate", {"messages": ASKED, "check": command}, "-n", "1")
+    (home / "config.toml").write_text(f'check = "{command}"')
+    with pytest.raises(UsageError, match="only from --check"):
+        run("generate", ASKED)
+    (home / "config.toml").write_text("tries = 9\ncheck_timeout = 3")  # these wait for a check
+    run("generate", ASKED, "-n", "1")
+    monkeypatch.setenv("BEAMCHAT_CHECK", command)
+    with pytest.raises(UsageError, match="only from --check"):
+        run("generate", ASKED)
+    assert not (tmp_path / "ran").exists()

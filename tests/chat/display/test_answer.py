@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 from beamchat.chat.display.answer import Interrupted, show_answer
 from beamchat.chat.display.messages import printable, stats_line
 from beamchat.chat.errors import ConstraintError, UsageError
+from beamchat.chat.options.declarations import SearchOptions
 from beamchat.chat.results import BeamView, Progress
 from support.screen import Program, Terminal, events_of, on_terminal, result_of
 
@@ -214,7 +215,8 @@ def test_ctrl_c_keeps_what_was_shown_and_cancels_the_search():
 def test_being_terminated_leaves_the_cursor_and_echo_on():
     script = """if True:
         import signal
-        from beamchat.chat.results import Progress
+        from beamchat.chat.options.declarations import SearchOptions
+from beamchat.chat.results import Progress
         from beamchat.chat.display.answer import show_answer
         def events():
             yield Progress("Hello\\n", "")
@@ -265,7 +267,7 @@ def test_without_streaming_nothing_is_shown_until_the_end():
 def test_a_terminal_ranks_several_answers():
     with on_terminal(columns=50) as terminal:
         show_answer(iter([result_of("yes", "no", probabilities=[0.75, 0.25])]))
-        show_answer(iter([Progress("a\n", "b"), result_of("a\nb", "a\nc")]), ranked=True)
+        show_answer(iter([Progress("a\n", "b"), result_of("a\nb", "a\nc")]), SearchOptions(top=2))
     assert terminal.screen.text.split("\n") == [
         "1. score -0.250, probability 75.0%  yes",
         "2. score -0.500, probability 25.0%  no",
@@ -357,7 +359,7 @@ def test_reasoning_is_dimmed_before_the_answer(how):
 
 def test_each_of_several_answers_has_its_reasoning():
     with on_terminal() as terminal:
-        show_answer(reasoned("It is 4.", "It is four."), ranked=True)
+        show_answer(reasoned("It is 4.", "It is four."), SearchOptions(top=2))
     assert terminal.screen.dimmed == "So **2**and 2." * 2
 
 

@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from rich.cells import cell_len
 
-from beamchat.chat.display.page import text_rows
+from beamchat.chat.display.layout.page import text_rows
 from beamchat.chat.display.ranking import compared_rows
 from beamchat.chat.display.tree import draw_tree
 from beamchat.chat.results import BeamView

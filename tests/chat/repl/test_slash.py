@@ -52,7 +52,8 @@ def test_beams_pick_and_retry(chat):
 
 def test_beams_differ_unless_the_close_ones_are_asked_for(chat):
     def openings(command):
-        out = chat("hello", command, search={"max_new_tokens": 16, "min_new_tokens": 16}).out
+        search = {"max_new_tokens": 16, "min_new_tokens": 16, "guard": False}
+        out = chat("hello", command, search=search).out
         return [text[:8] for text in re.findall(r"^\d\t-\d\.\d{3}\t(.*)", out, re.MULTILINE)]
 
     differing, close = openings("/beams"), openings("/beams Close")
@@ -261,3 +262,20 @@ def test_a_failed_save_is_tried_again_before_anything_is_dropped(chat, full_disk
 def test_the_end_of_piped_input_says_what_is_not_saved(chat, full_disk):
     full_disk(2)
     assert chat("one", code=1).err.endswith("are not saved.\n")
+
+
+def test_why_leads_with_the_vote_and_retry_gives_another_conclusion(chat):
+    lines = ["/set vote", "/set tries 9", "/set temperature 3", "hello", "/why", "/retry"]
+    out, err = chat(*lines, "/unset vote", "/set tries", search={"regex": "[ab]"})
+    first, *_, retried = out.splitlines()
+    assert re.search(rf"\d of \d candidates agree on {first}; \d says? {retried}\.", err)
+    assert "tries = off" in err
+
+
+def test_a_check_is_set_in_the_chat_and_is_not_saved_with_it(chat):
+    search = {"regex": "[abc]", "temperature": 5}
+    out, _ = chat("/set check read x; [ $x = c ]", "/set tries 30", "hello", search=search)
+    assert out == "c\n"
+    assert b"read x" not in saved().to_json()
+    _, err = chat("/set check false", "hello", search=search, code=1)
+    assert "No candidate passed" in err

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 from rich.text import Text
 
 if TYPE_CHECKING:
-    from beamchat.chat.display.highlight import Highlighter
+    from beamchat.chat.display.layout.highlight import Highlighter
 
 MAX_STYLED_LINE = 2000  # characters; a longer line stays plain, so that a redraw stays cheap
 
@@ -59,7 +59,9 @@ class MarkdownStyler:
         if fence and self._code:
             self._fence, self._code = "", None
         elif fence:
-            from beamchat.chat.display.highlight import Highlighter  # Pygments is slow to import
+            from beamchat.chat.display.layout.highlight import (
+                Highlighter,  # Pygments is slow to import
+            )
 
             self._fence, self._code = fence["fence"], Highlighter(fence["language"])
         elif self._code:

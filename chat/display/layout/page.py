@@ -7,8 +7,8 @@ from os import terminal_size
 
 from rich.text import Text
 
-from beamchat.chat.display.markdown import MAX_STYLED_LINE, MarkdownStyler
-from beamchat.chat.display.paint import displayed, paint, wrap
+from beamchat.chat.display.layout.markdown import MAX_STYLED_LINE, MarkdownStyler
+from beamchat.chat.display.layout.paint import displayed, paint, wrap
 
 # A full row is final at once, since a narrowed window can push live rows out of the eraser's reach.
 # Only code, and text that a closing `**` may restyle, wait for a few rows more.

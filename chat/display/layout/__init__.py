@@ -1,0 +1,1 @@
+"""Text into rows for a terminal: Markdown styled, code highlighted, lines wrapped."""

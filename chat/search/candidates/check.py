@@ -1,0 +1,92 @@
+"""The user's own judge of a candidate: a shell command, or a Python function."""
+
+import os
+import signal
+import subprocess
+import tempfile
+import time
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack, suppress
+from functools import cache, partial
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from beamchat.chat.errors import InputError
+from beamchat.chat.search.protocol import Task
+
+MAX_OUTPUT = 1_000_000  # bytes that a command may print, on each stream
+_POLL_SECONDS = 0.01
+
+
+class Verdict(NamedTuple):
+    passed: bool
+    said: str  # the conclusion, if any; or else the complaint
+
+
+def checker(task: Task) -> Callable[[str], Verdict] | None:
+    """It is asked about each text only once."""
+    check = task.options.check
+    if isinstance(check, str):
+        return cache(partial(_run, check, task.options.check_timeout, task.row))
+    return None if check is None else cache(partial(_call, check))
+
+
+def _call(function: Callable[[str], object], text: str) -> Verdict:
+    try:
+        value = function(text)
+    except Exception as error:  # as a command may crash: an assert is a natural check
+        return Verdict(False, f"The check raised {error!r}")
+    if value is None or isinstance(value, bool | np.bool_):
+        return Verdict(bool(value), "" if value else f"The check returned {value}.")
+    return Verdict(True, str(value).strip())
+
+
+def _run(command: str, seconds: float, row: str | None, text: str) -> Verdict:
+    """Its streams are files: it needn't read its input, and no stray child can hold a pipe."""
+    try:
+        with tempfile.TemporaryDirectory(prefix="beamchat-") as folder, ExitStack() as files:
+            given, out, err = (Path(folder, name) for name in ("candidate", "stdout", "stderr"))
+            given.write_bytes(text.encode() + b"\n")
+            variables = dict(os.environ)
+            if row is not None:
+                variables["BEAMCHAT_ROW"] = str(path := Path(folder, "row.json"))
+                path.write_text(row + "\n", encoding="utf-8")
+            process = subprocess.Popen(
+                command,
+                shell=True,
+                stdin=files.enter_context(given.open("rb")),
+                stdout=files.enter_context(out.open("wb")),
+                stderr=files.enter_context(err.open("wb")),
+                env=variables,
+                start_new_session=True,  # a group to end, and no terminal to read or spoil
+            )
+            if complaint := _supervise(process, seconds, (out, err)):
+                return Verdict(False, complaint)
+            stdout, stderr = (each.read_text("utf-8", "replace").strip() for each in (out, err))
+    except OSError as error:
+        raise InputError(f"Can't run --check: {error.strerror or error}.") from error
+    if process.returncode == 0:
+        return Verdict(True, stdout)
+    ending = f"The check exited with {process.returncode}"
+    return Verdict(False, f"{ending}:\n{stderr or stdout}" if stderr or stdout else f"{ending}.")
+
+
+def _supervise(process: subprocess.Popen[bytes], seconds: float, outputs: Sequence[Path]) -> str:
+    """Wait for the command, and then end its whole group. Returns the limit that it broke."""
+    deadline = time.monotonic() + seconds
+    try:
+        while True:
+            with suppress(subprocess.TimeoutExpired):
+                process.wait(_POLL_SECONDS)
+            if any(output.stat().st_size > MAX_OUTPUT for output in outputs):
+                return f"The check printed more than {MAX_OUTPUT:,} bytes."
+            if process.returncode is not None:
+                return ""
+            if time.monotonic() > deadline:
+                return f"The check was ended after {seconds:g} s: see --check-timeout."
+    finally:
+        with suppress(ProcessLookupError, PermissionError):
+            os.killpg(process.pid, signal.SIGKILL)
+        process.wait()

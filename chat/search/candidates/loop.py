@@ -1,0 +1,168 @@
+"""Candidates side by side. Each is a search of width 1, and their rows make up one step."""
+
+import math
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field, replace
+
+from beamchat.chat.errors import ConstraintError
+from beamchat.chat.options.declarations import MAX_TRIES, NARROWING, SearchOptions
+from beamchat.chat.results import Answer, CandidateView, Progress
+from beamchat.chat.search.candidates import conclusion
+from beamchat.chat.search.candidates.check import checker
+from beamchat.chat.search.candidates.poll import Ballot, Poll
+from beamchat.chat.search.preface import Stepping
+from beamchat.chat.search.protocol import Search, Step, Task
+from beamchat.models.logits import Logits
+
+_DRAW = {"temperature": 0.7, "min_p": 0.05}  # unless the user gives a temperature
+# A candidate knows nothing of the others, nor of its judge.
+_OWN_DEFAULTS = (
+    *("vote", "check", "tries", "check_timeout", "min_agreement"),
+    *("top", "temperature", *NARROWING),
+)
+
+
+@dataclass(eq=False)
+class Candidate:
+    steps: Stepping[Ballot] = field(init=False)
+    step: Step = field(init=False)  # its latest, in its own rows' numbers
+    rows: list[int]  # where those rows lie among everyone's
+    settled: str = ""  # its reasoning and its answer
+    draft: str = ""
+    score: float = math.inf  # not known before its first token
+    ballot: Ballot | None = None
+
+
+class CandidateSearch:
+    def __init__(self, task: Task, start: Callable[[Task], Search]) -> None:
+        self._task, self._start = task, start
+        self._options = options = task.options
+        self._tries = options.tries or options.beams
+        self._check = checker(task)
+        self._poll = Poll(options)
+        self._candidates: list[Candidate] = []
+        self._first: Logits | None = None  # the prompt's
+        self._prompt_row = 0
+        self._answers: list[Answer] = []
+        self._notices: dict[str, None] = {}
+        one = start(self._task_of(1))  # the first needs no more
+        self.max_live_rows = min(options.beams, self._tries)
+        self.max_rows = max(self.max_live_rows * one.max_rows + 1, options.top)
+        self.max_tail = options.max_new_tokens + conclusion.tokens_to_state(options, task.tokenizer)
+
+    @property
+    def notices(self) -> list[str]:
+        return [*self._notices, *self._poll.notices()]
+
+    @property
+    def votes(self) -> list[str | None] | None:
+        return self._poll.votes() if self._options.vote else None
+
+    def advance(self, logits: Logits) -> Step:
+        self._first = first = self._first or logits[[0]]  # a copy, since a search edits its own
+        for candidate, its_logits in list(self._shares(logits)):
+            self._send(candidate, its_logits)
+        while not self._is_over() and self._has_place():
+            self._candidates.append(candidate := Candidate(rows=[self._prompt_row]))
+            candidate.steps = self._attempt(candidate, len(self._candidates) - 1, first[[0]])
+            self._send(candidate, None)
+        if self._is_over():
+            self._answers = self._poll.answers()
+            return Step([self._prompt_row] * len(self._answers), [])
+        return self._next_step()
+
+    def progress(self, watch: bool) -> Progress:
+        text = self._answers[0].text if self._answers else ""
+        return Progress(text, "", candidates=tuple(map(self._view, self._candidates)))
+
+    def answers(self) -> list[Answer]:
+        if not self._answers:
+            raise ConstraintError(self._poll.failure())
+        return self._answers
+
+    @property
+    def _running(self) -> list[Candidate]:
+        return [candidate for candidate in self._candidates if candidate.ballot is None]
+
+    def _shares(self, logits: Logits) -> Iterator[tuple[Candidate, Logits]]:
+        start = 0
+        for candidate in self._running:
+            end = start + len(candidate.step.tokens[0])
+            yield candidate, logits[start:end]
+            start = end
+
+    def _send(self, candidate: Candidate, logits: Logits | None) -> None:
+        try:
+            candidate.step = candidate.steps.send(logits) if logits else next(candidate.steps)
+        except StopIteration as end:
+            candidate.ballot = end.value
+            self._poll.ballots.append(end.value)
+
+    def _has_place(self) -> bool:
+        return len(self._running) < self.max_live_rows and len(self._candidates) < self._tries
+
+    def _is_over(self) -> bool:
+        to_come = self._tries - len(self._poll.ballots)
+        best = max((candidate.score for candidate in self._running), default=-math.inf)
+        return not to_come or self._poll.is_decided(to_come, best)
+
+    def _next_step(self) -> Step:
+        """The live rows, then any that a candidate holds, and last the prompt's, for new tries."""
+        running = self._running
+        live = [candidate.rows[candidate.step.parents[0]] for candidate in running]
+        held: list[int] = []
+        for place, candidate in enumerate(running):
+            its = [candidate.rows[parent] for parent in candidate.step.parents[1:]]
+            first = len(live) + len(held)
+            candidate.rows = [place, *range(first, first + len(its))]
+            held += its
+        parents = [*live, *held, self._prompt_row]
+        self._prompt_row = len(parents) - 1
+        return Step(parents, [candidate.step.tokens[0] for candidate in running])
+
+    def _attempt(self, candidate: Candidate, number: int, logits: Logits) -> Stepping[Ballot]:
+        """One candidate, from the prompt's logits to its judgement."""
+        search = self._start(self._task_of(number))
+        while not (step := search.advance(logits)).done:
+            progress = search.progress(watch=True)
+            candidate.settled += progress.reasoning + progress.settled
+            candidate.draft = progress.reasoning_draft + progress.draft
+            candidate.score = progress.beams[0].score if progress.beams else math.inf
+            logits = yield step
+        try:
+            [answer] = search.answers()
+        except ConstraintError as error:
+            return Ballot(None, complaint=str(error))
+        self._notices |= dict.fromkeys(search.notices)
+        votes = self._options.vote and answer.finish_reason == "stop"
+        if self._check:
+            passed, said = self._check(answer.text)
+            if not passed:
+                return Ballot(answer, complaint=said)
+            return Ballot(answer, said if votes and said else None)
+        if not (votes and answer.text.strip()):
+            return Ballot(answer)
+        if conclusion.is_stated(self._options):
+            return Ballot(answer, (yield from conclusion.state(self._task, step.parents[0])))
+        return Ballot(answer, answer.text.strip())
+
+    def _task_of(self, number: int) -> Task:
+        """Unless the user asks for samples, the first is greedy: that answer is always weighed."""
+        given = self._options
+        own = {name: getattr(SearchOptions, name) for name in _OWN_DEFAULTS}
+        chosen = {name: getattr(given, name) for name in ("temperature", *NARROWING)}
+        drawn = chosen if given.temperature else _DRAW if number else None
+        draw = drawn and SearchOptions.of(drawn | {"seed": given.seed * MAX_TRIES + number})
+        return replace(
+            self._task,
+            options=replace(given, beams=1, **own),
+            draw=draw or None,
+            shows_working=number > 0 and self._task.begins_turn and conclusion.is_stated(given),
+        )
+
+    def _view(self, candidate: Candidate) -> CandidateView:
+        if (ballot := candidate.ballot) is None:
+            return CandidateView("writing", candidate.settled + candidate.draft)
+        text = ballot.answer.text if ballot.answer else candidate.settled
+        said = ballot.complaint or ballot.conclusion or text
+        return CandidateView(ballot.state(checked=self._check is not None), said)

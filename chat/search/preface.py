@@ -1,0 +1,94 @@
+"""What searches have in common that put tokens before the answer, and then hand over to another."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Generator, Sequence
+from dataclasses import replace
+from typing import TypeVar
+
+from beamchat.chat.results import Answer, FinishReason
+from beamchat.chat.search.protocol import Search, Step, Task, TokenTable
+from beamchat.chat.search.scores import Scores
+from beamchat.models.logits import Logits
+
+T = TypeVar("T")
+Stepping = Generator[Step, Logits, T]  # yields each step, and is sent the logits after it
+
+
+class PrefacedSearch(ABC):
+    def __init__(self, task: Task, table: TokenTable) -> None:
+        self._task, self._table = task, table
+        self._tokens: list[int] = []  # all that come before the answer
+        self._logprob = 0.0  # theirs
+        self._row = 0  # of the latest step: the one that holds them
+        self._answerer: Search | None = None
+        self._finish_reason: FinishReason = "length"  # if there is no answer
+        self._steps = self._from_prompt()
+        next(self._steps)
+
+    @property
+    def notices(self) -> list[str]:
+        return list((self._answerer or self._task).notices)
+
+    def advance(self, logits: Logits) -> Step:
+        return self._steps.send(logits)
+
+    def answers(self) -> list[Answer]:
+        if not self._answerer:
+            score = self._task.score(self._logprob, max(len(self._tokens), 1))
+            tokens, why = self._tokens, self._finish_reason
+            return [
+                Answer(
+                    text="", token_ids=tokens, logprob=self._logprob, score=score, finish_reason=why
+                )
+            ]
+        return [
+            replace(
+                answer,
+                token_ids=self._tokens + answer.token_ids,
+                logprob=self._logprob + answer.logprob,
+            )
+            for answer in self._answerer.answers()
+        ]
+
+    @abstractmethod
+    def _run(self) -> Stepping[None]:
+        """Every step. It begins with the prompt's logits in `_logits`."""
+
+    def _from_prompt(self) -> Stepping[None]:
+        self._logits = yield Step([0], [])  # the prompt's, which need no step of ours
+        yield from self._run()
+
+    def _answer(self, search: Search) -> Stepping[None]:
+        self._answerer = search
+        step = search.advance(self._logits)
+        logits = yield replace(step, parents=[self._row] * len(step.parents))
+        while True:
+            logits = yield search.advance(logits)
+
+    def _rest(self, text_so_far: bytes, strip_space: bool) -> Task:
+        """The task of writing what follows the preface, in the room that is left."""
+        options = self._task.options
+        least = min(options.min_new_tokens, self._room)
+        return replace(
+            self._task,
+            options=replace(options, max_new_tokens=self._room, min_new_tokens=least),
+            prompt_ids=[*self._task.prompt_ids, *self._tokens],
+            strip_space=strip_space,
+            text_so_far=text_so_far,
+        )
+
+    def _read(self, tokens: Sequence[int], held: int | None = None) -> Stepping[None]:
+        """Add tokens that no search chose, in one step. Row `held` is kept behind theirs."""
+        self._logprob += Scores(self._logits, 0).score(tokens[0])
+        logits = yield Step([0] if held is None else [0, held], [tuple(tokens)])
+        self._logprob += sum(Scores(logits, row).score(t) for row, t in enumerate(tokens[1:]))
+        self._tokens += tokens
+        self._logits = logits[-1:]
+
+    def _likeliest(self) -> tuple[int, bytes]:
+        token = int(self._logits.values[0, : self._table.size].argmax())
+        return token, b"" if token in self._task.end_ids else self._table.token_bytes[token]
+
+    @property
+    def _room(self) -> int:
+        return self._task.options.max_new_tokens - len(self._tokens)

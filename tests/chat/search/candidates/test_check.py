@@ -1,0 +1,95 @@
+import os
+import sys
+from pathlib import Path
+
+import pytest
+
+from beamchat import Chatbot, ConstraintError
+from support import toy
+from support.models import load_oracle, log_softmax, oracle_logits, random_ids
+from support.server import until
+
+MODEL = toy.Speaker({"wrong": 0.6, "right": 0.25, "right too": 0.15})
+
+
+def checked(check, model=MODEL, **options):
+    return toy.search(model, **{"check": check, "beams": 5, "tries": 30, **options})
+
+
+def failure(check, **options):
+    with pytest.raises(ConstraintError) as raised:
+        checked(check, **{"beams": 1, "tries": 1, **options})
+    return str(raised.value)
+
+
+@pytest.mark.parametrize("check", ["grep -qx right", lambda text: text == "right"])
+def test_the_answer_is_one_that_passes(check):
+    [answer] = checked(check).answers
+    assert (answer.text, answer.agreement, answer.conclusion) == ("right", None, None)
+
+
+def test_each_text_is_checked_once_and_a_pass_ends_the_tries():
+    seen = []
+    run = checked(lambda text: seen.append(text) or "right" in text, tries=500)
+    assert sorted(seen) == sorted(set(seen))
+    assert len(run.progress[-1].candidates) < 20
+    assert {"passed", "failed"} <= {each.state for each in run.progress[-1].candidates}
+
+
+def test_if_none_passes_the_error_has_the_best_and_the_complaint():
+    message = failure("echo no good >&2; exit 3")
+    assert "wrong" in message and "exited with 3:\nno good" in message
+    assert "ZeroDivisionError" in failure(lambda text: 1 / 0)
+
+
+@pytest.mark.parametrize("check", ["cut -c1-5", lambda text: text[:5]])
+def test_in_a_vote_what_the_check_prints_is_the_conclusion(check):
+    model = toy.Speaker({"wrong": 0.3, "right a": 0.24, "right b": 0.23, "right c": 0.23})
+    assert checked(check, model, vote=True, temperature=1).answers[0].conclusion == "right"
+
+
+def test_a_candidate_is_input_and_never_part_of_the_command(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    text = "$(touch a) `touch b` '; touch c; ' é"
+    model = toy.script(text)
+    assert checked("cat > seen # {}", model, tries=1).texts == [text]
+    assert [(file.name, file.read_text()) for file in tmp_path.iterdir()] == [("seen", text + "\n")]
+
+
+def is_running(pid):
+    stat = Path(f"/proc/{pid}/stat")
+    try:
+        return ") Z " not in stat.read_text()
+    except OSError:
+        return False
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+def test_a_slow_check_fails_and_its_children_are_ended(tmp_path):
+    message = failure(f"sleep 100 & echo $! > {tmp_path}/pid; wait", check_timeout=0.5)
+    assert "ended after 0.5 s" in message
+    until(lambda: not is_running(int((tmp_path / "pid").read_text())))
+
+
+def test_a_daemon_that_a_check_starts_is_not_waited_for(tmp_path):
+    start = "import subprocess as s; print(s.Popen(['sleep', '100'], start_new_session=True).pid)"
+    run = checked(f'{sys.executable} -c "{start}"', vote=True, beams=1, tries=1)
+    os.kill(int(run.answers[0].conclusion), 9)  # raises if it had been waited for
+
+
+def test_a_check_cannot_fill_the_disk():
+    assert "printed more than" in failure("yes")
+
+
+def test_each_candidates_logprob_is_that_of_a_rescoring_with_no_cache(tiny_model):
+    """Later tries start from the prompt's row, beside rows that are further on."""
+    prompt, oracle = random_ids(9), load_oracle(tiny_model)
+    options = {"beams": 3, "tries": 8, "top": 8, "max_new_tokens": 12, "stop": ["e", "o"]}
+    answers = (
+        Chatbot.load(tiny_model).generate(tuple(prompt), check=lambda _: True, **options).answers
+    )
+    assert len({len(answer.token_ids) for answer in answers}) > 2
+    for answer in answers:
+        ids = answer.token_ids
+        rows = log_softmax(oracle_logits(oracle, prompt + ids)[len(prompt) - 1 : -1])
+        assert answer.logprob == pytest.approx(rows[range(len(ids)), ids].sum(), abs=1e-3)
