@@ -11,7 +11,7 @@ from functools import partial
 from pathlib import Path
 
 from beamchat.chat.engine.request import Request
-from benchmarks.quality import report, step_cost
+from benchmarks.quality import report, step_cost, time_cost
 from benchmarks.quality.answers import Answers
 from benchmarks.quality.datasets import Example
 from benchmarks.quality.tasks import TASKS, Options, Task
@@ -36,6 +36,7 @@ def parse() -> argparse.Namespace:
         "such as beams=8,length_penalty=1.5",
     )
     add("--alone", action="store_true", help="run --settings without the baseline")
+    add("--time", action="store_true", help="time the settings, instead of scoring them")
     add("--system", help="another system prompt; empty for the model's own")
     add("--template", help="another template for the user's message")
     add("--show", action="store_true", help="print each answer")
@@ -107,7 +108,10 @@ def compare(name: str, task: Task, answers: Answers, flags: argparse.Namespace) 
 
 def measure(name: str, flags: argparse.Namespace, answers: Answers, record: Record) -> None:
     rows = {}
-    if name != report.STEP_COST:
+    if flags.time and name != report.STEP_COST:
+        task = adjusted(TASKS[name], flags)
+        rows = time_cost.time_costs(task, choose(task, flags.data, flags.split), answers)
+    elif name != report.STEP_COST:
         rows = compare(name, adjusted(TASKS[name], flags), answers, flags)
     elif flags.seconds:
         task = adjusted(TASKS["extraction"], flags)
@@ -125,10 +129,11 @@ def main() -> None:
     flags = parse()
     model = {"model": flags.model} | ({"quantize": flags.quantize} if flags.quantize else {})
     answers = Answers(flags.out / "answers.jsonl", model, flags.threads, flags.tag, flags.again)
-    record = Record(flags.out / f"quality-{flags.split}.json", again=True)  # scoring is cheap
+    name = f"quality-{'time' if flags.time else flags.split}.json"
+    record = Record(flags.out / name, again=True)  # scoring is cheap
     try:
-        for name in flags.tasks:
-            measure(name, flags, answers, record)
+        for task in flags.tasks:
+            measure(task, flags, answers, record)
     finally:
         record.publish(*report.sections(record))
 

@@ -39,14 +39,14 @@ class Answers:
     ) -> None:
         self.path = path
         self.model = model
-        self.threads = threads
+        self.options = ModelOptions.of(model | {"threads": threads})
         self.tag = tag
         self.replies = {} if again else _read(path)
 
     @cached_property
     def engine(self) -> Engine:
         """Unlike a Chatbot, it batches requests with different options and outlives a failure."""
-        return load_engine(ModelOptions.of(self.model | {"threads": self.threads}), notify=print)
+        return load_engine(self.options, notify=print)
 
     def stored(self, request: Request) -> Reply | None:
         return self.replies.get(self._key(request))
@@ -74,7 +74,7 @@ class Answers:
         """Options count as resolved, so a changed default or preset makes a new key."""
         options = vars(request.options) | {"preset": None}
         identity = [self.model, self.tag, request.prompt, request.quotable, options]
-        return hashlib.sha256(json.dumps(identity).encode()).hexdigest()
+        return hashlib.sha256(json.dumps(identity, default=repr).encode()).hexdigest()
 
 
 def _read(path: Path) -> dict[str, Reply]:

@@ -10,6 +10,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from benchmarks.quality import programs
+
 SEED = 0
 _SHORTEST_PASSAGE = 100  # characters
 
@@ -137,29 +139,79 @@ def banking77(folder: Path) -> Splits:
 
 
 def gsm8k(folder: Path) -> Splits:
-    return split(
-        [
-            Example(
-                {"text": row["question"]}, float(row["answer"].split("####")[1].replace(",", ""))
-            )
-            for row in _jsonl(folder / "gsm8k.jsonl")
+    """Every test problem is reported, and the training file is for tuning."""
+
+    def problems(name: str) -> list[Example]:
+        return [
+            Example({"text": row["question"]}, row["answer"].split("####")[1].replace(",", ""))
+            for row in _jsonl(folder / name)
         ]
-    )
+
+    return {"report": problems("gsm8k.jsonl"), "tune": problems("gsm8k_train.jsonl")}
 
 
 def mt_bench(folder: Path) -> Splits:
     """Every first turn is reported, so tuning has prompts of our own."""
     examples = [Example({"text": row["turns"][0]}) for row in _jsonl(folder / "mt_bench.jsonl")]
-    return {"report": random.Random(SEED).sample(examples, len(examples)), "tune": _own("long")}
+    return {
+        "report": random.Random(SEED).sample(examples, len(examples)),
+        "tune": _asking(_own("long")),
+    }
 
 
 def writing(folder: Path) -> Splits:
-    return split(_own("short"))
+    return split(_asking(_own("short")))
 
 
-def _own(kind: str) -> list[Example]:
-    prompts = tomllib.loads(Path(__file__).with_name("prompts.toml").read_text(encoding="utf-8"))
-    return [Example({"text": text}) for text in prompts[kind]]
+def openers(folder: Path) -> Splits:
+    return {name: _asking(texts) for name, texts in _own("openers").items()}
+
+
+def facts(folder: Path) -> Splits:
+    """Nothing is tuned on them."""
+    return {
+        "report": [Example({"text": q}, names) for q, names in _own("facts").items()],
+        "tune": [],
+    }
+
+
+def functions(folder: Path) -> Splits:
+    """Each has tests that its prompt shows, for a check, and hidden ones that score it.
+
+    HumanEval's problems with examples in the docstring are reported; MBPP's are for tuning.
+    """
+
+    def example(text: str, shown: str, hidden: str) -> Example:
+        return Example({"text": text}, hidden, {"check": programs.Tests(shown)})
+
+    report = [
+        example(
+            f"Complete this Python function.\n\n```python\n{row['prompt'].strip()}\n```",
+            programs.tests_from_docstrings(row["prompt"], row["canonical_solution"]),
+            f"{row['test']}\ncheck({row['entry_point']})",
+        )
+        for row in _jsonl(folder / "humaneval.jsonl")
+        if ">>>" in row["prompt"]
+    ]
+    mbpp = folder / "mbpp.jsonl"
+    tune = [
+        example(
+            f"{row['text']} It should pass this test:\n{row['test_list'][0]}",
+            row["test_list"][0],
+            "\n".join(row["test_list"]),
+        )
+        for row in (_jsonl(mbpp) if mbpp.exists() else [])
+        if not row["test_setup_code"]
+    ]
+    return {"report": report, "tune": tune}
+
+
+def _asking(texts: list[str]) -> list[Example]:
+    return [Example({"text": text}) for text in texts]
+
+
+def _own(kind: str) -> Any:
+    return tomllib.loads(Path(__file__).with_name("prompts.toml").read_text(encoding="utf-8"))[kind]
 
 
 def _e2e(folder: Path) -> list[tuple[dict[str, str], list[str]]]:

@@ -14,6 +14,9 @@ import jsonschema
 from sacrebleu import sentence_chrf
 
 _NO_PUNCTUATION = str.maketrans("", "", string.punctuation)
+_APOLOGY = re.compile(
+    r"\b(sorry|apologi[sz]e|apologies)\b|\bas an? [\w -]{0,30}\b(AI|model)\b", re.I
+)
 
 
 def word_f1(answer: str, references: Sequence[str]) -> float:
@@ -38,6 +41,11 @@ def chrf(answer: str, references: Sequence[str]) -> float:
 def closest_pair(texts: Sequence[str]) -> float:
     """The highest chrF between any two of `texts`, either way round."""
     return max((chrf(one, [other]) for one, other in permutations(texts, 2)), default=0.0)
+
+
+def apologises(text: str) -> bool:
+    """Or excuses itself for being a program."""
+    return bool(_APOLOGY.search(text))
 
 
 def last_number(text: str) -> float | None:

@@ -27,7 +27,7 @@ def summarise(
         return "{:+.1f} ± {:.1f}".format(*paired_difference(main, other))
 
     own, scores, baseline = replies[setting], columns(setting), next(iter(replies))
-    rivals = [name for name in dict.fromkeys([baseline, "default"]) if name in replies]
+    rivals = [name for name in dict.fromkeys([baseline, "unguarded", "default"]) if name in replies]
     rivals = rivals[: rivals.index(setting)] if setting in rivals else rivals
     main, *others = ((metric, fmean(values)) for metric, values in scores.items())
     return {

@@ -7,7 +7,7 @@ from typing import Any
 
 from beamchat.chat.engine.request import Request
 from beamchat.chat.options.declarations import SearchOptions
-from benchmarks.quality import datasets, metrics
+from benchmarks.quality import datasets, metrics, programs
 from benchmarks.quality.answers import Reply
 from benchmarks.quality.datasets import Example
 
@@ -20,6 +20,8 @@ Options = dict[str, Any]
 Scores = dict[str, float]
 
 GREEDY = {"beams": 1, "repetition_penalty": 1.0, "no_repeat_ngram": 0}
+UNGUARDED = {"guard": False}
+VOTES = {"vote": {"vote": True}, "vote-16": {"vote": True, "tries": 16}}
 SHORT_QUOTE = {"preset": "extract", "quote": True, "length_penalty": 0.0}
 # With the instruction in the system prompt, a small model may just repeat the question.
 _FROM_PASSAGE = (
@@ -88,6 +90,22 @@ def _answer_or_none(example: Example, reply: Reply) -> Scores:
     }
 
 
+def _right(is_right: Callable[[str], bool], reply: Reply) -> Scores:
+    """Every setting is scored by its text. The rest are shares of all rows, and tell of a vote."""
+    right, has_majority = is_right(reply.text), (reply.best.get("agreement") or 0) > 0.5
+    return {
+        "Right (%)": 100 * right,
+        "Conclusion right (%)": 100 * is_right(reply.best.get("conclusion") or reply.text),
+        "With a majority (%)": 100 * has_majority,
+        "Right, with a majority (%)": 100 * (right and has_majority),
+    }
+
+
+def _passes(example: Example, reply: Reply) -> Scores:
+    right = programs.Tests(example.wanted)(programs.code_in(reply.text))
+    return {"Right (%)": 100 * right}
+
+
 def _fields(example: Example, reply: Reply) -> Scores:
     found = metrics.valid_json(reply.text, datasets.E2E_SCHEMA)
     absent = [name for name, value in example.wanted.items() if value is None]
@@ -107,6 +125,7 @@ TASKS = {
         common={"max_new_tokens": 32},
         settings={
             "greedy": GREEDY,
+            "unguarded": UNGUARDED,
             "default": {},
             "greedy-quote": GREEDY | {"quote": True},
             "quote": SHORT_QUOTE,
@@ -129,7 +148,12 @@ TASKS = {
         rows=200,
         template="Write one sentence about this restaurant that gives all these facts.\n\n{facts}",
         common={"max_new_tokens": 64},
-        settings={"greedy": GREEDY, "default": {}, "require": {"require": FROM_ROW}},
+        settings={
+            "greedy": GREEDY,
+            "unguarded": UNGUARDED,
+            "default": {},
+            "require": {"require": FROM_ROW},
+        },
         score=lambda example, reply: {"chrF": metrics.chrf(reply.text, example.wanted)},
     ),
     "banking77": Task(
@@ -168,18 +192,46 @@ TASKS = {
         load=datasets.mt_bench,
         rows=80,
         common={"max_new_tokens": 256},
-        settings={"greedy": GREEDY, "default": {}},
+        settings={"greedy": GREEDY, "unguarded": UNGUARDED, "default": {}},
         score=_loops,
         overall=_worst_loop,
     ),
     "gsm8k": Task(
         load=datasets.gsm8k,
-        rows=100,
-        template="Solve this briefly, step by step, and end with the final number.\n\n{text}",
-        common={"max_new_tokens": 200},
-        settings={"greedy": GREEDY, "default": {}},
-        score=lambda example, reply: {
-            "Right (%)": 100 * (metrics.last_number(reply.text) == example.wanted)
+        rows=300,
+        common={},
+        settings={"greedy": GREEDY, "unguarded": UNGUARDED, "default": {}} | VOTES,
+        score=lambda example, reply: _right(
+            lambda text: metrics.last_number(text) == float(example.wanted), reply
+        ),
+    ),
+    "facts": Task(
+        load=datasets.facts,
+        rows=60,
+        common={"max_new_tokens": 128},
+        settings={"greedy": GREEDY, "vote": VOTES["vote"]},
+        score=lambda example, reply: _right(
+            lambda text: any(name.casefold() in text.casefold() for name in example.wanted), reply
+        ),
+    ),
+    "functions": Task(
+        load=datasets.functions,
+        rows=76,
+        common={},
+        settings={
+            "greedy": GREEDY,
+            "default": {},
+            "greedy-code": GREEDY | {"code": True},
+            "check": {"code": True, "check": FROM_ROW},
+            "check-16": {"code": True, "check": FROM_ROW, "tries": 16},
         },
+        score=_passes,
+    ),
+    "openers": Task(
+        load=datasets.openers,
+        rows=60,
+        common={"max_new_tokens": 64},
+        settings={"greedy": GREEDY, "unguarded": UNGUARDED, "default": {}},
+        score=lambda example, reply: {"Apologies (%)": 100 * metrics.apologises(reply.text)},
     ),
 }

@@ -6,7 +6,7 @@ import pytest
 
 from beamchat.chat.engine.request import Request
 from beamchat.chat.options.declarations import SearchOptions
-from benchmarks.quality import datasets, metrics
+from benchmarks.quality import datasets, metrics, programs
 from benchmarks.quality.answers import Answers, Reply
 from benchmarks.quality.report import summarise
 from benchmarks.quality.tasks import TASKS
@@ -86,6 +86,26 @@ def test_each_question_is_asked_again_of_a_passage_without_its_answer(tmp_path):
     assert cut.fields["passage"] == filler.strip()
     replies = [reply(""), reply("5"), Reply([], "too long")]
     assert [TASKS["no_answer"].score(cut, each)["F1"] for each in replies] == [100, 0, 0]
+
+
+def test_a_check_sees_the_docstrings_sound_examples_and_the_hidden_tests_score(tmp_path):
+    stub = 'def twice(x):\n    """\n    >>> twice(2)\n    4\n    >>> twice(3)\n    7\n    """\n'
+    problem = {
+        "prompt": stub,
+        "canonical_solution": "    return 2 * x\n",
+        "test": "def check(f):\n    assert f(5) == 10",
+        "entry_point": "twice",
+    }
+    (tmp_path / "humaneval.jsonl").write_text(json.dumps(problem))
+    [example] = datasets.functions(tmp_path)["report"]
+    codes = [f"def twice(x):\n    return {value}" for value in ("x + x", "x * x", "x")]
+    assert list(map(example.options["check"], codes)) == [True, True, False]
+    replies = [reply(f"Here:\n```python\n{code}\n```\nDone.") for code in codes]
+    assert [TASKS["functions"].score(example, r)["Right (%)"] for r in replies] == [100, 0, 0]
+
+
+def test_a_models_program_cannot_take_the_memory():
+    assert programs.runs("bytearray(2**20)") and not programs.runs("bytearray(2**31)")
 
 
 def test_a_failed_row_counts_as_wrong():
