@@ -32,8 +32,8 @@ def test_a_pipe_gets_the_exact_text_and_a_newline_in_any_locale(bot, flags):
     latin = {"LC_ALL": "C", "PYTHONIOENCODING": "ascii"}
     done = beamchat("generate", "héllo", "-n", 50, "--stats", *flags, env=latin)
     assert done.stdout == bot.generate("héllo", max_new_tokens=50).answers[0].text + "\n"
-    assert (done.returncode, done.stderr.count("\n")) == (0, 1)
-    assert "reused 0 of" in done.stderr
+    assert (done.returncode, done.stderr.count("\n")) == (0, 2)
+    assert "Cut off after 50" in done.stderr and "reused 0 of" in done.stderr
 
 
 def test_json(bot, tiny_model):
@@ -47,6 +47,8 @@ def test_json(bot, tiny_model):
         "score",
         "finish_reason",
         "reasoning",
+        "agreement",
+        "conclusion",
     ]
     assert list(printed) == ["model", "backend", "answers", "usage", "timing", "notices"]
     assert list(printed["usage"]) == ["prompt_tokens", "reused_tokens", "completion_tokens"]
@@ -184,7 +186,7 @@ def test_every_command_that_prints_refuses_a_closed_stdout(main, monkeypatch, na
 
 def test_a_stop_text_with_a_backslash_gets_the_shells_spelling(main):
     assert r"--stop $'\n\n'" in main("generate", "hi", "-n", "1", "--stop", r"\n\n")[1]
-    assert main("generate", "hi", "-n", "1", "--stop", "\n\n") == (0, "")
+    assert "--stop" not in main("generate", "hi", "-n", "1", "--stop", "\n\n")[1]
 
 
 def test_running_out_of_memory_names_what_helps(main, monkeypatch):

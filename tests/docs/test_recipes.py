@@ -4,13 +4,17 @@ import csv
 import json
 import os
 import re
+import shutil
+import sqlite3
 import subprocess
+from contextlib import closing
 from itertools import permutations
 from pathlib import Path
 
 import pytest
 from sacrebleu import sentence_chrf
 
+from benchmarks.quality import metrics, programs
 from support.command import BEAMCHAT
 
 pytestmark = pytest.mark.real_model
@@ -42,6 +46,22 @@ def follow(tmp_path):
 def prompt_tokens_read(stats):
     counts = re.findall(r"reused (\d+) of (\d+)", stats)
     return [int(whole) - int(reused) for reused, whole in counts]
+
+
+def test_a_function_that_passes_its_test(follow):
+    code = follow("A function that passes its test").stdout
+    assert programs.Tests("assert slugify('One, two 3') == 'one-two-3'")(code)
+
+
+@pytest.mark.skipif(not shutil.which("sqlite3"), reason="needs SQLite's command")
+def test_a_query_chosen_by_its_result(follow, tmp_path):
+    query = follow("A query chosen by its result").stdout
+    with closing(sqlite3.connect(f"file:{tmp_path}/shop.db?mode=ro", uri=True)) as shop:
+        assert dict(shop.execute(query)) == {"Lima": 1, "Oslo": 2}
+
+
+def test_a_word_problem_and_how_sure(follow):
+    assert metrics.last_number(follow("A word problem, and how sure").stdout) == 26
 
 
 def test_a_chat_with_code_in_it(follow, home):

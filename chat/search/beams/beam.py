@@ -24,6 +24,7 @@ class Beam:
     ended: bool = False  # by an end token or a stop string
     constraint: Constraint | None = None  # what remains to be met
     forced_until: int = 0  # its length at the last token that the constraint forced
+    uncounted: int = 0  # tokens that don't count towards its length in the score
     row: int = 0  # the row of the latest step that this beam comes from
 
     @property

@@ -10,7 +10,7 @@ import numpy as np
 from beamchat.chat.errors import UsageError
 from beamchat.chat.search.beams.beam import Beam, Extension, allocate_banks
 from beamchat.chat.search.beams.diversity import DiversityPenalty
-from beamchat.chat.search.beams.guard import Guard
+from beamchat.chat.search.beams.guard import FillerGuard
 from beamchat.chat.search.beams.repetition import NO_TOKENS, NgramBlock, RepetitionPenalty
 from beamchat.chat.search.beams.sampling import Drawer, Sampler
 from beamchat.chat.search.beams.stream import StopStrings
@@ -21,7 +21,7 @@ from beamchat.models.logits import Floats
 
 
 class Expander:
-    def __init__(self, task: Task, diversity: DiversityPenalty, guard: Guard) -> None:
+    def __init__(self, task: Task, diversity: DiversityPenalty, guard: FillerGuard) -> None:
         self._task = task
         self._guard = guard
         self._diversity = diversity
@@ -109,6 +109,8 @@ class Expander:
                 if too_soon or (constraint and not constraint.survives_cut(text)):
                     return None
         tokens = np.concatenate((parent.tokens, [token]))
+        uncounted = parent.uncounted + self._guard.lengthens_number(parent, token)
+        length = len(tokens) - uncounted
         return Beam(
             tokens=tokens,
             seen=self._penalty.seen_after(parent.seen, token),
@@ -116,10 +118,11 @@ class Expander:
             logprob=logprob,
             total=total,
             priority=priority,
-            score=priority if self._options.temperature else self._task.score(total, len(tokens)),
+            score=priority if self._options.temperature else self._task.score(total, length),
             ended=ended,
             constraint=constraint,
             forced_until=parent.forced_until,
+            uncounted=uncounted,
             row=parent.row,
         )
 

@@ -26,7 +26,7 @@ _LAST_NUMBER = re.compile(rb"\d[\d.]*\Z")
 _NOT_DIGITS = bytes(set(range(256)) - set(b"0123456789"))
 
 
-class Guard:
+class FillerGuard:
     def __init__(self, task: Task) -> None:
         self._task, options = task, task.options
         is_on = options.guard and not options.temperature
@@ -62,14 +62,13 @@ class Guard:
 
         The model may want a word next. With that banned, any digit would do to fill its place.
         """
-        number = self.ends_values and _LAST_NUMBER.search(beam.text[-4 * MAX_DIGITS :])
-        if not number:
+        if not (number := self._last_number(beam)):
             return
         digits, commas = _digits_and_commas(self._task.tokenizer)
         digits = digits[allowed[digits]]
         if len(digits) == np.count_nonzero(allowed):
             return
-        so_far, spellings = number[0].replace(b".", b""), self._task.tokenizer.token_bytes
+        so_far, spellings = number.replace(b".", b""), self._task.tokenizer.token_bytes
         wishes = np.delete(row.values, commas[~allowed[commas]])  # a comma may part thousands
         least = wishes.max() + math.log(PLAUSIBLE) if len(so_far) < MAX_DIGITS else math.inf
         unwanted = digits[row.values[digits] < least]
@@ -77,6 +76,14 @@ class Guard:
             copies = [so_far + spellings[t] in self._prompt_digits for t in unwanted.tolist()]
             unwanted = unwanted[~np.array(copies, np.bool_)]
         row.overwrite(unwanted, row.values[unwanted] - _RUN_ON_COST)
+
+    def lengthens_number(self, beam: Beam, token: int) -> bool:
+        """A number counts as one token, or each predictable digit would raise the score."""
+        return bool(self._last_number(beam)) and self._task.tokenizer.token_bytes[token].isdigit()
+
+    def _last_number(self, beam: Beam) -> bytes:
+        found = self.ends_values and _LAST_NUMBER.search(beam.text[-4 * MAX_DIGITS :])
+        return found[0] if found else b""
 
     def _is_greedy(self, beam: Beam) -> bool:
         return self._opens and beam.length <= OPENING and beam.tokens.tolist() == self._greedy

@@ -8,7 +8,7 @@ from beamchat.chat.results import Answer, Progress
 from beamchat.chat.search.beams.beam import Beam, Group, by_score
 from beamchat.chat.search.beams.diversity import DiversityPenalty
 from beamchat.chat.search.beams.expansion import Expander
-from beamchat.chat.search.beams.guard import Guard
+from beamchat.chat.search.beams.guard import FillerGuard
 from beamchat.chat.search.beams.stream import Stream
 from beamchat.chat.search.constraints.base import Constraint
 from beamchat.chat.search.protocol import Step, Task
@@ -30,7 +30,7 @@ class BeamSearch:
         self._options = options = task.options
         self._allow_unfinished = task.allow_unfinished
         self._diversity = DiversityPenalty(task)
-        self._guard = guard = Guard(task)
+        self._guard = guard = FillerGuard(task)
         self._expander = Expander(task, self._diversity, guard)
         self._stream = Stream(options.stop)
         self._groups = [

@@ -105,5 +105,5 @@ def test_a_batch_begun_before_them_keeps_its_search_its_prompt_and_its_fields(ba
     shutil.copytree(FIXTURES / "v1", ".", dirs_exist_ok=True)
     batch("in.jsonl", output="out.jsonl", beams=2)
     assert {(r.options.guard, r.options.show_schema) for r in engine.requests} == {(False, False)}
-    first, *_, last = (x for x in parse_jsonl(Path("out.jsonl").read_text()) if x["answers"])
+    first, *_, last = (x for x in parse_jsonl(Path("out.jsonl").read_text()) if x.get("answers"))
     assert last["answers"][0].keys() == first["answers"][0].keys()

@@ -215,8 +215,7 @@ def test_ctrl_c_keeps_what_was_shown_and_cancels_the_search():
 def test_being_terminated_leaves_the_cursor_and_echo_on():
     script = """if True:
         import signal
-        from beamchat.chat.options.declarations import SearchOptions
-from beamchat.chat.results import Progress
+        from beamchat.chat.results import Progress
         from beamchat.chat.display.answer import show_answer
         def events():
             yield Progress("Hello\\n", "")
@@ -346,7 +345,7 @@ def reasoned(*texts, look=lambda _: None):
     yield result_of(*texts, reasoning="So **2**\nand 2.")
 
 
-@pytest.mark.parametrize("how", [{}, {"stream": False}, {"ranked": True}])
+@pytest.mark.parametrize("how", [{}, {"stream": False}, {"options": SearchOptions(top=2)}])
 def test_reasoning_is_dimmed_before_the_answer(how):
     def look(expected):
         assert terminal.screen.text == (expected if how.get("stream", True) else "")

@@ -57,6 +57,12 @@ def test_a_number_that_the_model_never_leaves_loses_to_a_finished_one():
     assert number(zeros, patience=20, max_new_tokens=9) == "7"
 
 
+def test_predictable_digits_do_not_raise_a_score():
+    table = {"": {"7": 0.5}, "7": {"0": 0.4, END: 0.6}, "7|0": {"0": 1.0}, "7|0|0": {"0": 1.0}}
+    assert number(table, guard=False, patience=9) == "7000"
+    assert number(table, patience=9) == "7"
+
+
 def test_a_number_goes_on_where_it_must_or_after_a_comma_or_as_in_the_prompt():
     def parted_by(mark):
         return {"": {"1": 1.0}, "1": {mark: 0.98, "2": 0.01, END: 0.001}, "1|2": {END: 1.0}}

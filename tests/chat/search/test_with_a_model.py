@@ -50,7 +50,10 @@ def rescore(tiny_model):
         ({"choice": CHOICES}, CHOICES.__contains__),
         ({"choice": CHOICES, "calibrate": True}, CHOICES.__contains__),
         ({"regex": r"hello \d\d world[.!]"}, re.compile(r"hello \d\d world[.!]").fullmatch),
-        ({"json_schema": SCHEMA}, lambda text: json.loads(text)["hello world"] in PROMPT),
+        (
+            {"json_schema": SCHEMA, "show_schema": False},
+            lambda text: json.loads(text)["hello world"] in PROMPT,
+        ),
         ({"quote": True}, PROMPT.__contains__),
         ({"require": ["zebra", "one two"]}, lambda text: "zebra" in text and "one two" in text),
     ],
