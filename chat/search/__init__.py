@@ -47,11 +47,13 @@ def _search(task: Task, baseline: Sequence[float] | None) -> Search:
         return ChoiceScorer(task, list(baseline))
     if task.reasoning:
         return ReasoningSearch(task, task.reasoning, _answer_search)
-    return WorkingSearch(task, _beam_search) if task.shows_working else _answer_search(task)
+    return _answer_search(task)
 
 
 def _answer_search(task: Task) -> Search:
-    return CodeSearch(task, _beam_search) if task.options.code else _beam_search(task)
+    if task.options.code:
+        return CodeSearch(task, _beam_search)
+    return WorkingSearch(task, _beam_search) if task.shows_working else _beam_search(task)
 
 
 def _beam_search(task: Task) -> BeamSearch:

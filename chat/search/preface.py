@@ -30,7 +30,13 @@ class PrefacedSearch(ABC):
         return list((self._answerer or self._task).notices)
 
     def advance(self, logits: Logits) -> Step:
-        return self._steps.send(logits)
+        if self._answerer:
+            return self._answerer.advance(logits)
+        step = self._steps.send(logits)
+        if self._answerer or step.done:  # both of these would keep a whole pass's logits alive
+            self._steps.close()
+            del self._logits
+        return step
 
     def answers(self) -> list[Answer]:
         if not self._answerer:
@@ -52,18 +58,17 @@ class PrefacedSearch(ABC):
 
     @abstractmethod
     def _run(self) -> Stepping[None]:
-        """Every step. It begins with the prompt's logits in `_logits`."""
+        """The steps up to the answer. It begins with the prompt's logits in `_logits`."""
 
     def _from_prompt(self) -> Stepping[None]:
         self._logits = yield Step([0], [])  # the prompt's, which need no step of ours
         yield from self._run()
 
     def _answer(self, search: Search) -> Stepping[None]:
+        """Hand over for good: this does not return."""
         self._answerer = search
         step = search.advance(self._logits)
-        logits = yield replace(step, parents=[self._row] * len(step.parents))
-        while True:
-            logits = yield search.advance(logits)
+        yield replace(step, parents=[self._row] * len(step.parents))
 
     def _rest(self, text_so_far: bytes, strip_space: bool) -> Task:
         """The task of writing what follows the preface, in the room that is left."""
@@ -75,6 +80,7 @@ class PrefacedSearch(ABC):
             prompt_ids=[*self._task.prompt_ids, *self._tokens],
             strip_space=strip_space,
             text_so_far=text_so_far,
+            shows_working=False,  # one preface is enough
         )
 
     def _read(self, tokens: Sequence[int], held: int | None = None) -> Stepping[None]:

@@ -109,7 +109,7 @@ class Expander:
                 if too_soon or (constraint and not constraint.survives_cut(text)):
                     return None
         tokens = np.concatenate((parent.tokens, [token]))
-        uncounted = parent.uncounted + self._guard.lengthens_number(parent, token)
+        uncounted = parent.uncounted + self._guard.is_in_long_number(parent)
         length = len(tokens) - uncounted
         return Beam(
             tokens=tokens,

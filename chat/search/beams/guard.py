@@ -1,7 +1,7 @@
 """Keeps beams from predictable filler, which scores well because it is predictable.
 
 A canned apology costs a little in its first words and almost nothing after them, and so does a
-number that never ends. Greedy search gets into neither, since it never pays that little.
+number that never ends. Greedy search seldom gets into either, since it never pays that little.
 """
 
 import functools
@@ -16,14 +16,15 @@ from beamchat.chat.search.protocol import Task, TokenTable
 from beamchat.chat.search.scores import Ids, Mask, Scores
 
 OPENING = 5  # tokens
-EARLY = 16  # steps, in which the search doesn't settle for an answer that is
-UNLIKELY = 0.05
+EARLY = 16  # steps
+UNLIKELY = 0.05  # of a whole answer
 PLAUSIBLE = 0.1  # times the probability of the likeliest token
+LONG_NUMBER = 10  # characters
 MAX_DIGITS = 17  # a float holds no more
 _RUN_ON_COST = 50.0  # no ban: on a closer look, a schema may refuse the shorter number
 
 _LAST_NUMBER = re.compile(rb"\d[\d.]*\Z")
-_NOT_DIGITS = bytes(set(range(256)) - set(b"0123456789"))
+_PADDED = re.compile(rb"(?=.*[1-9])\d+\.\d*0000")
 
 
 class FillerGuard:
@@ -66,20 +67,20 @@ class FillerGuard:
             return
         digits, commas = _digits_and_commas(self._task.tokenizer)
         digits = digits[allowed[digits]]
-        if len(digits) == np.count_nonzero(allowed):
+        if len(digits) in (0, np.count_nonzero(allowed)):
             return
-        so_far, spellings = number.replace(b".", b""), self._task.tokenizer.token_bytes
-        wishes = np.delete(row.values, commas[~allowed[commas]])  # a comma may part thousands
-        least = wishes.max() + math.log(PLAUSIBLE) if len(so_far) < MAX_DIGITS else math.inf
-        unwanted = digits[row.values[digits] < least]
-        if so_far in self._prompt_digits:
-            copies = [so_far + spellings[t] in self._prompt_digits for t in unwanted.tolist()]
-            unwanted = unwanted[~np.array(copies, np.bool_)]
-        row.overwrite(unwanted, row.values[unwanted] - _RUN_ON_COST)
+        wish = np.delete(row.values, commas[~allowed[commas]]).max()  # a comma may part thousands
+        has_room = len(number) < MAX_DIGITS and not _PADDED.fullmatch(number)
+        if has_room and row.values[digits].max() >= wish + math.log(PLAUSIBLE):
+            return
+        if number in self._prompt_numbers:
+            longer = (number + self._task.tokenizer.token_bytes[t] for t in digits.tolist())
+            digits = digits[[each not in self._prompt_numbers for each in longer]]
+        row.overwrite(digits, row.values[digits] - _RUN_ON_COST)
 
-    def lengthens_number(self, beam: Beam, token: int) -> bool:
-        """A number counts as one token, or each predictable digit would raise the score."""
-        return bool(self._last_number(beam)) and self._task.tokenizer.token_bytes[token].isdigit()
+    def is_in_long_number(self, beam: Beam) -> bool:
+        """Then its length stops counting, or each easy digit would raise its score."""
+        return len(self._last_number(beam)) > LONG_NUMBER
 
     def _last_number(self, beam: Beam) -> bytes:
         found = self.ends_values and _LAST_NUMBER.search(beam.text[-4 * MAX_DIGITS :])
@@ -89,16 +90,14 @@ class FillerGuard:
         return self._opens and beam.length <= OPENING and beam.tokens.tolist() == self._greedy
 
     @functools.cached_property
-    def _prompt_digits(self) -> bytes:
-        """Without what parts them, as in a telephone number."""
+    def _prompt_numbers(self) -> bytes:
+        """The prompt, without what parts digits from each other, as in a telephone number."""
         text = b"".join(self._task.tokenizer.token_bytes[token] for token in self._task.prompt_ids)
-        numbers = re.findall(rb"\d(?:[ ().,/-]{0,2}\d)*", text)
-        return b" ".join(number.translate(None, _NOT_DIGITS) for number in numbers)
+        return re.sub(rb"(?<=\d)[ (),/-]{1,2}(?=\d)", b"", text)
 
 
 @functools.lru_cache(maxsize=2)
 def _digits_and_commas(table: TokenTable) -> tuple[Ids, Ids]:
-    spellings = list(enumerate(table.token_bytes))
-    digits = [token for token, spelled in spellings if spelled.isdigit()]
-    commas = [token for token, spelled in spellings if spelled == b","]
-    return np.array(digits, np.intp), np.array(commas, np.intp)
+    digits = [spelled.isdigit() for spelled in table.token_bytes]
+    commas = [spelled == b"," for spelled in table.token_bytes]
+    return np.flatnonzero(digits), np.flatnonzero(commas)

@@ -20,7 +20,7 @@ STATING = SearchOptions.of(
     {"preset": "exact", "beams": 1, "max_new_tokens": 16, "stop": ("**", "\n")}
 )
 _MAX_WORDS = 6
-_LEAST_PROBABILITY = 0.1
+_LEAST_PROBABILITY = 0.05
 
 _NUMBER = re.compile(r"-?\d+(?:,\d{3})*(?:\.\d+)?")
 _WORD = re.compile(rf"{_NUMBER.pattern}|[^\W\d]+|[+#/]")

@@ -67,6 +67,8 @@ class CandidateSearch:
             candidate.steps = self._attempt(candidate, len(self._candidates) - 1, first[[0]])
             self._send(candidate, None)
         if self._is_over():
+            for candidate in self._running:
+                candidate.steps.close()  # or it would keep a whole pass's logits alive
             self._answers = self._poll.answers()
             return Step([self._prompt_row] * len(self._answers), [])
         return self._next_step()

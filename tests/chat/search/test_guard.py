@@ -57,10 +57,13 @@ def test_a_number_that_the_model_never_leaves_loses_to_a_finished_one():
     assert number(zeros, patience=20, max_new_tokens=9) == "7"
 
 
-def test_predictable_digits_do_not_raise_a_score():
-    table = {"": {"7": 0.5}, "7": {"0": 0.4, END: 0.6}, "7|0": {"0": 1.0}, "7|0|0": {"0": 1.0}}
-    assert number(table, guard=False, patience=9) == "7000"
-    assert number(table, patience=9) == "7"
+@pytest.mark.parametrize(
+    ("short", "long"), [("4417.00", "4417.00000"), ("1234567890", "1234567890" + "1" * 6)]
+)
+def test_predictable_digits_do_not_win(short, long):
+    model = toy.Speaker({short: 0.55, long: 0.45})
+    for guard, answer in [(False, long), (True, short)]:
+        assert toy.search(model, regex=r"[\d.]+", guard=guard, patience=20).texts == [answer]
 
 
 def test_a_number_goes_on_where_it_must_or_after_a_comma_or_as_in_the_prompt():

@@ -1,18 +1,25 @@
+import gc
+import weakref
 from collections import Counter
 
+import numpy as np
 import pytest
 from scipy.stats import beta
 
 from beamchat import Chatbot, UsageError
+from beamchat.chat.search import start_search
 from beamchat.chat.search.candidates.conclusion import gist
 from beamchat.chat.search.candidates.poll import _confidence
 from beamchat.chat.search.candidates.working import PREFACE
+from beamchat.chat.search.protocol import ReasoningBlock
+from beamchat.models.logits import Logits
 from support import toy
 from support.models import outcome
 
 # The likeliest text is wrong, and most of the probability is on ways to the right conclusion.
 SUMS = {"a: 96": 0.25, "b: 100": 0.19, "c: $100": 0.19, "d: 100.00": 0.19, "e: 100 euros": 0.18}
 SOLVER = toy.Speaker(SUMS, {text: text[3:] for text in SUMS})
+MAY_REASON = ReasoningBlock(start="<think>", end="</think>", markers=(), opened=False, budget=None)
 POET = toy.Speaker({"roses": 0.4, "violets": 0.3, "daisies": 0.3})
 
 
@@ -56,6 +63,7 @@ def test_the_first_candidate_is_the_greedy_answer():
     ("chance", "options", "winner"),
     [
         (1e-4, {}, "9"),
+        (1e-4, {"reasoning": MAY_REASON}, "9"),
         (1e-8, {}, "7"),
         (1e-4, {"stop": "\n"}, "7"),
         (1e-4, {"begins_turn": False}, "7"),
@@ -142,6 +150,24 @@ def test_spellings_of_one_conclusion(one, other):
 )
 def test_different_conclusions(one, other):
     assert gist(one) != gist(other)
+
+
+def test_a_finished_vote_keeps_no_pass_alive_until_a_garbage_collection():
+    passes = []
+
+    def logits_of(count):
+        passes.append(weakref.ref(values := np.zeros((count, SOLVER.tokenizer.size), np.float32)))
+        return Logits(values, np.zeros(count))
+
+    task = toy.task_for(SOLVER, check=lambda _: True, code=True, min_new_tokens=5, max_new_tokens=9)
+    search, count = start_search(task), 1
+    gc.disable()
+    try:
+        while count := sum(map(len, search.advance(logits_of(count)).tokens)):
+            pass
+        assert len(passes) > 3 and not any(each() is not None for each in passes)
+    finally:
+        gc.enable()
 
 
 def test_a_vote_is_the_same_alone_in_a_batch_and_again(tiny_model):
