@@ -6,8 +6,7 @@ Those imports hold Ctrl-C back, since an interrupted one can lose it or make ano
 import re
 import shlex
 import sys
-from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any
 
 import click
 
@@ -15,30 +14,36 @@ from beamchat import __version__
 from beamchat.chat.batch.settings import BatchSettings
 from beamchat.chat.commands.flags import FlagCommand, flags
 from beamchat.chat.commands.settings import GenerateSettings, PromptSettings
-from beamchat.chat.display.messages import escape_notices, notice
+from beamchat.chat.commands.typed import (
+    PROMPTING,
+    Named,
+    example_options,
+    preferred_options,
+    read_messages,
+    search_options,
+    take,
+    with_examples,
+    without_logprobs,
+)
+from beamchat.chat.display.messages import notice
 from beamchat.chat.display.terminal import discard, uninterrupted
 from beamchat.chat.errors import InputError, UsageError
 from beamchat.chat.jobs.settings import ExtractSettings, JobSettings, LabelSettings
 from beamchat.chat.options.declarations import (
     CHECKING,
-    FOR_CHATS,
     SEARCH_OPTIONS,
     ExampleOptions,
     ModelOptions,
     SearchOptions,
 )
-from beamchat.chat.options.kinds import options_of, parse_options
+from beamchat.chat.options.kinds import options_of
 from beamchat.chat.repl.settings import ChatSettings
 from beamchat.chat.server.settings import ServeSettings
 from beamchat.models.aliases import ALIASES
 
 if TYPE_CHECKING:
-    from beamchat.chat.engine.request import Request
     from beamchat.chat.jobs.run import JobRun
 
-Settings = TypeVar("Settings")
-Named = dict[str, Any]  # options by name
-_PROMPTING = ("system", "chat_template", "template_var", "date")
 _IN_PROMPT = ("think", "json_schema", "show_schema")  # the search options that a prompt depends on
 
 
@@ -63,81 +68,13 @@ def _job_flags(own: type, *search: str) -> list[click.Parameter]:
     return [*flags(own), *shared, *_answering_flags(*search)]
 
 
-def _take(group: type[Settings], typed: Named) -> Settings:
-    """Remove a command's own settings from what was typed."""
-    known = options_of(group)
-    return group(**parse_options(known, {n: typed.pop(n) for n in known if n in typed}))
-
-
-def _read_messages(settings: PromptSettings) -> tuple[list[dict[str, str]], Named]:
-    """The messages of --messages, and the search options that it has if it is a whole request."""
-    if settings.messages is None:
-        return [], {}
-    with uninterrupted():
-        from beamchat.chat.commands.request_file import read_request_file
-
-    return read_request_file(settings.messages, notice)
-
-
-def _options(
-    typed: Named, raw: bool = False, requested: Named | None = None
-) -> tuple[ModelOptions, Named]:
-    with uninterrupted():
-        from beamchat.chat.options.sources import with_preferences
-
-    for name in typed.keys() & ((*_PROMPTING, *options_of(ExampleOptions)) if raw else ()):
-        raise UsageError(f"--raw uses no template, so not --{name.replace('_', '-')} either.")
-    model, search = with_preferences(typed, notice, requested)
-    for name in {*FOR_CHATS} - typed.keys() if raw else ():
-        search.pop(name, None)  # like a standing system prompt, these were meant for chats
-    return model, search
-
-
-def _search_options(
-    typed: Named, raw: bool = False, requested: Named | None = None
-) -> tuple[ModelOptions, Named]:
-    """A bad combination is refused here, before anything is loaded."""
-    model, search = _options(typed, raw, requested)
-    options = SearchOptions.of(search)
-    for name in typed.keys() & {"diversity_penalty", "diversity_on"} if options.groups == 1 else ():
-        raise UsageError(f"--{name.replace('_', '-')} needs --groups above 1.")
-    escape_notices(options.stop, "--stop $'{}' in a shell, or double quotes in config.toml")
-    return model, search
-
-
-def _without_logprobs(search: Named, typed: Named, remedy: str) -> None:
-    """For an output that has no place for them. A standing value was meant for JSON."""
-    if search.pop("logprobs", None) is not None and "logprobs" in typed:
-        raise UsageError(f"--logprobs are given only in JSON. {remedy}")
-
-
-def _example_options(typed: Named, *, labelling: bool = False) -> ExampleOptions:
-    with uninterrupted():
-        from beamchat.chat.options.sources import example_preferences
-
-    options = example_preferences(typed)
-    if "embedder" in typed and options.examples is None and not labelling:
-        raise UsageError("--embedder chooses among --examples, and there are none.")
-    return options
-
-
-def _with_examples(typed: Named, raw: bool = False) -> "Callable[[Request], Request]":
-    """What puts the examples before a request's messages."""
-    if raw or (options := _example_options(typed)).examples is None:
-        return lambda request: request
-    with uninterrupted():
-        from beamchat.chat.jobs.examples import Examples, answered_examples
-
-    return Examples(answered_examples(options, notice), options).shown
-
-
 def _job(source: str, typed: Named, *, labelling: bool = False) -> tuple["JobRun", Named]:
-    batch, job = _take(BatchSettings, typed), _take(JobSettings, typed)
-    model, search = _options(typed)
+    batch, job = take(BatchSettings, typed), take(JobSettings, typed)
+    model, search = preferred_options(typed)
     with uninterrupted():
         from beamchat.chat.jobs.run import JobRun
 
-    return JobRun(source, model, _example_options(typed, labelling=labelling), batch, job), search
+    return JobRun(source, model, example_options(typed, labelling=labelling), batch, job), search
 
 
 class _Command(FlagCommand):
@@ -199,16 +136,16 @@ def chat(**typed: Any) -> int:
       beamchat chat --file data/lease.txt
       beamchat chat -c
     """
-    settings = _take(ChatSettings, typed)
-    model, search = _search_options(typed)
-    _without_logprobs(search, typed, "In the chat, /why shows them.")
+    settings = take(ChatSettings, typed)
+    model, search = search_options(typed)
+    without_logprobs(search, typed, "In the chat, /why shows them.")
     with uninterrupted():
         from beamchat.chat.commands.first_run import ask_for_model, is_first_run
         from beamchat.chat.repl.loop import run_chat
 
     if "model" not in typed and is_first_run():
         model = model.with_model(ask_for_model(model))
-    return run_chat(model, search, settings, _with_examples(typed))
+    return run_chat(model, search, settings, with_examples(typed))
 
 
 @commands.command(params=[*flags(GenerateSettings), *_answering_flags()])
@@ -223,18 +160,18 @@ def generate(prompt: str | None, **typed: Any) -> None:
       cat report.txt | beamchat generate "Who signed it?" --quote
       beamchat generate "Write a subject line for a late invoice." --preset diverse --top 5
     """
-    settings = _take(GenerateSettings, typed)
-    messages, requested = _read_messages(settings)
-    model, search = _search_options(typed, settings.raw, requested)
+    settings = take(GenerateSettings, typed)
+    messages, requested = read_messages(settings)
+    model, search = search_options(typed, settings.raw, requested)
     if not settings.json:
-        _without_logprobs(search, typed, "Add --json.")
+        without_logprobs(search, typed, "Add --json.")
         if "logprobs" in requested:
             notice('The request\'s "logprobs" is ignored: they are given only with --json.')
     with uninterrupted():
         from beamchat.chat.commands import generate
 
     request = generate.make_request(prompt, typed.get("system"), messages, search, settings)
-    generate.generate(request, _with_examples(typed, settings.raw), model, settings)
+    generate.generate(request, with_examples(typed, settings.raw), model, settings)
 
 
 @commands.command(params=[*flags(BatchSettings), *_answering_flags()])
@@ -247,14 +184,14 @@ def batch(source: str, **typed: Any) -> int:
       beamchat batch data/prompts.jsonl -o answers.jsonl
       beamchat batch data/messages.csv --template "Summarise: {text}" -o answers.csv
     """
-    settings = _take(BatchSettings, typed)
-    model, search = _search_options(typed)
+    settings = take(BatchSettings, typed)
+    model, search = search_options(typed)
     if not settings.writes_json:
-        _without_logprobs(search, typed, "Write to a .jsonl file.")
+        without_logprobs(search, typed, "Write to a .jsonl file.")
     with uninterrupted():
         from beamchat.chat.batch.run import run_batch
 
-    if (options := _example_options(typed)).examples is None:
+    if (options := example_options(typed)).examples is None:
         return run_batch(source, model, search, settings)
     with uninterrupted():
         from beamchat.chat.jobs.run import run_with_examples
@@ -272,7 +209,7 @@ def label(source: str, **typed: Any) -> int:
       beamchat label data/messages.csv --label Delivery --label "Payment: cards, charges" -o out.csv
       beamchat label data/tickets.csv --examples data/solved.csv --gold topic -o out.xlsx
     """
-    settings = _take(LabelSettings, typed)
+    settings = take(LabelSettings, typed)
     job, _ = _job(source, typed, labelling=True)
     if "beams" in typed:
         notice("Labels are scored one by one, not searched for, so --beams changes nothing.")
@@ -288,7 +225,7 @@ def extract(source: str, **typed: Any) -> int:
     Example:
       beamchat extract data/emails.jsonl --column email --field product --field "order: its number"
     """
-    settings = _take(ExtractSettings, typed)
+    settings = take(ExtractSettings, typed)
     job, search = _job(source, {"answer_column": None} | typed)  # whatever one is standing
     if settings.field and "json_schema" not in typed:
         search.pop("json_schema", None)  # a standing one was meant for other commands
@@ -310,8 +247,8 @@ def serve(**typed: Any) -> None:
       beamchat serve -m 135m
       beamchat serve --port 8080 --beams 3
     """
-    settings = _take(ServeSettings, typed)
-    model, search = _search_options(typed)
+    settings = take(ServeSettings, typed)
+    model, search = search_options(typed)
     with uninterrupted():
         from beamchat.chat.server.run import run_server
 
@@ -322,7 +259,7 @@ def serve(**typed: Any) -> None:
     params=[
         *flags(PromptSettings),
         *flags(ExampleOptions, "Solved examples"),
-        *_model_flags("model", *_PROMPTING),
+        *_model_flags("model", *PROMPTING),
         *flags(SearchOptions, "Search options", _IN_PROMPT),
     ]
 )
@@ -334,15 +271,15 @@ def tokenize(prompt: str | None, **typed: Any) -> None:
     Example:
       beamchat tokenize --raw "Hello, world"
     """
-    settings = _take(PromptSettings, typed)
-    messages, requested = _read_messages(settings)
-    model, search = _options(typed, settings.raw, requested)
+    settings = take(PromptSettings, typed)
+    messages, requested = read_messages(settings)
+    model, search = preferred_options(typed, settings.raw, requested)
     with uninterrupted():
         from beamchat.chat.commands import generate
 
     search = {name: search[name] for name in _IN_PROMPT if name in search}
     request = generate.make_request(prompt, typed.get("system"), messages, search, settings)
-    generate.tokenize(request, _with_examples(typed, settings.raw), model, settings)
+    generate.tokenize(request, with_examples(typed, settings.raw), model, settings)
 
 
 @commands.command(params=_model_flags())
@@ -357,7 +294,7 @@ def info(as_json: bool, **typed: Any) -> None:
     with uninterrupted():
         from beamchat.chat.commands.inventory import show_info
 
-    show_info(_options(typed)[0], as_json)
+    show_info(preferred_options(typed)[0], as_json)
 
 
 @commands.command()

@@ -237,9 +237,8 @@ class Chat:
 
     def _stated(self) -> str | None:
         with suppress(InputError):  # the context is full, or the template can't carry an answer on
-            return if_short(
-                self._engine().answer(stating_request(*self.last_exchange())).answers[0]
-            )
+            [statement] = self._engine().answer(stating_request(*self.last_exchange())).answers
+            return if_short(statement, self.last_turn().message)
         return None
 
     def _request(self, asking: Conversation, options: SearchOptions) -> Request:

@@ -21,6 +21,7 @@ STATING = SearchOptions.of(
 )
 _MAX_WORDS = 6
 _LEAST_PROBABILITY = 0.05
+_QUESTION_TOKENS = 200  # at the prompt's end, in which a question mark is looked for
 
 _NUMBER = re.compile(r"-?\d+(?:,\d{3})*(?:\.\d+)?")
 _WORD = re.compile(rf"{_NUMBER.pattern}|[^\W\d]+|[+#/]")
@@ -46,11 +47,15 @@ def state(task: Task, row: int) -> Stepping[str | None]:
     search = BeamSearch(Task(STATING, (), task.end_ids, task.tokenizer), None)
     while not (step := search.advance(logits)).done:
         logits = yield step
-    return if_short(search.answers()[0])
+    asked = b"".join(task.tokenizer.token_bytes[t] for t in task.prompt_ids[-_QUESTION_TOKENS:])
+    return if_short(search.answers()[0], asked.decode(errors="replace"))
 
 
-def if_short(statement: Answer) -> str | None:
+def if_short(statement: Answer, asked: str) -> str | None:
+    """The statement's text, if it is a conclusion to what was `asked`."""
     text = statement.text.strip().removesuffix(".")
+    if text.casefold() in ("yes", "no") and "?" not in unicodedata.normalize("NFKC", asked):
+        return None  # what models say of a poem
     is_short = statement.finish_reason == "stop" and len(text.split()) <= _MAX_WORDS
     return text if text and is_short and math.exp(statement.logprob) >= _LEAST_PROBABILITY else None
 

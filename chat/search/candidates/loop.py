@@ -26,7 +26,7 @@ _OWN_DEFAULTS = (
 class Candidate:
     steps: Stepping[Ballot] = field(init=False)
     step: Step = field(init=False)  # its latest, in its own rows' numbers
-    rows: list[int]  # where those rows lie among everyone's
+    rows: list[int]  # where those lie among everyone's: its own and, if it holds one, the prompt's
     settled: str = ""  # its reasoning and its answer
     draft: str = ""
     score: float = math.inf  # not known before its first token
@@ -45,9 +45,9 @@ class CandidateSearch:
         self._prompt_row = 0
         self._answers: list[Answer] = []
         self._notices: dict[str, None] = {}
-        one = start(self._task_of(1))  # the first needs no more
+        start(self._task_of(0))  # a bad constraint is refused before the prompt is read
         self.max_live_rows = min(options.beams, self._tries)
-        self.max_rows = max(self.max_live_rows * one.max_rows + 1, options.top)
+        self.max_rows = max(self.max_live_rows + 1, options.top)
         self.max_tail = options.max_new_tokens + conclusion.tokens_to_state(options, task.tokenizer)
 
     @property
@@ -101,25 +101,26 @@ class CandidateSearch:
             self._poll.ballots.append(end.value)
 
     def _has_place(self) -> bool:
-        return len(self._running) < self.max_live_rows and len(self._candidates) < self._tries
+        is_free = len(self._running) < self.max_live_rows
+        return is_free and len(self._candidates) < self._tries and not self._poll.has_passes()
 
     def _is_over(self) -> bool:
-        to_come = self._tries - len(self._poll.ballots)
-        best = max((candidate.score for candidate in self._running), default=-math.inf)
-        return not to_come or self._poll.is_decided(to_come, best)
+        if not (to_come := self._tries - len(self._poll.ballots)):
+            return True
+        if not self._options.vote:  # as a beam search stops: when no row beats what has finished
+            return self._poll.has_passes(max((c.score for c in self._running), default=-math.inf))
+        # Guesses finish before reasoning does, so the first to start are all waited for.
+        heard = sum(c.ballot is not None for c in self._candidates[: self.max_live_rows])
+        return heard == self.max_live_rows and self._poll.is_decided(to_come)
 
     def _next_step(self) -> Step:
-        """The live rows, then any that a candidate holds, and last the prompt's, for new tries."""
+        """The live rows, and then the prompt's: for new tries, and any candidate that goes back."""
         running = self._running
-        live = [candidate.rows[candidate.step.parents[0]] for candidate in running]
-        held: list[int] = []
+        parents = [candidate.rows[candidate.step.parents[0]] for candidate in running]
+        parents.append(self._prompt_row)
+        self._prompt_row = len(running)
         for place, candidate in enumerate(running):
-            its = [candidate.rows[parent] for parent in candidate.step.parents[1:]]
-            first = len(live) + len(held)
-            candidate.rows = [place, *range(first, first + len(its))]
-            held += its
-        parents = [*live, *held, self._prompt_row]
-        self._prompt_row = len(parents) - 1
+            candidate.rows = [place, self._prompt_row]
         return Step(parents, [candidate.step.tokens[0] for candidate in running])
 
     def _attempt(self, candidate: Candidate, number: int, logits: Logits) -> Stepping[Ballot]:

@@ -36,20 +36,19 @@ class Poll:
         self._options = options
         self.ballots: list[Ballot] = []
 
-    def is_decided(self, to_come: int, best_running: float) -> bool:
-        """Whether to do without the candidates `to_come`, of which some run and have a score."""
-        options = self._options
-        if not options.vote:  # as a beam search stops: when no row beats what has finished
-            passed = [answer for answer in self._eligible() if answer.finish_reason == "stop"]
-            return len(passed) >= options.top and passed[options.top - 1].score >= best_running
-        if len(self.ballots) < options.beams:  # these cost little, and say how sure the vote is
-            return False
+    def has_passes(self, least: float = -math.inf) -> bool:
+        """Whether a check with no vote has all the answers that it needs, at this score or more."""
+        passed = (a for a in self._eligible() if a.finish_reason == "stop" and a.score >= least)
+        return not self._options.vote and sum(1 for _ in passed) >= self._options.top
+
+    def is_decided(self, to_come: int) -> bool:
+        """Whether a vote can do without the candidates `to_come`."""
         sizes = [len(camp) for camp in self._camps()]
         first, second, *_ = *sizes, 0, 0
         if not first:
             return self._is_open_ended()
         is_clear = first > second + to_come or _confidence(first, second) >= SURE
-        return is_clear and len(sizes) >= options.top
+        return is_clear and len(sizes) >= self._options.top
 
     def answers(self) -> list[Answer]:
         """The best of each conclusion, the commonest first; else the best that may be given."""

@@ -274,3 +274,12 @@ def test_a_prompts_own_tokens_are_scored(bot, logprobs):
     expected = [float(row[token]) for row, token in zip(logprobs(ids)[1:], ids[2:], strict=False)]
     scored = bot._engine.answer(request).prompt_logprobs
     assert [token.logprob for token in scored] == pytest.approx(expected, abs=1e-4)
+
+
+def test_a_votes_candidates_keep_their_own_rows(bot, logprobs):
+    asked = {"vote": True, "beams": 2, "tries": 5, "top": 2, "max_new_tokens": 8, "stop": "e"}
+    prompt = [5, 6, 7]
+    for answer in bot.generate(tuple(prompt), check=str, **asked).answers:
+        ids = answer.token_ids
+        rows = logprobs(prompt + ids)[len(prompt) - 1 : -1]
+        assert answer.logprob == pytest.approx(rows[range(len(ids)), ids].sum().item(), abs=1e-3)

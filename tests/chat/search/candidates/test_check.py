@@ -6,6 +6,8 @@ import pytest
 
 from beamchat import Chatbot, ConstraintError
 from support import toy
+from support.checkpoints import save_tiny_chat_model
+from support.families import FAMILIES
 from support.models import load_oracle, log_softmax, oracle_logits, random_ids
 from support.server import until
 
@@ -34,6 +36,13 @@ def test_each_text_is_checked_once_and_a_pass_ends_the_tries():
     assert sorted(seen) == sorted(set(seen))
     assert len(run.progress[-1].candidates) < 20
     assert {"passed", "failed"} <= {each.state for each in run.progress[-1].candidates}
+
+
+def test_no_try_is_begun_after_a_pass():
+    model = toy.Speaker({"no": 0.3, "ok": 0.3, "a long and predictable failure": 0.4})
+    views = [each.candidates for each in checked("grep -qx ok", model, max_new_tokens=40).progress]
+    passed = next(each for each in views if any(view.state == "passed" for view in each))
+    assert len(views[-1]) == len(passed) and views[-1] != passed
 
 
 def test_if_none_passes_the_error_has_the_best_and_the_complaint():
@@ -81,8 +90,11 @@ def test_a_check_cannot_fill_the_disk():
     assert "printed more than" in failure("yes")
 
 
-def test_each_candidates_logprob_is_that_of_a_rescoring_with_no_cache(tiny_model):
+@pytest.mark.parametrize("family", ["llama", "lfm2"])
+def test_each_candidates_logprob_is_that_of_a_rescoring_with_no_cache(family, tmp_path):
     """Later tries start from the prompt's row, beside rows that are further on."""
+    _, model_type, sizes = FAMILIES[family]
+    tiny_model = save_tiny_chat_model(tmp_path, model_type=model_type, **sizes)
     prompt, oracle = random_ids(9), load_oracle(tiny_model)
     options = {"beams": 3, "tries": 8, "top": 8, "max_new_tokens": 12, "stop": ["e", "o"]}
     answers = (

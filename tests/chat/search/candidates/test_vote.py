@@ -97,9 +97,22 @@ def test_an_open_ended_request_has_no_vote_and_spends_no_further_tries():
     assert len(run.progress[-1].candidates) < 15
 
 
+@pytest.mark.parametrize(("asked", "conclusion"), [("A poem.", None), ("Is it red?", "Yes")])
+def test_a_yes_is_a_conclusion_only_to_a_question(asked, conclusion):
+    model = toy.Speaker({"roses": 1.0}, {"roses": "Yes"})
+    prompt = model.tokenizer.encode_fragment(asked)
+    assert vote(model, prompt=prompt).answers[0].conclusion == conclusion
+
+
 def test_a_clear_vote_stops_early():
     sure = toy.Speaker({"a: 7": 0.5, "b: 7": 0.5}, {"a: 7": "7", "b: 7": "7"})
     assert vote(sure, tries=50).search.votes == ["7"] * 5
+
+
+def test_quick_guesses_do_not_end_a_vote_before_the_first_candidates_have():
+    texts = {"7": 0.4, "work " * 30 + "9": 0.6}
+    run = vote(toy.Speaker(texts, {t: t[-1] for t in texts}), tries=50, max_new_tokens=200)
+    assert {each.state for each in run.progress[-1].candidates[:5]} == {"finished"}
 
 
 @pytest.mark.parametrize(("first", "second"), [(1, 0), (4, 0), (5, 3), (9, 2)])
