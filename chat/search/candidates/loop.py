@@ -14,7 +14,9 @@ from beamchat.chat.search.preface import Stepping
 from beamchat.chat.search.protocol import Search, Step, Task
 from beamchat.models.logits import Logits
 
-_DRAW = {"temperature": 0.7, "min_p": 0.05}  # unless the user gives a temperature
+# Unless the user gives a temperature. A vote needs most candidates sound, and a check only one.
+_FOR_A_VOTE = {"temperature": 0.7, "min_p": 0.05}
+_FOR_A_CHECK = {"temperature": 1.0, "min_p": 0.05}
 # A candidate knows nothing of the others, nor of its judge.
 _OWN_DEFAULTS = (
     *("vote", "check", "tries", "check_timeout", "min_agreement"),
@@ -154,7 +156,8 @@ class CandidateSearch:
         given = self._options
         own = {name: getattr(SearchOptions, name) for name in _OWN_DEFAULTS}
         chosen = {name: getattr(given, name) for name in ("temperature", *NARROWING)}
-        drawn = chosen if given.temperature else _DRAW if number else None
+        usual = _FOR_A_VOTE if given.vote else _FOR_A_CHECK
+        drawn = chosen if given.temperature else usual if number else None
         draw = drawn and SearchOptions.of(drawn | {"seed": given.seed * MAX_TRIES + number})
         return replace(
             self._task,
