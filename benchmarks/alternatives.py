@@ -21,6 +21,13 @@ from benchmarks.quality.tasks import LOOP_SHARE
 from benchmarks.record import Record, Row, parser_for, run_benchmark, table
 
 
+class _WithoutVotes(Chat):
+    """/beams as it is for an answer with no short conclusion, whatever the turn."""
+
+    def substance(self, follow: object) -> None:
+        return None
+
+
 def parse() -> argparse.Namespace:
     parser = parser_for("alternatives", __doc__)
     add = parser.add_argument
@@ -41,7 +48,7 @@ def turn(engine: Callable[[], Engine], message: str) -> Row:
         found.update({answer.text: answer for answer in result.answers})
         return result
 
-    retrying, listing = Chat(engine, {}, print), Chat(engine, {}, print)
+    retrying, listing = (_WithoutVotes(engine, {"guard": False}, print) for _ in range(2))
     engine()  # loading is no part of the answer's time
     start = perf_counter()
     retrying.say(message, finish)

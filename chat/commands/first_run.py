@@ -13,13 +13,13 @@ from beamchat.models.aliases import ALIASES
 
 class Recommended(NamedTuple):
     alias: str
-    cores: int  # with these, five beams at int4 write about as fast as people read
+    cores: int  # with these, five beams at int4 should write 30 tokens a second
     download: str
 
 
 _BEST_FIRST = (
-    Recommended("3b", 12, "6.2 GB"),
-    Recommended("1.7b", 6, "3.4 GB"),
+    Recommended("3b", 8, "6.2 GB"),
+    Recommended("1.7b", 4, "3.4 GB"),
     Recommended("granite", 0, "705 MB"),
 )
 

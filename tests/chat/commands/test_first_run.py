@@ -49,8 +49,8 @@ def test_enter_takes_the_recommended_one_and_leaving_saves_nothing(on_disk, home
 @pytest.mark.parametrize(
     ("options", "name"),
     [
-        ({"threads": 8}, "1.7b:int4"),
-        ({"threads": 16}, "3b:int4"),
+        ({"threads": 4}, "1.7b:int4"),
+        ({"threads": 8}, "3b:int4"),
         ({"backend": "torch"}, "granite"),
     ],
 )
