@@ -1,7 +1,7 @@
 """Makes docs/images/chat.svg, the README's picture, by holding a real chat in a pseudo-terminal.
 
 Run `python docs/scripts/picture.py` with the development extra installed. Any arguments go to
-`beamchat chat`.
+`beamchat chat`. The picture is made with `-m granite:int4`, once its weights are converted.
 """
 
 import io
@@ -24,8 +24,8 @@ COLUMNS = 92
 LINES = [
     "Who wrote Pride and Prejudice?",
     "/beams",
-    "/pick 2",
-    "Write a Python function that reverses a string.",
+    "/set vote",
+    "A baker makes 12 trays of 8 rolls, and sells 70. How many rolls are left?",
 ]
 RICH_COLORS = {"default": None, "brown": "yellow", "brightblack": "bright_black"}
 
