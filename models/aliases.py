@@ -7,3 +7,4 @@ ALIASES = {
     "granite": "ibm-granite/granite-4.0-350m",
     "3b": "HuggingFaceTB/SmolLM3-3B",
 }
+ALIAS_OF = {repo: alias for alias, repo in ALIASES.items()}

@@ -20,7 +20,7 @@ Options = dict[str, Any]
 Scores = dict[str, float]
 
 GREEDY = {"beams": 1, "repetition_penalty": 1.0, "no_repeat_ngram": 0}
-UNGUARDED = {"guard": False}
+PLAIN = {"greedy": GREEDY, "unguarded": {"guard": False}, "default": {}}
 VOTES = {"vote": {"vote": True}, "vote-16": {"vote": True, "tries": 16}}
 SHORT_QUOTE = {"preset": "extract", "quote": True, "length_penalty": 0.0}
 # With the instruction in the system prompt, a small model may just repeat the question.
@@ -124,9 +124,7 @@ TASKS = {
         template=_FROM_PASSAGE,
         common={"max_new_tokens": 32},
         settings={
-            "greedy": GREEDY,
-            "unguarded": UNGUARDED,
-            "default": {},
+            **PLAIN,
             "greedy-quote": GREEDY | {"quote": True},
             "quote": SHORT_QUOTE,
             "wide-quote": SHORT_QUOTE | {"beams": 12},
@@ -149,9 +147,7 @@ TASKS = {
         template="Write one sentence about this restaurant that gives all these facts.\n\n{facts}",
         common={"max_new_tokens": 64},
         settings={
-            "greedy": GREEDY,
-            "unguarded": UNGUARDED,
-            "default": {},
+            **PLAIN,
             "require": {"require": FROM_ROW},
         },
         score=lambda example, reply: {"chrF": metrics.chrf(reply.text, example.wanted)},
@@ -192,7 +188,7 @@ TASKS = {
         load=datasets.mt_bench,
         rows=80,
         common={"max_new_tokens": 256},
-        settings={"greedy": GREEDY, "unguarded": UNGUARDED, "default": {}},
+        settings=PLAIN,
         score=_loops,
         overall=_worst_loop,
     ),
@@ -200,7 +196,7 @@ TASKS = {
         load=datasets.gsm8k,
         rows=300,
         common={},
-        settings={"greedy": GREEDY, "unguarded": UNGUARDED, "default": {}} | VOTES,
+        settings=PLAIN | VOTES,
         score=lambda example, reply: _right(
             lambda text: metrics.last_number(text) == float(example.wanted), reply
         ),
@@ -231,7 +227,7 @@ TASKS = {
         load=datasets.openers,
         rows=60,
         common={"max_new_tokens": 64},
-        settings={"greedy": GREEDY, "unguarded": UNGUARDED, "default": {}},
+        settings=PLAIN,
         score=lambda example, reply: {"Apologies (%)": 100 * metrics.apologises(reply.text)},
     ),
 }

@@ -8,7 +8,7 @@ from beamchat.chat.display.terminal import is_screen
 from beamchat.chat.home import config_file
 from beamchat.chat.options.declarations import ModelOptions
 from beamchat.chat.options.sources import has_standing_model, save_model
-from beamchat.models.aliases import ALIASES
+from beamchat.models.aliases import ALIAS_OF
 
 
 class Recommended(NamedTuple):
@@ -63,9 +63,8 @@ def _choices(options: ModelOptions) -> dict[str, str]:
     from beamchat.chat.commands.inventory import downloaded  # these would delay every later start
     from beamchat.models.kernels.choice import choose_backend
 
-    alias_of = {repo: alias for alias, repo in ALIASES.items()}
     on_disk = {
-        alias_of.get(name, name): f"on disk, {size_in_bytes(facts['size_bytes'])}"
+        ALIAS_OF.get(name, name): f"on disk, {size_in_bytes(facts['size_bytes'])}"
         for name, facts in downloaded()
         if "error" not in facts
     }

@@ -17,7 +17,7 @@ from beamchat.chat.engine.loading import (
 from beamchat.chat.errors import ModelError
 from beamchat.chat.home import config_file
 from beamchat.chat.options.declarations import ModelOptions
-from beamchat.models.aliases import ALIASES
+from beamchat.models.aliases import ALIAS_OF, ALIASES
 from beamchat.models.checkpoint.find import find_checkpoint, other_programs_checkpoints
 from beamchat.models.checkpoint.gguf import GgufCheckpoint
 from beamchat.models.checkpoint.hub import cached_checkpoints
@@ -65,15 +65,14 @@ def show_info(options: ModelOptions, as_json: bool) -> None:
 
 
 def show_models(as_json: bool) -> None:
-    alias_of = {repo: alias for alias, repo in ALIASES.items()}
-    found = {repo: {"size_bytes": None} for repo in alias_of} | dict(downloaded())
-    rows = [{"alias": alias_of.get(name), "model": name, **facts} for name, facts in found.items()]
+    found = {repo: {"size_bytes": None} for repo in ALIAS_OF} | dict(downloaded())
+    rows = [{"alias": ALIAS_OF.get(name), "model": name, **facts} for name, facts in found.items()]
     if as_json:
         print_json(rows)
         return
     alias_width, width = max(map(len, ALIASES)), max(map(len, found))
     for name, facts in found.items():
-        alias = alias_of.get(name, "")
+        alias = ALIAS_OF.get(name, "")
         size = size_in_bytes(facts["size_bytes"]) if facts["size_bytes"] else "not downloaded"
         remark = "  (default)" if alias == ModelOptions.model else ""
         remark += "  (can't be run: `info` says why)" if "error" in facts else ""

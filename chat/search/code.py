@@ -9,7 +9,6 @@ from dataclasses import replace
 
 import numpy as np
 
-from beamchat.chat.results import Progress
 from beamchat.chat.search.constraints.spelling import spelling_of
 from beamchat.chat.search.preface import PrefacedSearch, Stepping
 from beamchat.chat.search.protocol import Search, Step, Task
@@ -29,9 +28,6 @@ class CodeSearch(PrefacedSearch):
         inner = start(self._task)  # the one that runs is no larger
         self.max_live_rows, self.max_rows = inner.max_live_rows, inner.max_rows
         self.max_tail = max(inner.max_tail, len(self._fence), len(self._newline))
-
-    def progress(self, watch: bool) -> Progress:
-        return self._answerer.progress(watch) if self._answerer else Progress("", "")
 
     def _run(self) -> Stepping[None]:
         if self._room <= len(self._fence) + len(self._newline):

@@ -5,7 +5,7 @@ from collections.abc import Generator, Sequence
 from dataclasses import replace
 from typing import TypeVar
 
-from beamchat.chat.results import Answer, FinishReason
+from beamchat.chat.results import Answer, FinishReason, Progress
 from beamchat.chat.search.protocol import Search, Step, Task, TokenTable
 from beamchat.chat.search.scores import Scores
 from beamchat.models.logits import Logits
@@ -37,6 +37,9 @@ class PrefacedSearch(ABC):
             self._steps.close()
             del self._logits
         return step
+
+    def progress(self, watch: bool) -> Progress:
+        return self._answerer.progress(watch) if self._answerer else Progress("", "")
 
     def answers(self) -> list[Answer]:
         if not self._answerer:

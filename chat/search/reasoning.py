@@ -49,10 +49,8 @@ class ReasoningSearch(PrefacedSearch):
         return [*super().notices, *self._notices]
 
     def progress(self, watch: bool) -> Progress:
-        progress, draft = Progress("", ""), ""
-        if self._answerer:
-            progress = self._answerer.progress(watch)
-        elif self._reasoner:
+        progress, draft = super().progress(watch), ""
+        if self._reasoner and not self._answerer:
             step = self._reasoner.progress(watch)
             self._reasoning += step.settled
             progress, draft = replace(progress, beams=step.beams), step.draft

@@ -59,9 +59,8 @@ class MarkdownStyler:
         if fence and self._code:
             self._fence, self._code = "", None
         elif fence:
-            from beamchat.chat.display.layout.highlight import (
-                Highlighter,  # Pygments is slow to import
-            )
+            # Here, because Pygments is slow to import.
+            from beamchat.chat.display.layout.highlight import Highlighter
 
             self._fence, self._code = fence["fence"], Highlighter(fence["language"])
         elif self._code:

@@ -6,7 +6,6 @@ before a poem or a capital city are millions of times less likely, and there the
 
 from collections.abc import Callable
 
-from beamchat.chat.results import Progress
 from beamchat.chat.search.constraints.spelling import spelling_of
 from beamchat.chat.search.preface import PrefacedSearch, Stepping
 from beamchat.chat.search.protocol import Search, Task
@@ -23,9 +22,6 @@ class WorkingSearch(PrefacedSearch):
         self.max_live_rows = self._direct.max_live_rows
         self.max_rows = max(self._direct.max_rows, 2)
         self.max_tail = max(self._direct.max_tail, len(self._preface))
-
-    def progress(self, watch: bool) -> Progress:
-        return self._answerer.progress(watch) if self._answerer else Progress("", "")
 
     def _run(self) -> Stepping[None]:
         if self._may_preface():
