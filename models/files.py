@@ -4,11 +4,16 @@ import json
 import os
 import shutil
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
 from beamchat.models.errors import ModelError
+
+_SCRATCH = "scratch"
+_HEX = "[0-9a-f]" * 8
+_FOLDERS = f".beamchat-{_HEX}.tmp"
+_LOOSE = (f".*.{_HEX}.tmp", ".tmp??????")  # as earlier versions, and safetensors in them, left
 
 
 def user_path(typed: str | os.PathLike[str]) -> Path:
@@ -23,23 +28,62 @@ def replacing(path: Path, *, private: bool = False) -> Iterator[Path]:
     A link to the file stays a link and, unless `private`, the file keeps its permissions.
     """
     path = Path(os.path.realpath(path))
-    scratch = path.with_name(f".{path.name[:100]}.{os.urandom(4).hex()}.tmp")
-    scratch.touch(mode=0o600 if private else 0o666, exist_ok=False)
+    _remove_abandoned(path.parent)
+    # A folder, since safetensors writes to a file of its own beside the one that it is given.
+    folder = path.with_name(f".beamchat-{os.urandom(4).hex()}.tmp")
+    scratch = folder / _SCRATCH
+    folder.mkdir(mode=0o700)
     try:
-        yield scratch
-        with scratch.open("rb+") as written:
-            os.fsync(written.fileno())
-        if not private and path.exists():
-            shutil.copymode(path, scratch)
-        scratch.replace(path)
+        with _locked(folder):
+            scratch.touch(mode=0o600 if private else 0o666)
+            yield scratch
+            with scratch.open("rb+") as written:
+                os.fsync(written.fileno())
+            if not private and path.exists():
+                shutil.copymode(path, scratch)
+            scratch.replace(path)
     finally:
-        scratch.unlink(missing_ok=True)
+        shutil.rmtree(folder, ignore_errors=True)
 
 
-def remove_scratch_files(folder: Path) -> None:
-    """Remove what `replacing` leaves when its process is killed. No one may be writing there."""
-    for scratch in folder.glob(f".*.{'[0-9a-f]' * 8}.tmp"):
-        scratch.unlink()
+def remove_scratch_files(folder: Path, *, in_use: bool = False) -> None:
+    """Remove what killed processes left in one of our own folders.
+
+    Unless it is `in_use`, no one may be writing there.
+    """
+    if in_use:
+        _remove_abandoned(folder)
+    else:
+        for each in folder.glob(_FOLDERS):
+            shutil.rmtree(each)
+    for pattern in _LOOSE:
+        for file in folder.glob(pattern):
+            with suppress(OSError):
+                file.unlink()
+
+
+def _remove_abandoned(parent: Path) -> None:
+    """A scratch file is made under its folder's lock, which ends only with its writer."""
+    with suppress(OSError):
+        for scratch in list(parent.glob(f"{_FOLDERS}/{_SCRATCH}")):
+            with _locked(scratch.parent) as abandoned:
+                pass
+            if abandoned:
+                shutil.rmtree(scratch.parent, ignore_errors=True)
+
+
+@contextmanager
+def _locked(folder: Path) -> Iterator[bool]:
+    """Whether the lock was free. Where a file system has none, files are written all the same."""
+    from filelock import FileLock  # slow to import, and most runs write nothing
+
+    lock = FileLock(folder / "lock")
+    with suppress(OSError, NotImplementedError):
+        lock.acquire(timeout=0)
+    try:
+        yield lock.is_locked
+    finally:
+        lock.release()
 
 
 def read_model_json(path: Path) -> dict[str, Any]:

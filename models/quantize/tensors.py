@@ -16,7 +16,7 @@ from safetensors.numpy import save_file
 from beamchat.models.checkpoint.tensors import Tensors
 from beamchat.models.config import ModelConfig
 from beamchat.models.errors import ModelError, Notify
-from beamchat.models.files import replacing
+from beamchat.models.files import remove_scratch_files, replacing
 from beamchat.models.formats import Weight
 from beamchat.models.kernels.choice import Backend
 from beamchat.models.logits import Floats
@@ -42,6 +42,9 @@ class QuantizedTensors(Tensors):
         self._notify = notify
         self._made: dict[str, NDArray[Any]] = {}
         self._saved = self._open_saved()
+        with suppress(OSError):  # a model whose conversion was killed may never be used again
+            for each in cache.glob("int[48]/*/"):
+                remove_scratch_files(each, in_use=True)
 
     def fingerprint(self) -> str:
         return f"{super().fingerprint()}-{self.scheme}-v{_VERSION}"

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
 
-from beamchat.models.files import replacing
+from beamchat.models.files import remove_scratch_files, replacing
 from beamchat.models.tokenizer.vocabulary import AddedToken, Vocabulary
 
 VERSION = 1  # raise it whenever the same files would give another entry
@@ -33,6 +33,7 @@ def cached(folder: Path, sources: Iterable[bytes], build: Callable[[], Vocabular
     vocabulary = build()
     with suppress(OSError):
         folder.mkdir(parents=True, exist_ok=True)
+        remove_scratch_files(folder, in_use=True)
         with replacing(entry) as scratch:
             scratch.write_bytes(pack(vocabulary))
     return vocabulary

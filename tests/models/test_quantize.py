@@ -1,4 +1,6 @@
 import shutil
+import subprocess
+import sys
 
 import gguf
 import numpy as np
@@ -84,6 +86,28 @@ def test_a_flipped_byte_is_noticed_and_rebuilt(wide_model, home, caplog, monkeyp
         assert "damaged" in caplog.text
     monkeypatch.delattr({"int8": int8, "int4": int4}[scheme], "quantize")
     assert answer() == first
+
+
+KILLED_WHILE_SAVING = """
+import resource, signal, sys
+from beamchat import Chatbot
+Chatbot.load(sys.argv[1])
+signal.signal(signal.SIGXFSZ, signal.SIG_DFL)  # as sudden as kill -9, and inside the write
+resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+resource.setrlimit(resource.RLIMIT_FSIZE, (4096, 4096))
+Chatbot.load(sys.argv[1], quantize="int4")
+"""
+
+
+def test_the_next_conversion_of_any_model_sweeps_up_after_a_killed_one(
+    wide_model, tiny_model, home
+):
+    assert subprocess.run([sys.executable, "-c", KILLED_WHILE_SAVING, wide_model]).returncode < 0
+    [left] = home.glob("cache/int4/*/*")
+    for from_a_release in (".weights.safetensors.0123abcd.tmp", ".tmpA1b2C3"):
+        left.with_name(from_a_release).touch()
+    Chatbot.load(tiny_model, quantize="int8")
+    assert not list(home.glob("cache/int4/*/*"))
 
 
 def test_int4_is_near_the_exact_model_in_a_sixth_of_its_bytes(wide_model, home):
