@@ -74,6 +74,7 @@ class Job:
             rows=search.max_rows,
             tail=search.max_tail,
             kept=self.kept,
+            rows_go_on=not isinstance(search, ChoiceScorer),
         )
 
     def new_search(self) -> Search:

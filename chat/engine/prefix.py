@@ -7,6 +7,7 @@ from typing import Any, Protocol
 
 from beamchat.chat.errors import UsageError
 from beamchat.models.cache.cache import Cache
+from beamchat.models.cache.hybrid import HybridCache
 from beamchat.models.cache.window import Window
 from beamchat.models.protocol import BeamCache
 from beamchat.models.transformer import PREFILL_CHUNK, Transformer
@@ -26,6 +27,7 @@ class CacheSpec:
     rows: int
     tail: int
     kept: int  # the prompt's first tokens, which a budget must not forget
+    rows_go_on: bool = True  # or every step starts from the prompt again
 
 
 class Caches(Protocol):
@@ -60,6 +62,12 @@ class PrefixStore:
         self._size(spec)
 
     def acquire(self, spec: CacheSpec, in_use: Sequence[Cache]) -> Cache:
+        cache = self._warmest(spec, in_use)
+        if isinstance(cache, HybridCache):
+            cache.states.rows_go_on = spec.rows_go_on
+        return cache
+
+    def _warmest(self, spec: CacheSpec, in_use: Sequence[Cache]) -> Cache:
         slots, window = self._size(spec)
         known = spec.prompt[: spec.reusable]
         matches = {c: c.reusable(known, window) for c in [*reversed(self._idle), *in_use]}

@@ -21,6 +21,17 @@ MOST_SNAPSHOTS = 6
 SHORT_OF_END = 8
 
 
+class _PassingLayers(list[tuple[Floats, ...]]):
+    """Of a state that no later pass reads. This one may, a layer at a time, if it is a `source`."""
+
+    def __init__(self, *, source: bool) -> None:
+        self._source = source
+
+    def append(self, layer: tuple[Floats, ...]) -> None:
+        if self._source:
+            self[:] = [*(() for _ in self), layer]
+
+
 @dataclass(frozen=True, eq=False)
 class RecurrentState:
     tokens: tuple[int, ...]  # all that it has read
@@ -46,6 +57,7 @@ class RecurrentStates:
         self.rows = [self.empty]
         self.snapshots: list[RecurrentState] = []  # shortest first
         self.fork = 0  # where this prompt parts from an earlier one, as the next may too
+        self.rows_go_on = True  # or what a step adds is only scored, and its states aren't kept
 
     @property
     def held(self) -> set[RecurrentState]:
@@ -71,13 +83,15 @@ class RecurrentStates:
         paths = [places[start:end] for start, end in bounds]
         ends = {path[-1] for path in paths if path}
         ends |= {a for path in paths for a, b in itertools.pairwise(path) if b != a + 1}
+        sources = {place for path in paths for place in path[:-1]}
         ending_at: dict[int, Transition] = {}
         for index, (row, path) in enumerate(zip(rows, paths, strict=True)):
             state, done = self.rows[index], 0
             for count, place in enumerate(path, 1):
                 if place in ends:
                     if place not in ending_at:
-                        after = RecurrentState((*state.tokens, *row[done:count]))
+                        layers = [] if self.rows_go_on else _PassingLayers(source=place in sources)
+                        after = RecurrentState((*state.tokens, *row[done:count]), layers)
                         ending_at[place] = Transition(slice(path[done], place + 1), state, after)
                     state, done = ending_at[place].after, count
             self.rows[index] = state
@@ -95,6 +109,7 @@ class RecurrentStates:
             len(state.tokens): state
             for state in (*self.snapshots, *self.rows)
             if len(state.layers) == len(self.empty.layers)  # or its pass was interrupted
+            and all(state.layers)  # or it was only passing
             and state.tokens == whole[: len(state.tokens)]
         }
         found = [state for length, state in sorted(by_length.items()) if length]

@@ -6,7 +6,7 @@ from safetensors import safe_open
 from safetensors.numpy import load_file, save_file
 
 from beamchat import Chatbot
-from beamchat.models.cache.states import MOST_SNAPSHOTS, SHORT_OF_END
+from beamchat.models.cache.states import MOST_SNAPSHOTS, SHORT_OF_END, RecurrentStates
 from beamchat.models.cache.window import Window
 from support.checkpoints import save_tiny_chat_model
 from support.families import FAMILIES
@@ -116,6 +116,31 @@ def test_a_batchs_rows_equal_their_solo_runs(folder, options):
     prompts = [f"the quick brown fox is one of {end}" for end in ("two", "a", "three to", "two")]
     solo = [outcome(load(folder).generate(prompt, **options)) for prompt in prompts]
     assert [outcome(result) for result in load(folder).batch(prompts, **options)] == solo
+
+
+def test_scoring_choices_keeps_no_state_for_each_and_gives_the_same_scores(folder, monkeypatch):
+    # These fork, and some are the start of others.
+    options = {"choice": [*map(str, range(200))], "calibrate": True, "top": 200, "logprobs": 1}
+    held, grow = [], RecurrentStates.grow
+
+    def watched(states, rows, places):
+        transitions = grow(states, rows, places)
+        held.append([transition.after for transition in transitions])
+        return transitions
+
+    def most_states():
+        return max(sum(state.nbytes for state in step) for step in held) / one_state
+
+    monkeypatch.setattr(RecurrentStates, "grow", watched)
+    bot, one_state = load(folder), load_transformer(folder).init_cache(1).states.empty.nbytes
+    scored = bot.generate("hello", **options)
+    assert most_states() < 12
+    following = outcome(bot.generate("hello", **SEARCH))  # in the cache that was used for scoring
+    assert following == outcome(load(folder).generate("hello", **SEARCH))
+
+    monkeypatch.setattr("beamchat.models.cache.states._PassingLayers", lambda source: [])
+    assert outcome(load(folder).generate("hello", **options)) == outcome(scored)
+    assert most_states() > 100
 
 
 @pytest.mark.parametrize("budget", [None, 96])
