@@ -85,10 +85,13 @@ def decode_text(
 ) -> str:
     """All of `content`, less a last character that was cut in two, as `head -c` leaves it."""
     text = "".join(decode(io.BufferedReader(io.BytesIO(content)), source, encoding, notify))
-    text = text[:-3] + re.sub(rf"{UNDECODED.pattern}+\Z", "", text[-3:])
+    ending, cut = re.subn(rf"{UNDECODED.pattern}+\Z", "", text[-3:])
+    text = text[:-3] + ending
     if bad := re.search("[\0\ud800-\udfff]", text):
         byte = len(text[: bad.start()].encode(encoding or "utf-8"))
         raise InputError(f"{source} is not text at byte {byte}. Save it as UTF-8.")
+    if cut and notify:
+        notify(f"The end of {source} is a stray byte or a cut-off character. It is left out.")
     return text
 
 

@@ -70,6 +70,8 @@ def load_engine(options: ModelOptions, notify: Notify) -> Engine:
     config = checkpoint.config()
     precision, size = weight_memory(options, backend, checkpoint, config)
     prompter = load_prompter(options, checkpoint)
+    for notice in prompter.notices:
+        notify(notice)
     if (stored := checkpoint.weight_types()) and stored.quantized and precision != stored.name:
         on_disk = sum(stored.bytes_by_type.values())
         notify(

@@ -44,8 +44,10 @@ class Prompter:
     ) -> None:
         """`template` is a template's name or a Jinja file."""
         self.tokenizer = tokenizer
+        self.notices: list[str] = []  # about the template's file
+        given = Variables(variables or {}, optional_variables, date)
         self.name, self._template = choose_template(
-            tokenizer, checkpoint, template, Variables(variables or {}, optional_variables, date)
+            tokenizer, checkpoint, template, given, self.notices.append
         )
         self.reasons = bool(self._template and self._template.reasons)
         self.think = self._template.think if self._template else None  # as `variables` have it

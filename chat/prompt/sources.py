@@ -2,7 +2,8 @@
 
 from contextlib import suppress
 
-from beamchat.chat.errors import InputError, ModelError, UsageError
+from beamchat.chat.errors import InputError, ModelError, Notify, UsageError
+from beamchat.chat.options.sources import if_not_unicode
 from beamchat.chat.prompt.builtin import BUILT_IN, CHATML_MARKERS, ChatML, ChatTemplate
 from beamchat.chat.prompt.variables import Variables
 from beamchat.chat.textfiles import read_text
@@ -23,9 +24,10 @@ def choose_template(
     checkpoint: Checkpoint | None,
     choice: str | None,
     variables: Variables,
+    notify: Notify,
 ) -> tuple[str, ChatTemplate | None]:
     """The template and its name. A base model has none, and can still continue raw text."""
-    if found := None if choice in BUILT_IN else _jinja_source(checkpoint, choice):
+    if found := None if choice in BUILT_IN else _jinja_source(checkpoint, choice, notify):
         from beamchat.chat.prompt.jinja import JinjaTemplate  # importing Jinja takes 50 ms
 
         name, source = found
@@ -44,7 +46,9 @@ def choose_template(
     return (choice, BUILT_IN[choice](tokenizer)) if choice else (NO_TEMPLATE, None)
 
 
-def _jinja_source(checkpoint: Checkpoint | None, choice: str | None) -> TemplateSource | None:
+def _jinja_source(
+    checkpoint: Checkpoint | None, choice: str | None, notify: Notify
+) -> TemplateSource | None:
     own = checkpoint.templates() if checkpoint else {}
     if choice is None:
         if own and DEFAULT_TEMPLATE not in own:
@@ -57,6 +61,6 @@ def _jinja_source(checkpoint: Checkpoint | None, choice: str | None) -> Template
         return own[choice]
     with suppress(OSError, RuntimeError):  # too long for a file's name, or ~nobody
         if (file := user_path(choice)).exists():
-            return TemplateSource(choice, read_text(file))
+            return TemplateSource(choice, read_text(file, None, if_not_unicode(file, notify)))
     names = ", ".join([*BUILT_IN, *own])
     raise UsageError(f"There is no chat template {choice[:200]!r}. Give {names} or a Jinja file.")

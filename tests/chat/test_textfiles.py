@@ -29,3 +29,20 @@ def test_a_pipes_lines_come_as_they_arrive(encoding):
         for line in ("hi", "café"):
             pipe.write(f"{line}\r\n".encode(encoding))
             assert next(lines) == f"{line}\n"
+
+
+@pytest.mark.parametrize(
+    ("content", "encoding"),
+    [
+        ("né".encode() + b"\xff", None),
+        ("né😀".encode()[:-1], None),
+        ("né".encode() + b"\xe9", "utf-8"),
+        ("né!".encode("utf-16")[:-1], None),
+        ("né北".encode("gbk")[:-1], "gbk"),
+    ],
+)
+def test_an_end_that_is_no_character_is_left_out_with_a_notice(content, encoding):
+    notices = []
+    assert decode_text(content, "a.txt", encoding, notices.append) == "né"
+    [notice] = notices
+    assert "a.txt is a stray byte" in notice
