@@ -1,0 +1,1 @@
+"""A PDF as text: its pages, and the values of its form."""
