@@ -3,7 +3,8 @@
 from collections.abc import Collection, Mapping
 from typing import Any, NamedTuple
 
-from beamchat.chat.errors import InputError, Notify
+from beamchat.chat.errors import Notify
+from beamchat.chat.openai.response_format import schema_of
 from beamchat.chat.options.declarations import CHECKING, SEARCH_OPTIONS
 from beamchat.chat.options.overrides import is_foreign
 from beamchat.chat.prompt.messages import Message, check_messages, text_of
@@ -69,7 +70,10 @@ def read_body(given: Mapping[str, Any], notify: Notify) -> tuple[list[Message], 
     for name in (*media, *unheeded):
         why = _WHY_IGNORED.get(name, "is not supported, and is ignored")
         notify(f'The requests\' "{name:.40}" {why}.')
-    return messages, {field.option: field.value for field in fields}
+    options = {field.option: field.value for field in fields}
+    if any(f.name == "response_format" and f.value != options[f.option] for f in fields):
+        notify('The requests\' "response_format" is ignored where they have a "json_schema" too.')
+    return messages, options
 
 
 def without_nulls(body: Mapping[str, Any]) -> dict[str, Any]:
@@ -86,7 +90,7 @@ def take_messages(body: dict[str, Any]) -> tuple[list[Message], list[str]]:
 def read_options(given: Mapping[str, Any]) -> tuple[list[OptionField], list[str]]:
     """The fields that set options, the weightiest last; and those that can't be heeded."""
     body = {name: value for name, value in given.items() if not _is_neutral(name, value)}
-    schema = _schema(body.pop("response_format", {"type": "text"}))
+    schema = schema_of(body.pop("response_format", {"type": "text"}))
     fields = [] if schema is None else [("response_format", "json_schema", schema)]
     unheeded = ["stop"] if fields and body.pop("stop", None) else []
     for name in filter(body.__contains__, _RENAMED):
@@ -114,7 +118,7 @@ def read_options(given: Mapping[str, Any]) -> tuple[list[OptionField], list[str]
 def switched_off(given: Mapping[str, Any]) -> list[str]:
     """The options that a request asks to do without, whatever their defaults."""
     off = [name for name in ("stop", "logprobs") if _is_neutral(name, given.get(name))]
-    if "response_format" in given and _schema(given["response_format"]) is None:
+    if "response_format" in given and schema_of(given["response_format"]) is None:
         off.append("json_schema")
     return off
 
@@ -138,19 +142,3 @@ def _with_system(messages: list[Message], system: object) -> list[Message]:
     if messages[0]["role"] == "system":
         text, messages = f"{text}\n\n{messages[0]['content']}", messages[1:]
     return [{"role": "system", "content": text}, *messages]
-
-
-def _schema(response_format: object) -> Any:
-    match response_format:
-        case {"type": "text"}:
-            return None
-        case {"type": "json_schema", "json_schema": {"schema": dict(schema)}}:
-            return schema
-        case {"type": "json_schema", "json_schema": {"name": _} as named} if "schema" not in named:
-            return {"type": "object"}
-        case {"type": "json_object"}:
-            return {"type": "object"}
-    raise InputError(
-        'The "response_format" should have the type text, json_object, or json_schema with its '
-        "schema under json_schema.schema."
-    )

@@ -5,6 +5,7 @@ from openai.types.chat import ChatCompletion
 from openai.types.chat.completion_create_params import CompletionCreateParamsNonStreaming
 from pydantic import TypeAdapter
 
+from beamchat import InputError
 from beamchat.chat.openai.replies import chat_completion
 from beamchat.chat.openai.requests import read_body
 from beamchat.chat.options.declarations import SearchOptions
@@ -73,3 +74,72 @@ def test_a_completion_has_the_reasoning_if_there_is_some(reasoning):
     [choice] = ChatCompletion.model_validate(chat_completion("1", "m", result), strict=True).choices
     assert choice.message.content == "4"
     assert choice.message.model_extra == ({"reasoning_content": "Hm."} if reasoning else {})
+
+
+SCHEMA = {"type": "object", "properties": {"name": {"const": 7}}, "required": ["name"]}
+UNREQUIRED = {"type": "object", "properties": SCHEMA["properties"]}
+
+
+def schema_in(response_format):
+    body = {"messages": [HI], "response_format": response_format}
+    return read_body(body, pytest.fail)[1].get("json_schema")
+
+
+@pytest.mark.parametrize("kind", ["json_object", "json_schema"])
+@pytest.mark.parametrize(
+    "fields",
+    [
+        {"schema": SCHEMA},
+        {"name": "a", "strict": True, "schema": SCHEMA, "json_schema": None},
+        {"json_schema": SCHEMA},
+        {"json_schema": {"name": "a", "strict": True, **SCHEMA}},
+        {"json_schema": {"name": "a"}, "schema": SCHEMA},
+        {"json_schema": {"schema": SCHEMA}, "schema": SCHEMA},
+        {"json_schema": {"schema": SCHEMA, "type": "object", "description": "d", "id": 1}},
+        {"json_schema": {"type": "json_schema", "json_schema": {"schema": SCHEMA}}},
+        {"json_schema": {"schema": UNREQUIRED, "required": ["name"]}},
+        {"json_schema": {"schema": {"name": "a", "schema": UNREQUIRED}, "required": ["name"]}},
+    ],
+    ids=str,
+)
+def test_a_schema_holds_wherever_it_is_put(kind, fields):
+    assert schema_in({"type": kind, **fields}) == SCHEMA
+
+
+@pytest.mark.parametrize(
+    ("response_format", "schema"),
+    [
+        ({"type": "text", "json_schema": {"name": "", "schema": None, "strict": False}}, None),
+        ({"type": "json_object", "schema": {}, "strict": True, "id": "a"}, {"type": "object"}),
+        ({"type": "json_object", "properties": SCHEMA["properties"]}, UNREQUIRED),
+        ({"type": "json_schema", "json_schema": {"name": "a", "schema": {}}}, {}),
+        ({"type": "json_schema", "json_schema": {"const": None}}, {"const": None}),
+    ],
+)
+def test_a_format_with_little_in_it_asks_for_no_more_than_that(response_format, schema):
+    assert schema_in(response_format) == schema
+
+
+@pytest.mark.parametrize(
+    ("fields", "cause"),
+    [
+        ({"type": "text", "schema": SCHEMA}, "not text"),
+        ({"type": "text", "grammar": "root ::= 'a'"}, '"grammar"'),
+        ({"schema": '{"const": 7}'}, 'an object as its "schema"'),
+        ({"schema": False}, 'an object as its "schema"'),
+        ({"value": SCHEMA}, '"value"'),
+        ({"regex": "a"}, '"regex"'),
+        ({"json_schema": {"name": "a", "parameters": SCHEMA}}, '"parameters"'),
+        ({"schema": SCHEMA, "json_schema": UNREQUIRED}, "two schemas"),
+        ({"schema": SCHEMA, "required": []}, 'one "required"'),
+        ({"type": "json_schema", "json_schema": {}}, "json_schema.schema"),
+    ],
+)
+def test_what_a_format_asks_for_and_cannot_have_is_refused(fields, cause):
+    with pytest.raises(InputError, match=cause):
+        schema_in({"type": "json_object", **fields})
+
+
+def test_a_format_that_our_own_field_overrides_gets_a_notice():
+    _, options, [notice] = read(**JSON, json_schema=SCHEMA)
+    assert options.json_schema == SCHEMA and '"response_format"' in notice

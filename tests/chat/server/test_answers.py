@@ -1,5 +1,6 @@
 """What the `openai` client gets, beside the Python API's answers and transformers' numbers."""
 
+import json
 from typing import Literal
 
 import numpy as np
@@ -184,3 +185,16 @@ def test_a_control_token_among_a_chats_alternatives_goes_by_its_name(server):
     tokens = server.ask(CHAT, body)[1]["choices"][0]["logprobs"]["content"]
     named = {top["token"] for each in tokens for top in each["top_logprobs"] if not top["bytes"]}
     assert named and named <= server.engine.prompter.tokenizer.markers.keys()
+
+
+@pytest.mark.parametrize(
+    "response_format",
+    [
+        {"type": "json_object", "schema": {"const": {"a": 7}}},
+        {"type": "json_schema", "json_schema": {"name": "a", "const": {"a": 7}}},
+    ],
+)
+def test_a_schema_holds_in_the_places_that_other_servers_take_it(server, response_format):
+    body = {"messages": HI, "response_format": response_format, "max_tokens": 40}
+    _, reply = server.ask(CHAT, body)
+    assert json.loads(reply["choices"][0]["message"]["content"]) == {"a": 7}

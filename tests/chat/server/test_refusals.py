@@ -42,6 +42,7 @@ def refused(reply, status=400):
         ({"top_p": 7}, '"top_p"'),
         ({"regex": "("}, '"regex"'),
         (JSON | {"stop": "}"}, '"stop"'),
+        ({"response_format": {"type": "json_object", "regex": "a"}}, '"regex"'),
         ({"beams": 33}, "--limit-beams"),
         ({"n": 33}, '"n" is above'),
         ({"max_tokens": 8193}, "--limit-tokens"),
