@@ -5,28 +5,41 @@ The journal is what a run resumes from. The output is written from it, whole, wh
 
 import datetime
 import hashlib
+import io
+import itertools
 import json
 import math
 import re
+import tempfile
+import zipfile
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from decimal import Decimal
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
+from xml.parsers import expat
 
 from beamchat.chat.batch.manifest import START_AFRESH
-from beamchat.chat.batch.records import as_text
+from beamchat.chat.batch.read.source import InputFile
+from beamchat.chat.batch.records import MAX_SHEET_LINES, as_text
 from beamchat.chat.batch.row import Row, RowReader
 from beamchat.chat.batch.write import Entry, answer_values, encode, header_of
 from beamchat.chat.errors import BeamchatError, InputError
 from beamchat.models.files import replacing
 
-MAX_SHEET_ROWS = 1_048_575  # below the header
+MAX_SHEET_ROWS = MAX_SHEET_LINES - 1  # below the header
 MAX_CELL_CHARS = 32_767
 MAX_EXACT = 10**15  # Excel keeps 15 digits
 
 # What XML can't hold, and what would be taken for the spelling that a workbook gives those.
 _ESCAPED = re.compile("[\x00-\x08\x0b-\x1f\ufffe\uffff]|_(?=x[0-9A-Fa-f]{4}_)")
+# Spark and Avro keep their own list of a file's columns, which would hide those that we add.
+_LISTS_COLUMNS = re.compile(rb"schema|row\.metadata")
+
+
+class TypedRow(NamedTuple):
+    values: Sequence[Any]
+    formats: Sequence[str | None] = ()  # of the first values, which came from a workbook
 
 
 class Export:
@@ -38,6 +51,7 @@ class Export:
 
     def check(self, reader: RowReader, rows: int, overwrite: bool) -> None:
         """Refuse now what could not be written later."""
+        self._parquet = reader.source if reader.format == "parquet" else None
         if self._is_workbook and rows > MAX_SHEET_ROWS:
             raise InputError(f"A sheet holds {MAX_SHEET_ROWS:,} rows. Write .csv or .parquet.")
         if self._is_workbook and reader.longest_value > MAX_CELL_CHARS:
@@ -70,7 +84,10 @@ class Export:
         header = header_of(self._columns, self._added)
         rows = (self._values(*pair) for pair in pairs)
         with self._explaining(), replacing(self._path) as scratch:
-            (_write_workbook if self._is_workbook else _write_parquet)(scratch, header, rows)
+            if self._is_workbook:
+                _write_workbook(scratch, header, rows)
+            else:
+                _write_parquet(scratch, header, rows, self._parquet)
             if _digest(self._path) not in ("", self._replaceable):
                 raise OSError(0, "it was saved meanwhile; move it away")
             with replacing(self._digests) as digests:  # both, in case we are killed here
@@ -87,14 +104,15 @@ class Export:
                 f"finished rows are kept in {self.journal}."
             ) from error
 
-    def _values(self, row: Row, entry: Entry) -> list[Any]:
+    def _values(self, row: Row, entry: Entry) -> TypedRow:
         """The input's values come from the input, since JSON has no dates."""
         stored = json.loads(entry.written)
         added = {**answer_values(stored.get("answers", [])), **entry.values}
         if stored.get("error"):
             excerpt = f" It reads: {row.record.excerpt}" if row.record.excerpt else ""
             added["error"] = as_text(stored["error"]) + excerpt
-        return [*map(row.record.fields.get, self._columns), *map(added.get, self._added)]
+        values = [*map(row.record.fields.get, self._columns), *map(added.get, self._added)]
+        return TypedRow(values, list(map(row.record.formats.get, self._columns)))
 
 
 def _digest(path: Path) -> str:
@@ -103,29 +121,46 @@ def _digest(path: Path) -> str:
     return ""
 
 
-def _write_workbook(path: Path, header: Sequence[str], rows: Iterator[list[Any]]) -> None:
+def _write_workbook(path: Path, header: Sequence[str], rows: Iterator[TypedRow]) -> None:
     from openpyxl import Workbook
     from openpyxl.cell import WriteOnlyCell
 
-    book = Workbook(write_only=True)
+    book, content = Workbook(write_only=True), io.BytesIO()
     sheet = book.create_sheet("Sheet1")
 
-    def cell(value: Any, line: int) -> Any:
-        if value is None or _fits_cell(value):
-            return value
+    def cell(value: Any, format: str | None, line: int) -> Any:
+        if value is None:
+            return None
+        if _fits_cell(value):
+            written = WriteOnlyCell(sheet, value)
+            if format:
+                written.number_format = format
+            return written
         text = _ESCAPED.sub(lambda found: f"_x{ord(found[0]):04X}_", _text(value))
         if len(text) > MAX_CELL_CHARS:
-            raise OSError(0, f"row {line} has a cell of over {MAX_CELL_CHARS:,} characters")
+            raise ValueError(f"row {line} has a cell of over {MAX_CELL_CHARS:,} characters")
         written = WriteOnlyCell(sheet, text)
         written.data_type = "s"  # or =1+1 would be a formula, and #N/A an error
         return written
 
     try:
-        sheet.append([cell(name, 1) for name in header])
-        for line, row in enumerate(rows, 2):
-            sheet.append([cell(value, line) for value in row])
-    finally:
-        book.save(path)  # which also removes the library's own scratch file
+        try:
+            for line, row in enumerate(itertools.chain([TypedRow(header)], rows), 1):
+                sheet.append([cell(*pair, line) for pair in itertools.zip_longest(*row)])
+        finally:
+            sheet.close()  # or its generators would complain when they are collected
+        book.save(content)
+        # The sheet passes through a scratch file, and lxml may not say that it was cut off.
+        with zipfile.ZipFile(content) as archive, archive.open(sheet.path[1:]) as part:
+            expat.ParserCreate().ParseFile(part)
+    except (BeamchatError, MemoryError):
+        raise
+    except ValueError as error:
+        raise OSError(0, str(error)) from error
+    except Exception as error:  # of several kinds, by the XML library that is installed
+        cause = f"its sheet was cut off in {tempfile.gettempdir()}, which may have no room"
+        raise OSError(0, cause) from error
+    path.write_bytes(content.getbuffer())
 
 
 def _fits_cell(value: Any) -> bool:
@@ -140,19 +175,43 @@ def _fits_cell(value: Any) -> bool:
     return isinstance(value, float) and math.isfinite(value)
 
 
-def _write_parquet(path: Path, header: Sequence[str], rows: Iterator[list[Any]]) -> None:
+def _write_parquet(
+    path: Path, header: Sequence[str], rows: Iterator[TypedRow], source: InputFile | None
+) -> None:
+    """The columns of a Parquet `source` are copied as they are, so its schema is kept."""
     import pyarrow.parquet
+
+    from beamchat.chat.batch.read.parquet import ParquetInput
 
     def column(values: Sequence[Any]) -> Any:
         """Objects, and values of several types or of none, are written as text."""
+        values = [str(v) if isinstance(v, str) else v for v in values]  # as for an error cell
         types = {float if isinstance(v, float) else type(v) for v in values if v is not None}
         if (len(types) == 1 or types == {int, float}) and not any(map(_holds_object, values)):
             with suppress(pyarrow.ArrowException, OverflowError, UnicodeError):
                 return pyarrow.array(values)
         return pyarrow.array([v if v is None else _text(v) for v in values], pyarrow.string())
 
-    columns = [column(values) for values in zip(*rows, strict=True)]
-    pyarrow.parquet.write_table(pyarrow.table(columns, names=list(map(_text, header))), path)
+    given = ParquetInput(source.rewound(), source.name) if source else None
+    schema = given.schema if given else pyarrow.schema([])
+    names, copied = list(map(_text, header)), len(schema)
+    added = [column(values) for values in zip(*(r.values[copied:] for r in rows), strict=True)]
+    count, batches = len(added[0]), []
+    for batch in given.batches() if given else ():
+        batches.append(batch.slice(0, count))
+        if (count := count - len(batch)) <= 0:
+            break
+    fields = [field.with_name(name) for field, name in zip(schema, names, strict=False)]
+    fields += [pyarrow.field(n, each.type) for n, each in zip(names[copied:], added, strict=True)]
+    notes = (names[:copied] == schema.names and schema.metadata) or {}  # they go by name
+    notes = {key: note for key, note in notes.items() if not _LISTS_COLUMNS.search(key)}
+    columns = [*pyarrow.Table.from_batches(batches, schema).columns, *added]
+    table = pyarrow.Table.from_arrays(columns, schema=pyarrow.schema(fields, notes or None))
+    try:
+        int96 = bool(given and given.is_int96)
+        pyarrow.parquet.write_table(table, path, use_deprecated_int96_timestamps=int96)
+    except pyarrow.ArrowException as error:
+        raise OSError(0, f"{error!s:.200}") from error
 
 
 def _holds_object(value: Any) -> bool:

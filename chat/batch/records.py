@@ -5,14 +5,17 @@ import json
 import math
 import re
 import unicodedata
-from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 from decimal import Decimal
 from typing import Any, NamedTuple, Self
 
 MAX_ROW_CHARS = 4_000_000  # about a million tokens
+MAX_COLUMNS, MAX_SHEET_LINES = 16_384, 1_048_576  # as in Excel
 EXCERPT_CHARS = 1000
 TOO_LONG = f"The row is longer than {MAX_ROW_CHARS:,} characters."
+# A number, an amount, a date or a time, however it is written.
+FIGURE = re.compile(r"[\s(+$€£¥-]{0,5}\d[\d\s.,:/+TZ-]{0,40}[\s%$€£)]{0,3}")
 
 # JSON allows these as they are, but terminals act on some, and some readers split lines at others.
 _BETTER_ESCAPED = re.compile("[\x7f-\x9f\u2028\u2029]")
@@ -29,10 +32,21 @@ class Record:
     fields: Mapping[str, Any]  # as written; empty if the row can't be read
     problem: str | None = None
     excerpt: str | None = None  # the start of a row that can't be read
+    # What earlier releases made of a cell that is now read otherwise. An output that has such a
+    # value is still this row's, so it can be resumed.
+    former: Mapping[str, Sequence[Any]] = field(default_factory=dict)
+    formats: Mapping[str, str] = field(default_factory=dict)  # of a workbook's numbers
+
+    def readings(self, name: str) -> list[Any]:
+        return [self.fields.get(name), *self.former.get(name, ())]
 
     @classmethod
     def unreadable(cls, line: int, text: str, problem: str) -> Self:
         return cls(line, {}, problem, text[:EXCERPT_CHARS].strip())
+
+
+class CellError(str):
+    """What a cell has in place of a value, such as #N/A from a formula that failed."""
 
 
 class WrittenNumber(float):

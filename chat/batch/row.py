@@ -11,9 +11,18 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
+from beamchat.chat.batch.read.number_formats import formatted
 from beamchat.chat.batch.read.source import InputFile, read_records
-from beamchat.chat.batch.read.table import MAX_COLUMNS, UNNAMED
-from beamchat.chat.batch.records import Record, as_text, listed, matching, to_json
+from beamchat.chat.batch.read.table import UNNAMED
+from beamchat.chat.batch.records import (
+    MAX_COLUMNS,
+    CellError,
+    Record,
+    as_text,
+    listed,
+    matching,
+    to_json,
+)
 from beamchat.chat.batch.settings import BatchSettings
 from beamchat.chat.engine.request import BLANK, Request
 from beamchat.chat.errors import BeamchatError, InputError, Notify, UsageError
@@ -107,7 +116,7 @@ class RowReader:
 
     def __init__(self, source: InputFile, settings: BatchSettings, options: RowOptions) -> None:
         self.options = options
-        self._source, self._settings, self._notify = source, settings, source.notify
+        self.source, self._settings, self._notify = source, settings, source.notify
         self._template = None if settings.template is None else RowTemplate(settings.template)
         self._wanted = [] if settings.prompt_column is None else [settings.prompt_column]
         if self._template:
@@ -151,15 +160,15 @@ class RowReader:
 
     def _records(self) -> Iterator[Record]:
         """Flags that don't fit the input are refused here, before any row is used."""
-        self._format, records = read_records(self._source, self._wanted, self._settings)
-        self._is_json = self._format in ("json", "jsonl")
+        self.format, records = read_records(self.source, self._wanted, self._settings)
+        self._is_json = self.format in ("json", "jsonl")
         head: list[Record] = []
         for record in itertools.islice(records, LOOK_AHEAD):
             head.append(record)
             if record.fields:
                 break
         if not head:
-            raise InputError(f"There are no rows in {self._source.name}.")
+            raise InputError(f"There are no rows in {self.source.name}.")
         self._first = head[-1].fields
         return itertools.chain(head, records)
 
@@ -190,12 +199,14 @@ class RowReader:
             raise InputError("The row has bytes that are not text. Give the file's --encoding.")
         if openai:
             return self._openai_request(fields)
+        shown = {name: formatted(fields[name], code) for name, code in record.formats.items()}
+        fields = {**fields, **{name: text for name, text in shown.items() if text}}
         spare = self._spare(fields)
         options, system = self._options_of(spare), spare.get("system")
         if self._template:
             return self._filled(fields, options, system)
-        if not self._wanted and self._is_chat(fields):
-            if fields.get("prompt") is not None:
+        if self._is_chat(fields):
+            if fields.get("prompt") is not None and not self._wanted:
                 raise InputError('The row has both "prompt" and "messages". Keep one of them.')
             return Request(_chat(fields["messages"], system), options)
         return Request(_turn(self._prompt(fields), system), options)
@@ -218,7 +229,8 @@ class RowReader:
     def _spare(self, fields: Mapping[str, Any]) -> dict[str, Any]:
         """What a JSON row may set for itself. A field that the prompt is made of is only data."""
         settings = self._settings
-        if not self._is_json or settings.no_row_options or settings.only_text or _is_openai(fields):
+        may_set = self._is_json or self._is_chat(fields)
+        if not may_set or settings.no_row_options or settings.only_text or _is_openai(fields):
             return {}
         names = self._wanted if self._template else [self._prompt_name(fields)]
         used = {key for name in names for key in matching(name, fields)}
@@ -251,7 +263,13 @@ class RowReader:
             self._notify(_taken_as_options(new))
 
     def _is_chat(self, fields: Mapping[str, Any]) -> bool:
-        return self._is_json and not self._settings.only_text and fields.get("messages") is not None
+        messages = None if self._settings.only_text else fields.get("messages")
+        if self._wanted:
+            return self._settings.prompt_column == "messages" and isinstance(messages, list)
+        if self._is_json:
+            return messages is not None
+        # Data sets in Parquet often have a prompt, and beside it the chat that followed.
+        return isinstance(messages, list) and not any(map(fields.get, matching("prompt", fields)))
 
     def _prompt_name(self, fields: Mapping[str, Any]) -> str:
         """The column that was asked for, else a usual one, else the only one."""
@@ -289,7 +307,7 @@ class RowReader:
         return Request(prompt, options, quotable=quotable, blanked=blanked)
 
     def _field(self, name: str, fields: Mapping[str, Any]) -> Any:
-        keys = ["prompt"] if self._format == "text" else matching(name, fields)
+        keys = ["prompt"] if self.format == "text" else matching(name, fields)
         if len(keys) != 1:
             flag = self._settings.column_flag
             hint = "" if self._wanted else f" Pick one with {flag}, or use --template."
@@ -298,7 +316,9 @@ class RowReader:
         return fields[keys[0]]
 
     def _text(self, name: str, fields: Mapping[str, Any]) -> str:
-        text = unicodedata.normalize("NFC", as_text(self._field(name, fields)))
+        if isinstance(value := self._field(name, fields), CellError):
+            raise InputError(f"The row's {name!r:.40} holds an error, not a value: {value:.60}.")
+        text = unicodedata.normalize("NFC", as_text(value))
         return text if self._is_json else text.strip()  # only JSON shows that a space is meant
 
 

@@ -16,6 +16,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
+from beamchat.chat.batch.read.table import UNNAMED
 from beamchat.chat.batch.records import as_text, fold, to_json
 from beamchat.chat.batch.row import Row
 from beamchat.chat.batch.verb import Outcome, Values, Verb
@@ -111,7 +112,16 @@ class JsonLines:
         return b'{"id": '.startswith(tail[:7]) and not re.search(rb'\n|"error": null}\s*\Z', tail)
 
     def is_for(self, entry: Entry, row: Row) -> bool:
-        return entry.written.removeprefix(codecs.BOM_UTF8).lstrip().startswith(self.start(row))
+        if entry.written.removeprefix(codecs.BOM_UTF8).lstrip().startswith(self.start(row)):
+            return True
+        record, stored = row.record, json.loads(entry.written).get("input")
+        if not isinstance(stored, dict) or not _same_names(list(stored), list(record.fields)):
+            return False
+        is_revised = bool(record.former) or list(stored) != list(record.fields)
+        return is_revised and all(
+            value in (json.loads(encode(to_json(each))) for each in record.readings(name))
+            for name, value in zip(record.fields, stored.values(), strict=True)
+        )
 
     def _entry(self, written: bytes, fields: dict[str, Any]) -> Entry:
         verb = self._verb
@@ -192,7 +202,8 @@ class Csv:
         """The header as written, if it begins with our columns."""
         ours = _parsed(self.header)
         written, names = next(_csv_rows(lines), (b"", []))
-        return written if names[: len(ours)] == ours and written.endswith(b"\n") else None
+        is_ours = _same_names(names[: len(ours)], ours) and written.endswith(b"\n")
+        return written if is_ours else None
 
     def entries(self, lines: Iterable[bytes]) -> Iterator[Entry]:
         """The whole entries, up to the first that is torn or damaged."""
@@ -235,10 +246,21 @@ class Csv:
         )
 
     def is_for(self, entry: Entry, row: Row) -> bool:
-        return entry.cells[: len(self._columns)] == _parsed(self.start(row) + b"end")[:-1]
+        return len(entry.cells) >= len(self._columns) and all(
+            cell in (encode(_guarded(as_text(each))).decode() for each in row.record.readings(name))
+            for name, cell in zip(self._columns, entry.cells, strict=False)
+        )
 
 
 OutputFormat = JsonLines | Csv
+
+
+def _same_names(stored: Sequence[str], names: Sequence[str]) -> bool:
+    """Earlier releases had no name for a column whose heading is a merged cell."""
+    return len(stored) == len(names) and all(
+        was in (name, f"{UNNAMED}{place}")
+        for place, (was, name) in enumerate(zip(stored, names, strict=True), 1)
+    )
 
 
 def _csv_rows(lines: Iterable[bytes]) -> Iterator[tuple[bytes, list[str]]]:
@@ -260,14 +282,15 @@ def _parsed(row: bytes) -> list[str]:
     return next(_csv_rows(io.BytesIO(row)))[1]
 
 
+def _guarded(value: str) -> str:
+    return "'" + value if _FORMULA.match(value) and not _NUMBER.fullmatch(value) else value
+
+
 def _unguarded(cell: str) -> str:
     return cell[1:] if cell.startswith("'") and _FORMULA.match(cell[1:]) else cell
 
 
 def _cells(values: Iterable[str]) -> bytes:
     line = io.StringIO()
-    csv.writer(line).writerow(
-        "'" + value if _FORMULA.match(value) and not _NUMBER.fullmatch(value) else value
-        for value in values
-    )
+    csv.writer(line).writerow(map(_guarded, values))
     return encode(line.getvalue())

@@ -3,6 +3,10 @@
 import io
 import itertools
 import json
+import zipfile
+
+import openpyxl
+import pyarrow.parquet
 
 from beamchat.chat.batch.read.source import InputFile
 from beamchat.chat.batch.row import RowOptions, RowReader
@@ -125,3 +129,47 @@ def jsonl(*rows):
 
 def parse_jsonl(text):
     return [json.loads(line) for line in text.splitlines()]
+
+
+def saved(book):
+    book.save(content := io.BytesIO())
+    return content.getvalue()
+
+
+def workbook(**sheets):
+    book = openpyxl.Workbook()
+    book.remove(book.active)
+    for title, rows in sheets.items():
+        sheet = book.create_sheet(title)
+        for row in rows:
+            sheet.append(row)
+    return book
+
+
+def parquet(columns, **options):
+    pyarrow.parquet.write_table(pyarrow.table(columns), content := io.BytesIO(), **options)
+    return content.getvalue()
+
+
+def rewritten(content, change):
+    """A workbook whose parts went through `change(name, xml)`. None drops a part."""
+    changed = io.BytesIO()
+    with (
+        zipfile.ZipFile(io.BytesIO(content)) as old,
+        zipfile.ZipFile(changed, "w", zipfile.ZIP_DEFLATED) as new,
+    ):
+        for name in old.namelist():
+            if (xml := change(name, old.read(name).decode())) is not None:
+                new.writestr(name, xml)
+    return changed.getvalue()
+
+
+def sheet_of(rows, shared=()):
+    """A workbook with the header `prompt`, and below it this XML. `shared` texts are XML too."""
+    header = '<row><c t="inlineStr"><is><t>prompt</t></is></c></row>'
+    sheet = f"<worksheet><sheetData>{header}{rows}</sheetData></worksheet>"
+    content = rewritten(saved(workbook(Data=[])), lambda n, xml: sheet if "sheet1" in n else xml)
+    with zipfile.ZipFile(file := io.BytesIO(content), "a", zipfile.ZIP_DEFLATED) as archive:
+        texts = "".join(f"<si>{text}</si>" for text in shared)
+        archive.writestr("xl/sharedStrings.xml", f"<sst>{texts}</sst>")
+    return file.getvalue()

@@ -13,15 +13,11 @@ from io import BufferedReader
 from pathlib import Path
 from typing import Any
 
+from beamchat.chat.batch.read.csv_rows import DELIMITERS, EXCEL_HINT, read_csv_rows
 from beamchat.chat.batch.read.json_rows import read_json_rows
-from beamchat.chat.batch.read.table import (
-    DELIMITERS,
-    EXCEL_HINT,
-    SAMPLE_LINES,
-    is_header,
-    read_table,
-)
-from beamchat.chat.batch.read.typed import read_parquet, read_workbook
+from beamchat.chat.batch.read.odd_rows import noting_odd_rows
+from beamchat.chat.batch.read.packed import Gunzipped
+from beamchat.chat.batch.read.table import SAMPLE_LINES, is_header
 from beamchat.chat.batch.records import MAX_ROW_CHARS, TOO_LONG, Line, Record, fold, whole_lines
 from beamchat.chat.batch.settings import BatchSettings
 from beamchat.chat.errors import InputError, Notify, UsageError
@@ -39,6 +35,7 @@ _NOT_TEXT = {
     b"%PDF-": "a PDF file",
 }
 _TYPED = {b"PK\x03\x04": "xlsx", b"PAR1\x15": "parquet"}
+_ENCRYPTED_PARQUET = re.compile(rb"PARE\x15|PAR[1E]..\0\0", re.DOTALL)
 _GZIP = b"\x1f\x8b"
 
 
@@ -97,7 +94,7 @@ def open_source(
                 shutil.copyfileobj(pipe, stream)
                 stream.seek(0)
             if stream.peek().startswith(_GZIP):
-                stream = BufferedReader(gzip.GzipFile(fileobj=stream, mode="rb"))
+                stream = BufferedReader(Gunzipped(stream, shown))
         yield InputFile(shown, stream, encoding, notify)
 
 
@@ -110,11 +107,19 @@ def read_records(
     typed = next((format for magic, format in _TYPED.items() if start.startswith(magic)), None)
     if settings.format in _TYPED.values():
         typed = settings.format
+    if not typed and _ENCRYPTED_PARQUET.match(start):
+        raise InputError(f"{source.name} is a Parquet file that is encrypted.")
     _refuse_flags(typed, settings)
+    # Imported late, since their libraries are slow to load.
     if typed == "xlsx":
-        return typed, read_workbook(source.stream, source.name, wanted, settings, source.notify)
+        from beamchat.chat.batch.read.workbook import read_workbook
+
+        records = read_workbook(source.stream, source.name, wanted, settings, source.notify)
+        return typed, noting_odd_rows(records, source.notify)
     if typed == "parquet":
-        return typed, read_parquet(source.stream, source.name)
+        from beamchat.chat.batch.read.parquet import ParquetInput
+
+        return typed, ParquetInput(source.stream, source.name).records()
     return _read_text(source, wanted, settings)
 
 
@@ -152,7 +157,8 @@ def _read_text(
     if format == "json" and first.text.lstrip().startswith(("//", "/*", "#")):
         raise InputError(f"Line {first.number} is a comment, which JSON can't have. Remove it.")
     if format in ("csv", "tsv"):
-        return format, read_table(whole_lines(pieces), wanted, settings, source.notify)
+        records = read_csv_rows(whole_lines(pieces), wanted, settings, source.notify)
+        return format, noting_odd_rows(records, source.notify)
     if table_flags:
         raise UsageError(f"--delimiter and --header-line are for tables, and this is {format}.")
     if format != "text":

@@ -142,7 +142,6 @@ def test_with_one_column_a_comma_is_text_wherever_it_stands():
         'id\tprompt\n1\t"Hi there\n2\tplain\n3\ta pipe of 12"\n4\tlast\n',
         'id,prompt,n\n1,"Hi there,1\n2,plain,2\n3,a pipe of 12",3\n',
         'prompt;n\n"Hi there;1\nplain;2\na pipe;12"\n',
-        'prompt\n"Hi there\nplain\na pipe of 12"\n',
     ],
 )
 def test_rows_that_two_stray_quotes_join_get_a_notice(table):
@@ -151,7 +150,22 @@ def test_rows_that_two_stray_quotes_join_get_a_notice(table):
     assert "Lines 2 to 4" in notices[0]
 
 
-def test_a_letter_in_a_cell_gets_no_notice():
+@pytest.mark.parametrize(
+    "table",
+    [
+        'id,text\n1,"Dear Sir,\nIt broke, again.\nBye, Jo"\n',
+        'text,note\n"two\nlines",x\n',
+        'id,text,note\n1,"two\nlines,really",x\n',
+        'text\n"Invoice 7\nTotal 1,200"\n"Invoice 8\nTotal: 12"\n',
+        'id,text\n1,"Invoice 7\nPens\nTotal 1,200"\n',
+    ],
+)
+def test_line_breaks_in_a_cell_get_no_notice(table):
     notices = []
-    read_rows("a.csv", 'id,prompt\n1,"Dear Sir,\nIt broke, again.\nBye, Jo"\n', notices=notices)
+    read_rows("a.csv", table, prompt_column="text", notices=notices)
     assert not notices
+
+
+def test_with_one_column_a_quotation_of_several_lines_stays_whole():
+    text = '"first line\nsecond line", signed Bob'
+    assert prompts("a.csv", f"prompt\n{text}\nnext\n") == [text, "next"]

@@ -3,10 +3,8 @@
 import csv
 import datetime
 import gzip
-import io
 import os
 import sys
-import zipfile
 from pathlib import Path
 
 import openpyxl
@@ -15,7 +13,16 @@ import pyarrow.parquet
 import pytest
 
 from beamchat.chat.errors import BeamchatError, InputError, UsageError
-from support.batches import jsonl, parse_jsonl, prompts, read_rows
+from support.batches import (
+    jsonl,
+    parquet,
+    parse_jsonl,
+    prompts,
+    read_rows,
+    rewritten,
+    saved,
+    workbook,
+)
 
 DAY, MOMENT = datetime.date(2024, 2, 1), datetime.datetime(2024, 2, 1, 9, 30)
 TABLE = [["id", "day", "at", "price", "prompt"], ["007", DAY, MOMENT, 1, "a"]]
@@ -25,26 +32,6 @@ TABLE += [["010", DAY, MOMENT, 2.5, "é"]]
 @pytest.fixture(autouse=True)
 def without_waiting_for_the_disk(monkeypatch):
     monkeypatch.setattr("os.fsync", lambda descriptor: None)
-
-
-def saved(book):
-    book.save(content := io.BytesIO())
-    return content.getvalue()
-
-
-def workbook(**sheets):
-    book = openpyxl.Workbook()
-    book.remove(book.active)
-    for title, rows in sheets.items():
-        sheet = book.create_sheet(title)
-        for row in rows:
-            sheet.append(row)
-    return book
-
-
-def parquet(columns):
-    pyarrow.parquet.write_table(pyarrow.table(columns), content := io.BytesIO())
-    return content.getvalue()
 
 
 def content_of(name):
@@ -124,11 +111,8 @@ def test_what_parquet_has_no_type_for_is_written_as_text(batch):
 def test_a_number_is_read_as_excel_shows_it():
     book = workbook(Data=[["id", "n", "prompt"], [7, 12345, "a"]])
     book.active["A2"].number_format = "000"
-    changed = io.BytesIO()
-    with zipfile.ZipFile(io.BytesIO(saved(book))) as old, zipfile.ZipFile(changed, "w") as new:
-        for name in old.namelist():
-            new.writestr(name, old.read(name).replace(b">12345<", b">12345.0<"))
-    [row] = read_rows("a.xlsx", changed.getvalue())
+    content = rewritten(saved(book), lambda name, xml: xml.replace(">12345<", ">12345.0<"))
+    [row] = read_rows("a.xlsx", content)
     assert (row.id, repr(row.record.fields["n"])) == ("007", "12345")
 
 
