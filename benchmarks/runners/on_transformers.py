@@ -22,11 +22,12 @@ class Clock(transformers.StoppingCriteria):
 class Runner:
     version = transformers.__version__
 
-    def __init__(self, model: str, threads: int, device: str = "cpu") -> None:
+    def __init__(self, model: str, threads: int, device: str = "cpu", **options: Any) -> None:
         torch.set_num_threads(threads)
         dtype = "float32" if device == "cpu" else "auto"
         self.model = transformers.AutoModelForCausalLM.from_pretrained(model, dtype=dtype)
         self.model.to(device)
+        self.options = options  # for `generate`
 
     @torch.inference_mode()
     def time(self, ids: list[int], beams: int, steps: int) -> tuple[float, float]:
@@ -40,6 +41,7 @@ class Runner:
             min_new_tokens=steps + 1,
             max_new_tokens=steps + 1,
             stopping_criteria=transformers.StoppingCriteriaList([clock]),
+            **self.options,
         )
         expect(steps + 1, output.shape[1] - len(ids))
         expect(steps + 1, len(clock.ticks))

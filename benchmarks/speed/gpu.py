@@ -2,12 +2,12 @@
 
 import argparse
 import shutil
-import statistics
 import tempfile
+from collections import defaultdict
 from functools import partial
 from itertools import count, product
 from pathlib import Path
-from typing import Any
+from statistics import median
 
 from beamchat.models.checkpoint.find import find_checkpoint
 from benchmarks.processes import call
@@ -16,7 +16,12 @@ from benchmarks.runners.jobs import token_ids, warmed_up
 from benchmarks.speed.cells import BEAMS, PROMPTS
 from benchmarks.workspace import USUAL_MODELS
 
-CONTESTANTS = ("beamchat", "transformers", "beamchat-cpu")
+CONTESTANTS = {
+    "beamchat": {"library": "beamchat"},
+    "transformers": {"library": "transformers"},
+    "transformers-static": {"library": "transformers", "cache_implementation": "static"},
+    "beamchat-cpu": {"library": "beamchat", "device": "cpu"},
+}
 
 
 def parse() -> argparse.Namespace:
@@ -24,11 +29,12 @@ def parse() -> argparse.Namespace:
     add = parser.add_argument
     add("--models", nargs="+", default=USUAL_MODELS, help="aliases, hub ids or folders")
     add("--random-weights", action="store_true", help="take only a model's config and tokenizer")
-    add("--who", nargs="*", choices=CONTESTANTS, default=CONTESTANTS, help="none: only the tables")
+    add("--who", nargs="*", choices=CONTESTANTS, default=[*CONTESTANTS], help="none: only tables")
     add("--device", default="cuda", help="for all but beamchat-cpu")
     add("--prompts", nargs="+", type=int, default=PROMPTS[:2], help="their tokens")
+    add("--beams", nargs="+", type=int, default=BEAMS, help="widths of the search")
     add("--steps", type=int, default=16, help="steps timed in a run")
-    add("--repeats", type=int, default=5, help="runs, of which the median counts")
+    add("--repeats", type=int, default=5, help="interleaved runs; the median counts")
     return parser.parse_args()
 
 
@@ -45,49 +51,73 @@ def save_random_weights(model: str, folder: str, device: str) -> Row:
     return {}
 
 
-def time_runs(runner: dict[str, Any], prompts: list[int], steps: int, repeats: int) -> Row:
-    """Milliseconds of each run. Every one has a new prompt, so that none is reused."""
-    model, seeds, runs = warmed_up(**runner), count(1), {}
-    for length, beams in product(prompts, BEAMS):
-        timed = [model.time(token_ids(length, next(seeds)), beams, steps) for _ in range(repeats)]
-        runs.setdefault(f"{length} prefill", [1000 * prefill for prefill, _ in timed])
-        runs[f"{length} beams={beams}"] = [1000 * step for _, step in timed]
-    return {"ms": runs, "version": model.version}
+def time_runs(
+    runners: dict[str, Row], prompts: list[int], widths: list[int], steps: int, repeats: int
+) -> Row:
+    """Milliseconds of each run. The contestants take turns, so that a drift falls on all alike.
+
+    Every turn has a new prompt, so that none is reused.
+    """
+    models, seeds = {who: warmed_up(**runner) for who, runner in runners.items()}, count(1)
+    runs: dict[str, dict[str, list[float]]] = {who: defaultdict(list) for who in models}
+    for length, beams, repeat in product(prompts, widths, range(1 + repeats)):
+        ids = token_ids(length, next(seeds))
+        for who, model in models.items():
+            prefill, step = model.time(ids, beams, steps)
+            if not repeat:  # the first run of a shape may compile for it
+                continue
+            runs[who][f"{length} beams={beams}"].append(1000 * step)
+            if beams == widths[0]:
+                runs[who][f"{length} prefill"].append(1000 * prefill)
+    return {"ms": runs, "versions": {who: model.version for who, model in models.items()}}
 
 
 def measure(record: Record, flags: argparse.Namespace) -> None:
-    sizes = {"prompts": flags.prompts, "steps": flags.steps, "repeats": flags.repeats}
     for model in flags.models if flags.who else []:
-        checkpoint = find_checkpoint(model)
-        with tempfile.TemporaryDirectory() as folder:
-            if flags.random_weights:
-                where = {"model": str(checkpoint.path), "folder": folder, "device": flags.device}
-                call("benchmarks.speed.gpu:save_random_weights", where)
-            else:
-                checkpoint.tensors()  # fetches them
-            for who in flags.who:
-                library, _, device = who.partition("-")
-                runner = {"library": library, "device": device or flags.device}
-                runner["model"] = folder if flags.random_weights else str(checkpoint.path)
-                arguments = {"runner": runner | {"threads": flags.threads}, **sizes}
-                take = partial(call, "benchmarks.speed.gpu:time_runs", arguments)
-                record.measure(_name(flags, model, who), take)
+        record.measure(_name(flags, model), partial(_time_model, flags, model))
 
 
 def sections(record: Record, flags: argparse.Namespace) -> list[str]:
-    work, rows = ["prefill", *(f"beams={beams}" for beams in BEAMS)], []
-    for model, length, who in product(flags.models, flags.prompts, CONTESTANTS):
-        runs = record.figures(_name(flags, model, who)).get("ms", {})
-        if f"{length} prefill" in runs:
-            medians = (statistics.median(runs[f"{length} {each}"]) for each in work)
-            rows.append([Path(model).name, f"{length:,}", who, *map(figure, medians)])
-    header = ["Model", "Prompt tokens", "", "Prefill (ms)", *(f"Step, {each}" for each in work[1:])]
-    return [table(header, rows)]
+    work, times, ratios = ["prefill", *(f"beams={beams}" for beams in flags.beams)], [], []
+    for model, length in product(flags.models, flags.prompts):
+        label, cells = [Path(model).name, f"{length:,}"], [f"{length} {each}" for each in work]
+        stored = record.figures(_name(flags, model)).get("ms", {})
+        runs = {who: [ms[c] for c in cells] for who, ms in stored.items() if ms.keys() >= {*cells}}
+        times += [[*label, who, *(figure(median(ms)) for ms in runs[who])] for who in runs]
+        peers = [runs[who] for who in runs if who.startswith("transformers")]
+        if peers and "beamchat" in runs:
+            ratios.append([*label, *map(_ratio, runs["beamchat"], *peers)])
+    header = ["Prefill", *(f"Step, {each}" for each in work[1:])]
+    return [
+        table(["Milliseconds", "Prompt tokens", "", *header], times),
+        table(["transformers at its best ÷ ours", "Prompt tokens", *header], ratios),
+    ]
 
 
-def _name(flags: argparse.Namespace, model: str, who: str) -> str:
-    weights = "random" if flags.random_weights else "own"
-    return f"{model} {who} device={flags.device} weights={weights}"
+def _time_model(flags: argparse.Namespace, model: str) -> Row:
+    checkpoint = find_checkpoint(model)
+    with tempfile.TemporaryDirectory() as folder:
+        if flags.random_weights:
+            where = {"model": str(checkpoint.path), "folder": folder, "device": flags.device}
+            call("benchmarks.speed.gpu:save_random_weights", where)
+        else:
+            checkpoint.tensors()  # fetches them
+        path = folder if flags.random_weights else str(checkpoint.path)
+        shared = {"model": path, "device": flags.device, "threads": flags.threads}
+        runners = {who: shared | CONTESTANTS[who] for who in flags.who}
+        sizes = {"prompts": flags.prompts, "widths": flags.beams, "steps": flags.steps}
+        arguments = {"runners": runners, "repeats": flags.repeats, **sizes}
+        return call("benchmarks.speed.gpu:time_runs", arguments)
+
+
+def _ratio(ours: list[float], *peers: list[float]) -> str:
+    """The fastest peer's time over ours, turn by turn: the median, and the range."""
+    ratios = [peer / own for peer, own in zip(min(peers, key=median), ours, strict=True)]
+    return f"{median(ratios):.2f} ({min(ratios):.2f}–{max(ratios):.2f})"
+
+
+def _name(flags: argparse.Namespace, model: str) -> str:
+    return f"{model} device={flags.device} weights={'random' if flags.random_weights else 'own'}"
 
 
 if __name__ == "__main__":

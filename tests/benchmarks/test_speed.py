@@ -1,5 +1,6 @@
 import json
 import sys
+from argparse import Namespace
 from dataclasses import replace
 from xml.etree import ElementTree
 
@@ -7,7 +8,7 @@ import pytest
 
 from benchmarks.record import Failure, Record
 from benchmarks.runners import jobs
-from benchmarks.speed import chart, report
+from benchmarks.speed import chart, gpu, report
 from benchmarks.speed.__main__ import visit
 from benchmarks.speed.cells import ANY_ISA, Cell, headline
 from benchmarks.speed.contestants import Timer
@@ -114,3 +115,36 @@ def test_llama_benchs_output_is_read_as_a_step_or_as_a_whole_prompt(tmp_path, be
     tool.chmod(0o755)
     (work.llama_cpp("source") / "release" / "vendor").mkdir(parents=True)
     assert [row["ms"] for row in Timer(work, threads=1, steps=4, repeats=2)(cells)] == expected
+
+
+def test_on_a_gpu_contestants_take_turns_on_new_prompts_after_an_untimed_one(monkeypatch):
+    turns = []
+
+    class Counting:
+        def __init__(self, library):
+            self.version = library
+
+        def time(self, ids, beams, steps):
+            turns.append((self.version, tuple(ids)))
+            return 1, len(turns)
+
+    monkeypatch.setattr(gpu, "warmed_up", Counting)
+    runs = gpu.time_runs({who: {"library": who} for who in "ab"}, [8], [5], steps=4, repeats=2)
+    names, prompts = zip(*turns, strict=True)
+    assert "".join(names) == "ababab"
+    assert prompts[::2] == prompts[1::2] and len(set(prompts)) == 3
+    assert [runs["ms"][who]["8 beams=5"] for who in "ab"] == [[3000, 5000], [4000, 6000]]
+
+
+def test_a_gpu_ratio_is_the_median_of_the_turns_against_the_faster_peer(tmp_path):
+    times = {
+        "beamchat": ([1, 1, 1], [1, 2, 4]),
+        "transformers": ([2, 2, 2], [50, 50, 50]),
+        "transformers-static": ([3, 3, 3], [6, 20, 12]),
+    }
+    runs = {who: {"64 prefill": ms[0], "64 beams=5": ms[1]} for who, ms in times.items()}
+    record = Record(tmp_path / "rows.json")
+    record.store("360m device=cuda weights=own", {"ms": runs})
+    flags = Namespace(models=["360m"], prompts=[64], beams=[5], device="cuda", random_weights=False)
+    _, ratios = gpu.sections(record, flags)
+    assert ratios.endswith("| 360m | 64 | 2.00 (2.00–2.00) | 6.00 (3.00–10.00) |")
