@@ -1,6 +1,7 @@
 """Which row of a table is its header, and what the columns are called: for CSV and workbooks."""
 
 import re
+import statistics
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
@@ -65,7 +66,7 @@ def find_header(
         return (delimiter := likeliest()), _only_column(readings[delimiter], wanted, settings)
     delimiter, header = min(named, key=lambda found: (found[1].line, -found[1].filled))
     above = [row for row in readings[delimiter] if row.line < header.line]
-    if rival := _header_among(above, header):
+    if above and (rival := _header_among(above, header)):
         if rival.filled > 1:
             raise _no_column(rival, wanted, settings, f"line {header.line} names the columns")
         raise _which(rival, header)
@@ -81,22 +82,24 @@ def _header_among(above: list[Cells], named: Cells) -> Cells | None:
     """The row that may be the header if `named` is only data with a column's name in it."""
     if any(FIGURE.fullmatch(value) for value in named.values):
         return next((row for row in above if row.filled > 1), None)
+    is_apart = above[-1].is_apart_from(named)
+    if named.filled == 1:  # then widths tell nothing
+        could_be_name = all(_NAME.fullmatch(value.strip()) for value in above[0].values if value)
+        return above[0] if could_be_name and len(above) > 1 and not is_apart else None
     least = named.filled - (named.filled > 3)  # a header may leave a column unnamed
     wide = [row for row in above if row.filled >= least]
-    if not wide:
-        return None
-    # A title is as wide as a narrow table, or has commas in it. It is short and set apart.
-    is_short = len(wide) == 1 or named.filled <= 2
-    is_title = is_short if above[-1].is_apart_from(named) else len(wide) == named.filled == 1
-    return None if is_title else wide[0]
+    # A title with a comma in it, or lines of a key and a value, above an empty line.
+    is_title = is_apart and (len(wide) == 1 or named.filled == 2)
+    return wide[0] if wide and not is_title else None
 
 
 def _only_column(rows: list[Cells], wanted: Sequence[str], settings: BatchSettings) -> Cells:
     """The header of a table with one column. For any other, an error that lists the columns."""
     header, *below = rows
-    wide = [row for row in below if row.filled > header.filled]
-    if not settings.header_line and len(wide) > max(1, 0.8 * len(below)):  # under a title
-        header = wide[0]
+    width = statistics.mode(len(row.values) for row in reversed(rows))
+    alike = [row for row in rows if len(row.values) == width]
+    if not settings.header_line and width > 1 and len(alike) > max(1, 0.8 * len(below)):
+        header = alike[0]  # of a table under a title; the commas of prose are less regular
     if wanted or header.filled != 1:
         raise _no_column(header, wanted, settings, "those are not the columns")
     name = "".join(header.values).strip()

@@ -166,6 +166,11 @@ def test_line_breaks_in_a_cell_get_no_notice(table):
     assert not notices
 
 
+def test_one_column_of_prose_may_have_commas_in_every_row():
+    rows = ["Hi, Jo", "Red, green, blue", "Yes, please"]
+    assert prompts("a.csv", "\n".join(["question", *rows])) == rows
+
+
 def test_with_one_column_a_quotation_of_several_lines_stays_whole():
     text = '"first line\nsecond line", signed Bob'
     assert prompts("a.csv", f"prompt\n{text}\nnext\n") == [text, "next"]

@@ -42,7 +42,9 @@ def test_with_one_column_a_name_far_down_is_a_question(read):
         read("message\nHello\nprompt\nBye\n")
 
 
-@pytest.mark.parametrize("title", ["Tickets\n", "Tickets\nof May\n\n", "Made by,Jo\nOn,3\n\n"])
+@pytest.mark.parametrize(
+    "title", ["Tickets\n", "# Shop: 1\n# May\n", "Tickets\nof May\n\n", "Made by,Jo\nOn,3\n\n"]
+)
 @pytest.mark.parametrize("table", ["PROMPT\na\n", "id,prompt\n\n1,a\n", "id,Prompt,n\n1,a,2\n"])
 def test_a_title_is_skipped(read, title, table):
     assert read(title + table) == ["a"]
