@@ -160,7 +160,7 @@ class Chatbot:
     ) -> Generator[Labelled, None, None]:
         """A label for each text, lazily and in order. `options` are those about examples."""
         from beamchat.chat.jobs.examples import answered_examples
-        from beamchat.chat.jobs.label import Labeller
+        from beamchat.chat.jobs.label.labeller import Labeller
         from beamchat.chat.jobs.settings import LabelSettings
 
         chosen = ExampleOptions.of({"examples": examples, **options})
@@ -168,9 +168,10 @@ class Chatbot:
         named = () if labels is None else known["label"].parse(labels)
         least = known["min_probability"].parse(min_probability)
         solved, system = answered_examples(chosen, _notify), self._engine.options.system
-        labeller = Labeller(named, solved, chosen, system, least)
-        answerer = functools.partial(labeller.outcomes, self._model(batch_size))
-        return (Labelled(**values) for values in _raising(_texts(texts), answerer))
+        labeller = Labeller(named, solved, chosen, _notify, system, least)
+        model = self._model(batch_size)
+        outcomes = _raising(_texts(texts), lambda asked: labeller.answerer(lambda: model)(asked))
+        return (Labelled(**values) for values in outcomes)
 
     def extract(
         self,
@@ -185,7 +186,7 @@ class Chatbot:
 
         `options` are those about examples, and `json_schema`, `beams` and `max_new_tokens`.
         """
-        from beamchat.chat.jobs.extract import SEARCH, Extractor
+        from beamchat.chat.jobs.extract.extractor import SEARCH, Extractor
         from beamchat.chat.jobs.settings import ExtractSettings
 
         search = read_files(
@@ -194,9 +195,8 @@ class Chatbot:
         chosen = ExampleOptions.of({"examples": examples, **options})
         named = () if fields is None else options_of(ExtractSettings)["field"].parse(fields)
         extractor = Extractor(named, search, chosen, _notify, self._engine.options.system)
-        return _raising(
-            _texts(texts), functools.partial(extractor.outcomes, self._model(batch_size))
-        )
+        model = self._model(batch_size)
+        return _raising(_texts(texts), lambda asked: extractor.answerer(lambda: model)(asked))
 
     def tokenize(
         self, prompt: Prompt, *, system: str | None = None, file: Files = (), raw: bool = False
@@ -221,7 +221,7 @@ class Chatbot:
         if chosen.examples is not None:
             from beamchat.chat.jobs.examples import Examples, answered_examples
 
-            examples = Examples(answered_examples(chosen, _notify), chosen)
+            examples = Examples(answered_examples(chosen, _notify), chosen, _notify)
 
         def request(prompt: Prompt) -> Request:
             made = with_files(_request(prompt, raw, search, cache, given), files)

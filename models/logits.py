@@ -21,6 +21,7 @@ class Logits:
 
     values: Floats  # [rows, vocabulary]
     normalizers: Floats  # [rows]: the log of each row's summed exponentials
+    impression: Floats | None = None  # [hidden], after a prefill: see Transformer.prefill
 
     @classmethod
     def of(cls, values: ArrayLike) -> Self:

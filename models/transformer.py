@@ -1,5 +1,6 @@
 """The forward pass of every supported architecture, written once for all backends."""
 
+import dataclasses
 import itertools
 from collections.abc import Sequence
 
@@ -19,6 +20,8 @@ from beamchat.models.logits import Logits
 
 PREFILL_CHUNK = 240  # tokens a pass, so that a long prompt needs no more memory than a short one
 _SCORED_CHUNK = 60  # fewer, where each token's logits take as much room as the vocabulary
+# Earlier layers have not yet weighed a text, and later ones turn to spelling the next token.
+_IMPRESSION_DEPTH = 0.7
 
 
 class Transformer:
@@ -32,6 +35,7 @@ class Transformer:
             self._embeddings, self._head = load.embeddings_and_head()
             self._layers = [load.layer(index) for index in range(len(config.layers))]
             self._final_norm = load.final_norm()
+        self._impressed = self._layers[int(_IMPRESSION_DEPTH * len(self._layers))]
         self._residual_multiplier = config.multipliers.residual
         self._ropes = {layer.rope for layer in config.attention_layers}
 
@@ -41,16 +45,20 @@ class Transformer:
             return kind(self.config, self.kernels, slots, window)
 
     def prefill(self, tokens: Sequence[int], cache: Cache) -> Logits:
-        """Read `tokens` into the trunk. Returns the logits after the last one."""
+        """Read `tokens` into the trunk. Returns the logits after the last one.
+
+        With them comes that token's hidden state partway up: the model's impression of the text.
+        """
         with self.kernels.running():
-            done = 0
+            done, impressions = 0, list[Array]()
             while done < len(tokens):
                 layout = cache.append(tokens[done : done + PREFILL_CHUNK])
                 chunk = tokens[done : done + len(layout.trunks)]
-                last = self._hidden_states(chunk, [cache], [layout], outputs=1)
+                last = self._hidden_states(chunk, [cache], [layout], 1, impressions)
                 cache.commit()
                 done += len(chunk)
-            return self._logits(last)
+            impression = self.kernels.host(impressions[-1])[0]
+            return dataclasses.replace(self._logits(last), impression=impression)
 
     def score(self, tokens: Sequence[int], cache: Cache) -> Logits:
         """Read as many of `tokens` as fit one pass. Returns the logits after each of those."""
@@ -85,6 +93,7 @@ class Transformer:
         caches: Sequence[Cache],
         layouts: Sequence[Layout],
         outputs: int,
+        impressions: list[Array] | None = None,
     ) -> Array:
         """Of the last `outputs` tokens."""
         kernels, config = self.kernels, self.config
@@ -109,6 +118,8 @@ class Transformer:
             if layer is self._layers[-1]:  # no later layer needs the other tokens
                 x, mixed = x[-outputs:], mixed[-outputs:]
             self._add(x, mixed, mixer.out, layer.mixer_out_norm)
+            if impressions is not None and layer is self._impressed:
+                impressions.append(x[-1:] * 1)  # a copy
             hidden = kernels.gated_linear(x, layer.gate_up, layer.mlp_norm, config.activation)
             self._add(x, hidden, layer.down, layer.down_norm)
         return x

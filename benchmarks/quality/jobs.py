@@ -1,31 +1,31 @@
-"""`label` and `extract` on Banking77 and E2E: how many rows are right, and how fast."""
+"""`label` and `extract` on Banking77, E2E and invoices: how many rows are right, and how fast."""
 
 import csv
-import functools
 import json
 import random
 import re
 import subprocess
 import sys
 import time
-from collections import defaultdict
+import tomllib
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
-from beamchat.chat.engine.loading import load_engine
+from beamchat.chat.batch.records import fold
 from beamchat.chat.engine.request import Request
-from beamchat.chat.jobs.evidence import Shares
 from beamchat.chat.jobs.examples import answered_examples
 from beamchat.chat.jobs.gold import Comparison
-from beamchat.chat.jobs.label import Labeller
+from beamchat.chat.jobs.label.labeller import Labeller
 from beamchat.chat.options.declarations import ExampleOptions, ModelOptions, SearchOptions
 from benchmarks.quality import datasets
 from benchmarks.quality.tasks import TASKS
 from benchmarks.record import Record, Row, parser_for, shown, table
 
 BEAMCHAT = Path(sys.executable).with_name("beamchat")
+HERE = Path(__file__).parent
 SUREST = 0.7
 FAMILY = {
     "yes": "the restaurant is family-friendly",
@@ -94,15 +94,15 @@ def label(rows: Rows, examples: Rows, labels: Sequence[str], *flags: str) -> Row
     return report | {"surest_right": right / len(surest)}
 
 
-def alone(rows: Rows, examples: Rows, labels: Sequence[str], shares: Shares, model: str) -> Row:
-    """With one model's evidence only, which no flag asks for."""
-    options = ExampleOptions(examples=examples or None)
+def embedding_alone(rows: Rows, examples: Rows, labels: Sequence[str]) -> Row:
+    """With the language model left out, which no flag asks for."""
+    options = ExampleOptions(examples=examples)
     described = [name.partition(": ")[::2] for name in labels]
-    labeller = Labeller(described, answered_examples(options, print, gold="category"), options)
-    labeller.shares = shares
+    solved = answered_examples(options, print, gold="category")
+    labeller = Labeller(described, solved, options, print)
+    labeller.left_out = "by the benchmark"
     requests = (Request([{"role": "user", "content": r["text"]}], SearchOptions()) for r in rows)
-    outcomes = labeller.outcomes(load_engine(ModelOptions(model), print).results, requests)
-    pairs = zip(rows, outcomes, strict=True)
+    pairs = zip(rows, labeller.answerer(None)(requests), strict=True)
     right = sum(Comparison(row["category"], outcome["label"]).right for row, outcome in pairs)
     return {"rows": len(rows), "accuracy": right / len(rows)}
 
@@ -123,6 +123,30 @@ def extract(rows: Rows, examples: Rows, *flags: str) -> Row:
     return run("extract", gold, examples, "--gold", "true_", *schema, *flags)[0]
 
 
+def invoices(split: str, *flags: str) -> Row:
+    """Each field's share, and that of the line items. No value may be foreign to its text."""
+    rows = tomllib.loads((HERE / "invoices" / f"{split}.toml").read_text("utf-8"))["rows"]
+    gold = [{n if n == "text" else f"true_{n}": value for n, value in r.items()} for r in rows]
+    schema = ["--json-schema", str(HERE.parents[1] / "data" / "invoice.schema.json")]
+    report, output = run("extract", gold, [], "--gold", "true_", *schema, *flags)
+    counts: Counter[str] = Counter()
+    for row, written in zip(rows, output, strict=True):
+        found = list((written["fields"] or {}).get("items") or [])
+        for item in row.get("items", []):
+            match = next((each for each in found if _is_item(each, item)), None)
+            counts.update(items=1, items_right=match is not None)
+            found = [each for each in found if each is not match]
+        counts["items_wrong"] += len(found)
+    return report | counts
+
+
+def _is_item(found: dict[str, Any], wanted: dict[str, Any]) -> bool:
+    """Both figures are right, and one description holds the other."""
+    short, long = sorted((fold(each["description"] or "") for each in (found, wanted)), key=len)
+    figures = all(found[name] == wanted[name] for name in ("quantity", "unit_price"))
+    return figures and bool(short) and short in long
+
+
 def main() -> None:
     parser = parser_for("quality.jobs", __doc__)
     parser.add_argument("data", type=Path, help="folder of the data sets")
@@ -139,26 +163,22 @@ def main() -> None:
     sentences, solved = restaurants(args.data, args.split)
     sentences = sentences[: args.rows or 200]
     judged = (family(sentences), family(solved[:16]), [f"{n}: {a}" for n, a in FAMILY.items()])
-    embedding = functools.partial(alone, shares=Shares(1, 0), model=args.model)
-    language = functools.partial(alone, shares=Shares(0, 1), model=args.model)
     parts = {
         "banking-names": lambda: label(messages, [], topics, *flags),
         "banking-five": lambda: label(messages, few, topics, *flags),
-        "banking-five-embedding": lambda: embedding(messages, few, topics),
-        "banking-five-language": lambda: language(messages[:200], few, topics),
         "banking-all": lambda: label(messages, every, topics, *flags),
         "banking-choices": lambda: choose(messages[:200], topics, *flags),
-        "family-both": lambda: label(*judged, *flags),
-        "family-embedding": lambda: embedding(*judged),
-        "family-language": lambda: language(*judged),
+        "family": lambda: label(*judged, *flags),
+        "family-embedding": lambda: embedding_alone(*judged),
         "fields-examples": lambda: extract(sentences, solved, *flags),
         "fields-alone": lambda: extract(sentences, [], *flags),
+        "invoices": lambda: invoices(args.split, *flags),
     }
     record = Record(args.out / f"jobs-{args.split}.json", args.again)
     for name in parts if args.parts is None else args.parts:
         record.measure(f"{args.model} {name}", parts[name])
     header = ["rows", "accuracy", "surest_right", "calibration_error", "absent_left_empty"]
-    header.append("rows_a_second")
+    header += ["items", "items_right", "items_wrong", "rows_a_second"]
     lines = ([name, *(shown(row).get(h, "") for h in header)] for name, row in record.rows.items())
     record.publish(table(["", *header], lines))
 

@@ -42,11 +42,15 @@ class TypedRow(NamedTuple):
     formats: Sequence[str | None] = ()  # of the first values, which came from a workbook
 
 
+def beside_export(path: Path) -> tuple[Path, Path]:
+    """Its journal, and the digests of the versions of it that we may replace."""
+    return path.with_name(f"{path.name}.rows"), path.with_name(f".{path.name}.sha256")
+
+
 class Export:
     def __init__(self, path: Path, columns: Sequence[str], added: Sequence[str]) -> None:
-        self.journal = path.with_name(f"{path.name}.rows")
+        self.journal, self._digests = beside_export(path)
         self._path, self._columns, self._added = path, columns, added
-        self._digests = path.with_name(f".{path.name}.sha256")  # of versions that we may replace
         self._is_workbook = path.suffix.lower() == ".xlsx"
 
     def check(self, reader: RowReader, rows: int, overwrite: bool) -> None:

@@ -42,6 +42,8 @@ class OutputFile:
         self._real, self._manifest = real, real.with_name(f"{real.name}.resume")
         self._draft = real.with_name(f".{real.name}.draft")
         self._draft_manifest = real.with_name(f".{real.name}.draft.resume")
+        self._lock = real.with_name(f".{real.name}.lock")
+        self.files = [path, self._manifest, self._draft, self._draft_manifest, self._lock]
         self._size = 0  # up to the end of the last whole entry that `entries` has yielded
 
     @contextmanager
@@ -52,7 +54,7 @@ class OutputFile:
         if self._real.exists() and not self._real.is_file():
             raise InputError(f"Can't write {self.path}: it is not a regular file.")
         with self._explaining():
-            held = FileLock(self._real.with_name(f".{self._real.name}.lock")).acquire(timeout=0)
+            held = FileLock(self._lock).acquire(timeout=0)
         with held:
             self._settle()
             try:

@@ -12,7 +12,7 @@ from contextlib import ExitStack, closing, suppress
 from pathlib import Path
 from typing import Any
 
-from beamchat.chat.batch.export import Export
+from beamchat.chat.batch.export import Export, beside_export
 from beamchat.chat.batch.manifest import OPTIONS, Manifest, dated, fingerprint
 from beamchat.chat.batch.read.source import InputFile, open_source
 from beamchat.chat.batch.records import to_json
@@ -83,6 +83,16 @@ def run_batch(
     return int(batch.tally.failed > 0)
 
 
+def files_of(output: Path | None) -> list[Path]:
+    """All that a run with this -o writes."""
+    if output is None:
+        return []
+    if output.suffix.lower() not in EXPORTS:
+        return OutputFile(output, JsonLines(Verb())).files
+    journal, digests = beside_export(output)
+    return [output, digests, *files_of(journal)]
+
+
 @dataclasses.dataclass
 class _Batch:
     reader: RowReader
@@ -97,7 +107,6 @@ class _Batch:
     def __post_init__(self) -> None:
         self.tally = Tally(Done(), self.total)
         self._layout: OutputFormat = JsonLines(self.verb)
-        self._identity = self.verb.identity()
         self._failures: dict[str, str] = {}  # the first of each kind, described
 
     def to_stdout(self) -> None:
@@ -174,7 +183,7 @@ class _Batch:
         named = Manifest.of(self.model, self.search, self.settings).named
         self.model = dated(self.model)
         values = Manifest.of(self.model, self.search, self.settings).options
-        manifest = Manifest(named, values, fingerprint(self.model), self._identity)
+        manifest = Manifest(named, values, fingerprint(self.model), self.verb.identity())
         entries = self._entries(itertools.islice(self.reader, self.settings.limit))
 
         def to_first_answer() -> Iterator[bytes]:
@@ -192,7 +201,8 @@ class _Batch:
 
     def _resume(self, output: OutputFile, earlier: Manifest) -> None:
         now = Manifest.of(self.model, self.search, self.settings)
-        earlier.check_verb(self._identity, output.path)
+        self.verb.resume(earlier.verb)
+        earlier.check_verb(self.verb.identity(), output.path)
         self._keep(earlier.kept_for(now, output.path), earlier.younger_options)
         earlier.check_model(self.model, output.path)
         limit, retrying = self.settings.limit, self.settings.retry_errors

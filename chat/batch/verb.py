@@ -30,6 +30,9 @@ class Verb:
         """What its answers depend on, beyond the model and the search, by the flag that sets it."""
         return {}
 
+    def resume(self, earlier: Mapping[str, Any]) -> None:
+        """Adapt to an output that was begun with this `identity`, before the two are compared."""
+
     def check(self, columns: Sequence[str]) -> None:
         """Refuse an input with these columns, if it lacks the gold."""
 

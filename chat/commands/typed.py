@@ -88,4 +88,4 @@ def with_examples(typed: Named, raw: bool = False) -> "Callable[[Request], Reque
     with uninterrupted():
         from beamchat.chat.jobs.examples import Examples, answered_examples
 
-    return Examples(answered_examples(options, notice), options).shown
+    return Examples(answered_examples(options, notice), options, notice).shown

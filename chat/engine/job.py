@@ -10,7 +10,7 @@ from beamchat.chat.engine.request import Request
 from beamchat.chat.results import Answer, Progress, Token
 from beamchat.chat.search import ChoiceScorer, Search, Step, Task, start_search, tokens_to_state
 from beamchat.chat.search.logprobs import scored_token
-from beamchat.models.logits import Logits
+from beamchat.models.logits import Floats, Logits
 from beamchat.models.protocol import BeamCache
 
 
@@ -30,6 +30,7 @@ class Run:
     steps: int = 0
     step: Step = field(default_factory=lambda: Step([0], []))
     scored: list[Token] = field(default_factory=list)  # of the prompt
+    impression: Floats | None = None  # of the prompt
 
     def score_prompt(self, logits: Logits, task: Task) -> None:
         """`logits` follow the last tokens read, so each row scores the token after its own."""

@@ -5,6 +5,8 @@ from pathlib import Path
 
 from beamchat.chat.options.declarations import SearchOptions
 from beamchat.chat.prompt.messages import Message
+from beamchat.chat.results import Result
+from beamchat.models.logits import Floats
 
 BLANK = "N/A"  # stands in for the input when choices are calibrated
 ANSWER_TOKENS = 64  # what leaves an answer less room than this does not fit
@@ -29,6 +31,14 @@ class Request:
     score_from: int | None = None  # fill `prompt_logprobs` from this position on; at least 1
     opening: int | None = None  # first tokens that a budget keeps, where token ids don't tell
     prompt_only: bool = False  # read the prompt, and give one empty answer
+    impression: bool = False  # the result is to be an `Impressed`
+
+
+@dataclass(frozen=True, kw_only=True)
+class Impressed(Result):
+    """With the model's hidden state at the prompt's end. A user's own module shows none."""
+
+    impression: Floats | None
 
 
 def answer_room(options: SearchOptions) -> int:

@@ -11,7 +11,7 @@ from typing import NamedTuple
 from beamchat.chat.engine.job import Job, Run
 from beamchat.chat.engine.prefix import Caches
 from beamchat.chat.engine.prompt_file import PromptFiles
-from beamchat.chat.engine.request import Request
+from beamchat.chat.engine.request import Impressed, Request
 from beamchat.chat.engine.tasks import Tasks
 from beamchat.chat.errors import UsageError
 from beamchat.chat.results import Progress, Result, Timing, Usage
@@ -176,7 +176,7 @@ class Scheduler:
         else:
             if (path := job.request.prompt_cache) and self.prompt_files:
                 self.prompt_files.update(path, run.saved, run.cache, run.notices)
-            run.saved = None
+            run.saved, run.impression = None, logits.impression
             run.advance(logits[-1:])
             self._report(job, run)
         return count
@@ -220,7 +220,7 @@ class Scheduler:
                 f"The text is longer than --kv-budget {self.kv_budget} holds: the model "
                 "sees its start and its latest part, and has forgotten what lies between."
             )
-        return Result(
+        result = Result(
             model=self.name,
             backend=self.backend,
             answers=answers,
@@ -239,6 +239,9 @@ class Scheduler:
             prompt_logprobs=None if job.request.score_from is None else run.scored,
             votes=run.search.votes if isinstance(run.search, CandidateSearch) else None,
         )
+        if job.request.impression:
+            return Impressed(**vars(result), impression=run.impression)
+        return result
 
     def _emit(self, job: Job, value: Progress | Result | Exception) -> None:
         if job.id is not None:

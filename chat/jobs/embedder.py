@@ -23,8 +23,7 @@ Vectors = NDArray[np.float32]
 _ONE_AT_A_TIME = threading.Lock()  # the library's tokenizer can't be shared by threads
 
 
-@functools.lru_cache(maxsize=4)
-def embed_all(embedder: str, texts: tuple[str, ...]) -> Vectors:  # [texts, width]
+def embed_all(embedder: str, texts: Sequence[str]) -> Vectors:  # [texts, width]
     return _encode(embedder, texts)
 
 

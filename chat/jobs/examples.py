@@ -1,12 +1,13 @@
 """Solved rows: reading them, choosing those to show with a text, and showing them as turns."""
 
 import dataclasses
+import functools
 import hashlib
 import io
 import itertools
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -15,13 +16,14 @@ import numpy as np
 
 from beamchat.chat.batch.read.source import InputFile, open_source, read_records
 from beamchat.chat.batch.read.table import UNNAMED
-from beamchat.chat.batch.records import as_text, fold, listed, matching, to_json
+from beamchat.chat.batch.records import CellError, as_text, fold, listed, matching, to_json
 from beamchat.chat.batch.row import CHOICES, RowOptions, RowReader, RowTemplate
 from beamchat.chat.batch.settings import BatchSettings
 from beamchat.chat.batch.write import encode
 from beamchat.chat.engine.request import Request
 from beamchat.chat.errors import BeamchatError, InputError, Notify, UsageError
 from beamchat.chat.jobs.embedder import Vectors, embed, embed_all, products
+from beamchat.chat.jobs.vectors import vectors_of
 from beamchat.chat.options.declarations import ExampleOptions
 from beamchat.chat.options.sources import if_not_unicode
 from beamchat.chat.prompt.messages import Message
@@ -30,6 +32,7 @@ MAX_EXAMPLES = 50_000
 # A file within both limits is shown whole, as a prefix that is read once for all rows.
 WHOLE_ROWS, WHOLE_CHARS = 32, 12_000
 NEAREST = 4
+EMBEDDED_AT_ONCE = 512
 TEXT_COLUMNS = ("text", "prompt")
 ANSWER_COLUMNS = ("label", "answer")
 # A row's number, an earlier output's errors and a column with no name are neither text nor answer.
@@ -45,8 +48,8 @@ class Solved:
 
 
 class Examples:
-    def __init__(self, solved: Sequence[Solved], options: ExampleOptions) -> None:
-        self.solved, self._embedder = solved, options.embedder
+    def __init__(self, solved: Sequence[Solved], options: ExampleOptions, notify: Notify) -> None:
+        self.solved, self._embedder, self._notify = solved, options.embedder, notify
         self._vectors: Vectors | None = None
         self._places = {fold(each.text): place for place, each in enumerate(solved)}
         size = sum(len(each.message) + len(each.answer) for each in solved)
@@ -63,21 +66,29 @@ class Examples:
 
     def vectors(self) -> Vectors:
         if self._vectors is None:
-            self._vectors = embed_all(self._embedder, tuple(each.text for each in self.solved))
+            self._vectors = _embedded(
+                self._embedder, tuple(each.text for each in self.solved), self._notify
+            )
         return self._vectors
+
+    def prepare(self) -> None:
+        """Do now what the first row would wait for."""
+        if self._chooses:
+            self.vectors()
 
     def place_of(self, text: str) -> int | None:
         """Which example this text is, if any."""
         return self._places.get(fold(text))
 
-    def shown(self, request: Request) -> Request:
+    def shown(self, request: Request, worded: Callable[[Solved], Solved] | None = None) -> Request:
         """The request with examples as its first turns. A text is never shown as its own."""
         if not self.solved:
             return request
         if not isinstance(request.prompt, list):
             raise UsageError("--examples are turns of a chat, so they can't go with raw text.")
         opening = int(request.prompt[0]["role"] == "system")
-        turns = [turn for each in self._for(text_of(request)) for turn in as_turns(each)]
+        chosen = self._for(text_of(request))
+        turns = [turn for each in chosen for turn in as_turns(worded(each) if worded else each)]
         said = tuple(each["content"] for each in request.prompt if each["role"] == "user")
         prompt = [*request.prompt[:opening], *turns, *request.prompt[opening:]]
         return dataclasses.replace(request, prompt=prompt, quotable=request.quotable or said)
@@ -93,6 +104,12 @@ class Examples:
             places = np.argsort(-likeness, kind="stable")[: self.shots + 1]
             places = places[places != own][: self.shots][::-1]  # the nearest comes last
         return [self.solved[place] for place in places.tolist() if place != own]
+
+
+@functools.lru_cache(maxsize=2)  # a program may give the same examples with every call
+def _embedded(embedder: str, texts: tuple[str, ...], notify: Notify) -> Vectors:
+    encode = functools.partial(embed_all, embedder)
+    return vectors_of(texts, encode, EMBEDDED_AT_ONCE, f"Embedding {len(texts):,} examples", notify)
 
 
 def as_turns(example: Solved) -> list[Message]:
@@ -179,6 +196,18 @@ def read_examples(
     return list(kept.values())
 
 
+def open_beside(path: Path, notify: Notify) -> AbstractContextManager[InputFile]:
+    """A file beside the input. Flags such as --encoding are the input's, so are not offered."""
+
+    def about_file(text: str) -> None:
+        if "--encoding" in text and (advise := if_not_unicode(path, notify)):
+            advise(text)
+        else:
+            notify(f"{path}: {text}")
+
+    return open_source(str(path), None, about_file, twice=True)
+
+
 @contextmanager
 def _opened(
     examples: Path | Sequence[Any], answer_columns: Sequence[str], notify: Notify
@@ -186,15 +215,7 @@ def _opened(
     if isinstance(examples, Path):
         if str(examples) == "-":
             raise UsageError("Standard input is for the prompts. Give --examples a file.")
-
-        def about_file(text: str) -> None:
-            """Flags such as --encoding are the input's, so are not offered here."""
-            if "--encoding" in text and (advise := if_not_unicode(examples, notify)):
-                advise(text)
-            else:
-                notify(f"{examples}: {text}")
-
-        with open_source(str(examples), None, about_file, twice=True) as source:
+        with open_beside(examples, notify) as source:
             yield source
         return
     if not examples:
@@ -248,8 +269,13 @@ def _rows(
         if isinstance(row.request, BeamchatError):
             raise InputError(f"line {row.record.line}: {row.request}")
         assert isinstance(row.request.prompt, list)
-        values = {name: fields.get(name) for name in others}
+        values = {name: cell_of(fields, name) for name in others}
         yield Solved(text_of(row.request), row.request.prompt[-1]["content"], values)
+
+
+def cell_of(fields: Mapping[str, Any], name: str) -> Any:
+    """A formula that failed gives no answer."""
+    return None if isinstance(cell := fields.get(name), CellError) else cell
 
 
 def _text_column(columns: Sequence[str], first: Sequence[str], answers: Sequence[str]) -> str:

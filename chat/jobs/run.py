@@ -10,16 +10,16 @@ from typing import Any
 from beamchat.chat.batch.records import listed
 from beamchat.chat.batch.report import Notices
 from beamchat.chat.batch.row import RowTemplate
-from beamchat.chat.batch.run import run_batch
+from beamchat.chat.batch.run import files_of, run_batch
 from beamchat.chat.batch.settings import BatchSettings
-from beamchat.chat.errors import InputError, UsageError
+from beamchat.chat.errors import UsageError
 from beamchat.chat.jobs.examples import TEXT_COLUMNS, Examples, answered_examples
-from beamchat.chat.jobs.extract import SEARCH, Extractor
-from beamchat.chat.jobs.label import Labeller
-from beamchat.chat.jobs.settings import DESCRIBED, ExtractSettings, JobSettings, LabelSettings
+from beamchat.chat.jobs.extract.extractor import SEARCH, Extractor
+from beamchat.chat.jobs.label.labeller import Labeller
+from beamchat.chat.jobs.label.labels import read_labels
+from beamchat.chat.jobs.settings import ExtractSettings, JobSettings, LabelSettings
 from beamchat.chat.jobs.verbs import AnswerWithExamples, Extract, Label
 from beamchat.chat.options.declarations import ExampleOptions, ModelOptions
-from beamchat.chat.options.sources import read_lines
 
 
 @dataclasses.dataclass(frozen=True)
@@ -33,18 +33,12 @@ class JobRun:
     def label(self, settings: LabelSettings) -> int:
         notify, batch, labels = Notices(), self._reading(), settings.label
         if settings.labels_file:
-            try:
-                listed_there = DESCRIBED.parse(read_lines(str(settings.labels_file), notify))
-            except ValueError as error:
-                raise InputError(f"Each line of --labels-file needs {error}.") from None
-            if not listed_there:
-                raise InputError(f"There are no labels in {settings.labels_file}.")
-            labels += listed_there
+            labels += tuple(read_labels(settings.labels_file, notify))
         self._check_writing(settings.labels_file)
         solved = answered_examples(self.examples, notify, batch, gold=self.job.gold)
         least = settings.min_probability
-        labeller = Labeller(labels, solved, self.examples, self.model.system, least)
-        verb = Label(labeller, self.model, self.job, self._named_columns())
+        labeller = Labeller(labels, solved, self.examples, notify, self.model.system, least)
+        verb = Label(labeller, self.job, self._named_columns())
         return run_batch(self.source, self.model, {}, batch, verb)
 
     def extract(self, settings: ExtractSettings, search: Mapping[str, Any]) -> int:
@@ -84,8 +78,8 @@ class JobRun:
         """What would lose a file, or fail only at the end, is refused before the run."""
         output, report = self.batch.path, self.job.report
         read = [self.examples.examples, labels_file]
-        _refuse_replacing("-o", output, read)
-        _refuse_replacing("--report", report, [*read, self.source, output, f"{output}.resume"])
+        _refuse_replacing("-o", files_of(output), read)
+        _refuse_replacing("--report", [report], [*read, self.source, *files_of(output)])
         if report and (str(report) == "-" or report.is_dir()):
             raise UsageError(f"--report needs a file's path, not {report}.")
         if report and not report.parent.is_dir():
@@ -100,12 +94,14 @@ def run_with_examples(
     options: ExampleOptions,
 ) -> int:
     """`beamchat batch --examples`."""
-    _refuse_replacing("-o", settings.path, [options.examples])
-    examples = Examples(answered_examples(options, Notices(), settings, search), options)
+    _refuse_replacing("-o", files_of(settings.path), [options.examples])
+    notify = Notices()
+    examples = Examples(answered_examples(options, notify, settings, search), options, notify)
     return run_batch(source, model, search, settings, AnswerWithExamples(examples))
 
 
-def _refuse_replacing(flag: str, path: Path | None, others: Iterable[object]) -> None:
-    files = (os.path.realpath(each) for each in others if isinstance(each, str | Path))
-    if path and os.path.realpath(path) in files:
-        raise UsageError(f"{flag} would replace {path}. Give it a file of its own.")
+def _refuse_replacing(flag: str, paths: Iterable[Path | None], others: Iterable[object]) -> None:
+    files = {os.path.realpath(each) for each in others if isinstance(each, str | Path)}
+    for path in filter(None, paths):
+        if os.path.realpath(path) in files:
+            raise UsageError(f"{flag} would replace {path}. Give it a file of its own.")

@@ -49,7 +49,7 @@ class LabelSettings:
     label: tuple[tuple[str, str], ...] = option(
         (), DESCRIBED, "A label, and what it covers; else those in --examples."
     )
-    labels_file: Path | None = option(None, PATH, "A file of labels, one on each line.")
+    labels_file: Path | None = option(None, PATH, "A file of labels: one on each line, or a table.")
     min_probability: float = option(
         0.0, number(0, 1), "Below this, leave the label empty for a person to decide."
     )

@@ -1,33 +1,27 @@
 """`label`, `extract`, and `batch` with examples, as the batch runner sees them."""
 
 import dataclasses
-import functools
-import hashlib
 import json
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import nullcontext, suppress
 from typing import Any
 
-from beamchat import __version__
-from beamchat.chat.batch.manifest import OPTIONS, fingerprint
-from beamchat.chat.batch.records import as_text, fold, listed, matching
+from beamchat.chat.batch.records import as_text, listed, matching
 from beamchat.chat.batch.verb import Answerer, Values, Verb
 from beamchat.chat.display import messages
 from beamchat.chat.engine.request import Request
 from beamchat.chat.errors import BeamchatError, UsageError
-from beamchat.chat.home import cache_folder
-from beamchat.chat.jobs.evidence import Shares, best_shares
-from beamchat.chat.jobs.examples import TEXT_COLUMNS, Examples
-from beamchat.chat.jobs.extract import Extractor
+from beamchat.chat.jobs.examples import TEXT_COLUMNS, Examples, cell_of
+from beamchat.chat.jobs.extract.extractor import Extractor
 from beamchat.chat.jobs.gold import Comparison, field_figures, label_figures, show_figures
-from beamchat.chat.jobs.label import Labeller
+from beamchat.chat.jobs.label.labeller import Labeller
 from beamchat.chat.jobs.settings import JobSettings
-from beamchat.chat.options.declarations import ModelOptions
 from beamchat.chat.results import Labelled
 from beamchat.models.files import replacing
 
 REPORT_VERSION = 1
+LABEL_METHOD = 2
 NEARLY_ALL = 0.9
 ENOUGH_ROWS = 10  # to say that nearly all have one label
 
@@ -41,6 +35,10 @@ class AnswerWithExamples(Verb):
 
     def preview(self, request: Request) -> Request:
         return self._examples.shown(request)
+
+    def answerer(self, load: Callable[[], Answerer]) -> Answerer:
+        self._examples.prepare()
+        return super().answerer(load)
 
 
 class _Checked(Verb):
@@ -62,7 +60,7 @@ class _Checked(Verb):
         return self._job.prompted(request)
 
     def answerer(self, load: Callable[[], Answerer]) -> Answerer:
-        return functools.partial(self._job.outcomes, load())
+        return self._job.answerer(load)
 
     def gold_names(self) -> dict[str, str]:
         raise NotImplementedError
@@ -97,34 +95,21 @@ class _Checked(Verb):
 class Label(_Checked):
     columns = tuple(field.name for field in dataclasses.fields(Labelled))
 
-    def __init__(
-        self, labeller: Labeller, model: ModelOptions, settings: JobSettings, read: Sequence[str]
-    ) -> None:
+    def __init__(self, labeller: Labeller, settings: JobSettings, read: Sequence[str]) -> None:
         super().__init__(labeller, settings, read)
-        self._labeller, self._model, self._left = labeller, model, 0
+        self._labeller, self._left = labeller, 0
         self._counts: Counter[str] = Counter()
-        self._has_trials = labeller.shares is None
-        self._spellings = {fold(name): name for name in labeller.names}
+        self._method = {"method": LABEL_METHOD}
 
-    def answerer(self, load: Callable[[], Answerer]) -> Answerer:
-        """The language model is loaded only to be tried, or if it has a share."""
-        load = functools.cache(load)
-        shares = self._labeller.shares = self._labeller.shares or self._tried_once(load)
-        return functools.partial(self._labeller.outcomes, load() if shares.language else None)
+    def identity(self) -> dict[str, Any]:
+        return super().identity() | self._method
 
-    def _tried_once(self, load: Callable[[], Answerer]) -> Shares:
-        """A run that resumes, or has other rows, finds the trials' outcome in the cache folder."""
-        options = {name: value for name, value in vars(self._model).items() if name in OPTIONS}
-        key = [__version__, self._labeller.trials_digest(), fingerprint(self._model), options]
-        path = cache_folder() / "shares" / f"{hashlib.sha256(ascii(key).encode()).hexdigest()}.json"
-        with suppress(OSError, ValueError, TypeError):
-            return Shares(*map(float, json.loads(path.read_bytes())))
-        shares = best_shares(self._labeller.trials(load()))
-        with suppress(OSError):
-            path.parent.mkdir(parents=True, exist_ok=True)
-            with replacing(path) as scratch:
-                scratch.write_text(json.dumps(dataclasses.astuple(shares)))
-        return shares
+    def resume(self, earlier: Mapping[str, Any]) -> None:
+        """An output with no method has the embedding's probabilities, so its other rows do too."""
+        if "--label" in earlier and "method" not in earlier:
+            self._method = {}
+            self._labeller.left_out = "this output was begun without its hidden states"
+            self._labeller.keep_to([(name, about) for name, about in earlier["--label"]])
 
     def gold_names(self) -> dict[str, str]:
         return {} if self.gold is None else {"label": self.gold}
@@ -137,15 +122,14 @@ class Label(_Checked):
             self._left += not values.get("label")
             with suppress(ValueError):  # a person may have edited the cell
                 probability = min(1.0, max(0.0, float(as_text(values.get("probability")))))
-        if gold := as_text(fields.get(self._gold_columns.get("label", ""))).strip():
-            gold = self._spellings.get(fold(gold), gold)
+        if gold := as_text(cell_of(fields, self._gold_columns.get("label", ""))).strip():
+            labels = self._labeller.labels
+            gold = gold if (place := labels.place_of(gold)) is None else labels.names[place]
             self._compared.append(Comparison(gold, best, probability=probability))
 
     def finish(self) -> None:
-        rows, shares = self._counts.total(), self._labeller.shares
-        if shares and not shares.language:
-            why = "it did not help on the examples"
-            why = why if self._has_trials else "with so many labels it needs --examples"
+        rows = self._counts.total()
+        if why := self._labeller.left_out:
             messages.notice(f"The language model was left out: {why}.")
         if self._left:
             messages.notice(f"Below --min-probability, and left empty: {self._left:,} of {rows:,}.")
@@ -159,7 +143,9 @@ class Label(_Checked):
             return
         if not self._compared:
             raise UsageError(f"--gold {self.gold} is empty in every row, so nothing was checked.")
-        if strange := sorted({each.gold for each in self._compared} - {*self._labeller.names}):
+        if strange := sorted(
+            {each.gold for each in self._compared} - {*self._labeller.labels.names}
+        ):
             messages.notice(f"These right answers are not among the labels: {listed(strange)}.")
         self._publish(label_figures(self._compared))
 
@@ -169,7 +155,7 @@ class Extract(_Checked):
 
     def __init__(self, extractor: Extractor, settings: JobSettings, read: Sequence[str]) -> None:
         super().__init__(extractor, settings, read)
-        self.columns, self._typed = extractor.fields.names, extractor.fields.typed
+        self.columns, self._spelled = extractor.fields.names, extractor.compared
 
     def gold_names(self) -> dict[str, str]:
         return {} if self.gold is None else {name: self.gold + name for name in self.columns}
@@ -178,9 +164,8 @@ class Extract(_Checked):
         if not fields:  # the row can't be read, so neither can its gold
             return
         for name, column in self._gold_columns.items():
-            # As the schema types them, so that 12.50 is 12.5, and yes is true.
-            gold = as_text(self._typed(name, fields.get(column)))
-            given = None if values is None else as_text(self._typed(name, values.get(name)))
+            gold = self._spelled(name, cell_of(fields, column))
+            given = None if values is None else self._spelled(name, values.get(name))
             self._compared.append(Comparison(gold, given, name))
 
     def finish(self) -> None:

@@ -97,7 +97,7 @@ def read_files(given: Mapping[str, Any], notify: Notify | None = None) -> dict[s
 def if_not_unicode(path: Path, notify: Notify | None) -> Notify | None:
     """The notice for a file that --encoding, which is about the input, does not reach."""
     advice = f"Reading {path} as Windows-1252. If it isn't, save it as UTF-8."
-    return notify and (lambda _: notify(advice))
+    return notify and (lambda text: notify(advice if "--encoding" in text else text))
 
 
 def _read_schema(typed: str, notify: Notify | None) -> Any:

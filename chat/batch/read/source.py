@@ -98,6 +98,12 @@ def open_source(
         yield InputFile(shown, stream, encoding, notify)
 
 
+def is_typed(source: InputFile) -> bool:
+    """Whether it is a workbook or Parquet, and not text."""
+    with _reading(source.name):
+        return source.rewound().peek().startswith(tuple(_TYPED))
+
+
 def read_records(
     source: InputFile, wanted: Sequence[str], settings: BatchSettings
 ) -> tuple[str, Iterator[Record]]:

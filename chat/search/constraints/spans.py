@@ -21,6 +21,10 @@ _UNIT = regex.compile(rf"(?:[\w--[{_UNSPACED}]]|{_IN_NUMBER}|{_BEFORE_NUMBER})+|
 _BETWEEN_TEXTS = b"\xff"  # never in UTF-8, so no span crosses it
 
 
+def units(text: str) -> list[str]:
+    return _UNIT.findall(text)
+
+
 @dataclass(frozen=True)
 class _Source:
     text: bytes
@@ -44,7 +48,7 @@ class Spans:
             raise InputError(f"The text to quote from is over {MAX_QUOTABLE:,} characters long.")
         source, starts, ends = bytearray(), [], []
         for text in texts:
-            for unit in _UNIT.findall(text.strip()):
+            for unit in units(text.strip()):
                 start = len(source)
                 source += escape(unit).encode(errors="replace")
                 if not unit.isspace():

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from beamchat.chat.jobs.classifier import RIDGE, SHARPNESS, Classifier
+from beamchat.chat.jobs.label.classifier import RIDGE, SHARPNESS, Classifier
 
 LABELS = 5
 

@@ -6,7 +6,7 @@ import pydantic
 import pytest
 
 from beamchat.chat.errors import UsageError
-from beamchat.chat.jobs.fields import Fields
+from beamchat.chat.jobs.extract.fields import Fields
 
 
 class Size(enum.StrEnum):

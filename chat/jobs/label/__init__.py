@@ -1,0 +1,1 @@
+"""Giving each text one of a set of labels, with its probability."""

@@ -1,0 +1,128 @@
+"""The set of labels: from flags, a file or the examples, and however each is spelled."""
+
+import functools
+import itertools
+import re
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Sequence
+from decimal import Decimal
+from pathlib import Path
+
+from beamchat.chat.batch.read.source import InputFile, is_typed, read_records
+from beamchat.chat.batch.read.table import SAMPLE_LINES
+from beamchat.chat.batch.records import as_text, fold, listed, matching, whole_lines
+from beamchat.chat.batch.settings import BatchSettings
+from beamchat.chat.errors import InputError, Notify, UsageError
+from beamchat.chat.jobs.examples import cell_of, open_beside
+from beamchat.chat.jobs.settings import DESCRIBED
+
+MAX_LABELS = 1000
+NAME_COLUMNS = ("label", "labels", "category", "class", "name")
+
+Named = Sequence[tuple[str, str]]  # each label, and what it covers
+
+_NUMBER = re.compile(r"[+-]?\d{1,30}([.,]0+|\.\d{1,30})?")
+_CELLS = re.compile(r"[,;\t|]")
+
+
+class Labels:
+    def __init__(self, named: Named) -> None:
+        if not 2 <= len(named) <= MAX_LABELS:
+            raise UsageError(
+                f"Labelling takes 2 to {MAX_LABELS:,} labels, not {len(named):,}. "
+                "Give each with --label, or use --labels-file or --examples."
+            )
+        self.named, self.names = named, [name for name, _ in named]
+        counts = Counter(map(fold, self.names))
+        if twice := [name for name in self.names if counts[fold(name)] > 1 or not fold(name)]:
+            raise UsageError(f"These labels can't be told apart: {listed(twice)}.")
+        self.words = [" ".join(name.replace("_", " ").split()) for name in self.names]
+        self.described = [
+            f"{words}: {about}" if about else words
+            for words, (_, about) in zip(self.words, named, strict=True)
+        ]
+        self._exact = {fold(name): place for place, name in enumerate(self.names)}
+        self._alike = defaultdict(list)
+        for place, name in enumerate(self.names):
+            self._alike[_bare(name)].append(place)
+
+    def place_of(self, spelling: str) -> int | None:
+        """1.0 is 1, and "Delivery." is Delivery, unless both are labels."""
+        alike = self._alike.get(_bare(spelling), [])
+        return self._exact.get(fold(spelling), alike[0] if len(alike) == 1 else None)
+
+    def nearly_equal(self) -> list[str]:
+        return [self.names[p] for places in self._alike.values() if places[1:] for p in places]
+
+
+def labels_among(answers: Iterable[str]) -> Named:
+    """Equal numbers, and spellings that `fold` alike, are one label: the commonest."""
+    spellings: dict[str, str] = {}
+    for spelling, _ in Counter(answers).most_common():
+        spellings.setdefault(_as_number(fold(spelling)), spelling)
+    return [(spelling, "") for spelling in sorted(spellings.values(), key=fold)]
+
+
+def read_labels(path: Path, notify: Notify) -> Named:
+    """One on each line, or a table with a column of them."""
+    if str(path) == "-":
+        raise UsageError("Standard input is for the texts. Give --labels-file a file.")
+    with open_beside(path, notify) as source:
+        texts = () if is_typed(source) else (line.text for line in whole_lines(source.pieces()))
+        lines = list(itertools.islice(filter(None, map(str.strip, texts)), 2 * MAX_LABELS))
+        try:
+            is_table = is_typed(source) or _is_table(lines, path)
+            named = _from_table(source) if is_table else DESCRIBED.parse(lines)
+        except ValueError as error:
+            raise InputError(f"Each label in {path} needs {error}.") from None
+    if not named:
+        raise InputError(f"There are no labels in {path}.")
+    return tuple(named)
+
+
+def _is_table(lines: Sequence[str], path: Path) -> bool:
+    rows = [[fold(cell.strip('" ')) for cell in _CELLS.split(line)] for line in lines]
+    if rows[:1] in ([["label"]], [["labels"]]):
+        return True
+    if any(row[1:] and {*row} & {*NAME_COLUMNS} for row in rows[:SAMPLE_LINES]):
+        return sum(len(row) > 1 for row in rows) > len(rows) / 2
+    # Commas after a colon are a description's own.
+    has_cells = all(_CELLS.search(line.partition(": ")[0]) for line in lines)
+    return bool(lines) and has_cells and path.suffix.lower() in (".csv", ".tsv")
+
+
+def _from_table(source: InputFile) -> Named:
+    """What a label covers is in the column `description`, or in the only other one."""
+    format = None if is_typed(source) else "csv"
+    settings = BatchSettings(format=format, usual_columns=NAME_COLUMNS, only_text=True)
+    try:
+        records = list(itertools.islice(read_records(source, [], settings)[1], 2 * MAX_LABELS))
+    except UsageError:  # it would offer flags that are the input's
+        raise InputError(f"{source.name} is a table, but no column is named 'label'.") from None
+    if spoilt := next((record for record in records if record.problem), None):
+        raise InputError(f"{source.name}, line {spoilt.line}: {spoilt.problem}")
+    columns = list({column: None for record in records for column in record.fields})
+    found = [column for name in NAME_COLUMNS for column in matching(name, columns)]
+    if columns and not found:
+        raise InputError(f"{source.name} is a table, but no column is named 'label'.")
+    others = [column for column in columns if column != found[0] and fold(column) != "id"]
+    about = matching("description", others) or (others if len(others) == 1 else [])
+    if others and not about:
+        source.notify(f"No column is named 'description', so {listed(others)} are not used.")
+    rows = (
+        [as_text(cell_of(record.fields, column)).strip() for column in (found[0], *about[:1])]
+        for record in records
+    )
+    named: Named = DESCRIBED.parse([": ".join(row) for row in rows if row[0]])
+    return named
+
+
+@functools.lru_cache(maxsize=4096)
+def _bare(spelling: str) -> str:
+    return _as_number(fold(spelling).rstrip(".,;:!。 ").strip("\"'“”"))
+
+
+def _as_number(text: str) -> str:
+    """1,000 is no 1, since its comma may mark thousands."""
+    is_number = _NUMBER.fullmatch(text) and not text.endswith(",000")
+    return f"{Decimal(text.replace(',', '.')).normalize():f}" if is_number else text
