@@ -84,7 +84,7 @@ class Job:
             return search
         if self.request.prompt_only:
             return _NoSearch()
-        if self.id is None or (self.request.every_choice and not self.baseline):
+        if self.id is None:
             return ChoiceScorer(self.task)
         baseline = self.baseline.outcome if self.baseline else None
         if isinstance(baseline, Exception):

@@ -22,7 +22,6 @@ class Request:
     blanked: str | None = None  # the user's last message with BLANK in the input's place
     row: str | None = None  # of a batch, as JSON: a check may read it
     avoid: tuple[str, ...] = ()  # answers to differ from, where the diversity penalty is on runs
-    every_choice: bool = False  # score each choice exactly, instead of searching among them
     watch: bool = False  # report every beam at every step
     prompt_cache: Path | None = None  # a file that keeps the prompt's keys and values
     continue_answer: bool = False  # carry on the last message, the assistant's

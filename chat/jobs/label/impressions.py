@@ -18,6 +18,9 @@ MOST_LABELS = 16  # among dozens of topics, the embedding model does better alon
 MOST_EXAMPLES = 192  # the model reads each
 SHARES = (0.0, 0.25, 0.5, 0.75, 1.0)
 LEAST_GAIN = 1.0  # in the examples' log-likelihood; less is not worth the model's time
+# Where the embedding does worse than a guess, the labels are no topics. A few examples, some
+# of them wrong, may then hide what the model is worth.
+NO_TOPIC_SHARE = 0.75
 
 
 @dataclass(frozen=True)
@@ -64,9 +67,16 @@ def second_opinion(
         return float(_join(embedded, own, share)[np.arange(len(places)), labels[places]].sum())
 
     share = max(SHARES, key=likelihood)
-    if likelihood(share) - likelihood(0) < LEAST_GAIN:
+    if likelihood(0) < _by_frequency(labels[places], len(names)):
+        share = max(share, NO_TOPIC_SHARE)
+    elif likelihood(share) - likelihood(0) < LEAST_GAIN:
         return None
     return SecondOpinion(share, classifier, centre, {p: own for own, p in enumerate(places)})
+
+
+def _by_frequency(labels: NDArray[np.intp], count: int) -> float:
+    """The log-likelihood of each label, guessed from the others' counts by Laplace's rule."""
+    return float(np.log(np.bincount(labels)[labels] / (len(labels) - 1 + count)).sum())
 
 
 def _join(embedded: Logs, own: Logs, share: float) -> Logs:

@@ -10,7 +10,7 @@ import numpy as np
 from beamchat.chat.batch.records import listed
 from beamchat.chat.batch.verb import Answerer, Outcome, in_order
 from beamchat.chat.engine.request import Impressed, Request
-from beamchat.chat.errors import BeamchatError, Notify, UsageError
+from beamchat.chat.errors import BeamchatError, InputError, Notify, UsageError
 from beamchat.chat.jobs.embedder import Vectors, embed, embed_all
 from beamchat.chat.jobs.examples import Examples, Solved, text_of
 from beamchat.chat.jobs.label.classifier import Classifier, Logs, unit
@@ -25,6 +25,7 @@ from beamchat.chat.jobs.vectors import vectors_of
 from beamchat.chat.options.declarations import ExampleOptions, SearchOptions
 from beamchat.chat.prompt.messages import Message, with_system
 from beamchat.chat.results import Labelled
+from beamchat.models.errors import first_line
 
 READ_AT_ONCE = 8
 MAX_READ_CHARS = 4000  # of a text, by the language model
@@ -69,15 +70,11 @@ class Labeller:
                 self._take(Labels(named))
 
     def prompted(self, request: Request) -> Request:
-        """The model is to read this, and write nothing. It sees examples only under --shots."""
+        """The model sees examples only under --shots."""
         assert isinstance(request.prompt, list)
         chat = with_system([self._asking(request.prompt[-1]["content"])], self._system)
-        reading = Request(chat, _READING, quotable=(text_of(request),))
-        if self._options.shots:
-            reading = self._examples.shown(reading, self._worded)
-        assert isinstance(reading.prompt, list)
-        chat = [*reading.prompt, {"role": "assistant", "content": _ANSWERING}]
-        return Request(chat, _READING, continue_answer=True, prompt_only=True, impression=True)
+        asked = Request(chat, _READING, quotable=(text_of(request),))
+        return self._examples.shown(asked, self._worded) if self._options.shots else asked
 
     def answerer(self, load: Callable[[], Answerer]) -> Answerer:
         """Learn from the examples. Its outcomes are a `Labelled`'s fields, or errors."""
@@ -85,8 +82,14 @@ class Labeller:
         if self.left_out:
             return functools.partial(self._outcomes, classifier, None, None)
         model = load()
-        if not (opinion := self._second_opinion(model, classifier)):
-            self.left_out = "it did not help on the examples"
+        try:
+            opinion = self._second_opinion(model, classifier)
+            self.left_out = "" if opinion else "it did not help on the examples"
+        except InputError as error:
+            opinion, self.left_out = (
+                None,
+                f"it can't read an example. {first_line(error)}".rstrip("."),
+            )
         return functools.partial(self._outcomes, classifier, opinion, model)
 
     def _take(self, labels: Labels) -> None:
@@ -116,7 +119,7 @@ class Labeller:
                 Request([_user(each)], _READING, quotable=(own_words.get(each, each),))
                 for each in messages
             )
-            return np.stack([_impression(each) for each in model(map(self.prompted, requests))])
+            return np.stack([_impression(each) for each in model(map(self._reading, requests))])
 
         messages = [*self.labels.described, *(self._solved[place].message for place in places)]
         doing = f"Showing the language model {len(places):,} examples"
@@ -135,7 +138,7 @@ class Labeller:
         model: Answerer | None,
         requests: Iterable[Request],
     ) -> Generator[Outcome, None, None]:
-        asked = ((text_of(each), self.prompted(each) if second else None) for each in requests)
+        asked = ((text_of(each), self._reading(each) if second else None) for each in requests)
         for text, outcome in in_order(asked, model) if model else asked:
             if isinstance(outcome, BeamchatError):
                 yield outcome
@@ -147,6 +150,13 @@ class Labeller:
             if second:
                 logs = second.joined(logs, _impression(outcome), example)
             yield self._labelled(logs).to_dict()
+
+    def _reading(self, request: Request) -> Request:
+        """The model reads up to where it would name the label, and writes nothing."""
+        chat = self.prompted(request).prompt
+        assert isinstance(chat, list)
+        chat = [*chat, {"role": "assistant", "content": _ANSWERING}]
+        return Request(chat, _READING, continue_answer=True, prompt_only=True, impression=True)
 
     def _asking(self, text: str) -> Message:
         labels = "\n".join(self.labels.described)

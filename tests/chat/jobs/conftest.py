@@ -9,7 +9,8 @@ import numpy as np
 import pytest
 
 from beamchat.chat.command_line import commands
-from beamchat.chat.jobs import embedder
+from beamchat.chat.engine.request import Impressed
+from beamchat.chat.jobs import embedder, examples
 from beamchat.chat.options.declarations import ModelOptions
 from beamchat.chat.results import Answer, Result, Timing, Usage
 
@@ -30,13 +31,13 @@ def word_embedder(monkeypatch, tmp_path):
     monkeypatch.chdir(tmp_path)
     yield real
     embedder.embed.cache_clear()
-    embedder.embed_all.cache_clear()
+    examples._embedded.cache_clear()
 
 
 class ScriptedEngine:
     def __init__(self):
         self.options, self.requests, self.loads = ModelOptions(), [], 0
-        self.score = lambda text, choice: 0.0
+        self.impression = lambda text: [1.0, 0.0]
         self.reply = lambda text: "ok"
 
     def load(self, options, notify):
@@ -49,18 +50,19 @@ class ScriptedEngine:
     def answer(self, request):
         self.requests.append(request)
         text = request.prompt[-1]["content"]
-        scored = [(choice, self.score(text, choice)) for choice in request.options.choice]
-        answers = [
-            Answer(text=said, token_ids=[2], logprob=score, score=score, finish_reason="stop")
-            for said, score in scored or [(self.reply(text), 0.0)]
-        ]
-        return Result(
+        said = self.reply(text)
+        answers = [Answer(text=said, token_ids=[2], logprob=0, score=0, finish_reason="stop")]
+        result = Result(
             model="scripted",
             backend="scripted",
             answers=answers,
             usage=Usage(prompt_tokens=1, reused_tokens=0, completion_tokens=1),
             timing=Timing(load_s=0, prefill_s=0, decode_s=0, steps=1),
         )
+        if not request.impression:
+            return result
+        labelled = request.prompt[-2]["content"].partition("Text: ")[2]
+        return Impressed(**vars(result), impression=np.float32(self.impression(labelled)))
 
 
 @pytest.fixture

@@ -50,7 +50,7 @@ def test_one_label_for_every_row_gets_a_warning(run):
 
 
 @pytest.mark.parametrize("output", ["out.csv", "out.jsonl", "out.xlsx"])
-def test_the_report_covers_the_rows_of_earlier_runs(run, engine, output):
+def test_the_report_covers_the_rows_of_earlier_runs(run, output):
     command = f"{LABEL} --gold topic --report report.json -o {output}"
     for limit, rows, accuracy in [(" --limit 2", 2, 1), ("", 3, 0.6667), ("", 3, 0.6667)]:
         Path("report.json").unlink(missing_ok=True)
@@ -58,35 +58,15 @@ def test_the_report_covers_the_rows_of_earlier_runs(run, engine, output):
         report = json.loads(Path("report.json").read_text())
         assert (report["rows"], report["accuracy"]) == (rows, accuracy)
     assert report["confusions"] == [{"gold": "card_arrival", "given": "Refunds", "rows": 1}]
-    assert engine.loads == 2
 
 
-def test_the_language_model_is_not_loaded_for_many_labels_without_examples(run, engine):
-    rows, _ = run(LABEL + "".join(f" --label other{n}" for n in range(7)))
+@pytest.mark.parametrize(
+    "flags", ["", " --examples solved.csv" + "".join(f" --label other{n}" for n in range(15))]
+)
+def test_the_language_model_is_not_loaded_in_vain(run, engine, flags):
+    rows, _ = run(LABEL + flags)
     assert [row["label"] for row in rows] == ["card_arrival", "Refunds", "Refunds"]
     assert engine.loads == 0
-
-
-@pytest.mark.parametrize("helps", [False, True])
-def test_the_language_model_is_tried_once_for_a_set_up(run, engine, home, helps):
-    def tried(flags):
-        engine.requests.clear()
-        run(f"{LABEL} --examples solved.csv {flags}")
-        return sum(each.prompt[-1]["content"].startswith("case") for each in engine.requests)
-
-    labels = {f"case {n}": ["card_arrival", "Refunds"][n % 2] for n in range(20)}
-    Path("solved.csv").write_text("text,label\n" + "\n".join(map(",".join, labels.items())))
-    engine.score = lambda text, choice: 5.0 * helps * (labels.get(text) == choice.replace(" ", "_"))
-    assert (tried("-o out.csv --limit 1"), tried("-o out.csv")) == (20, 0)
-    assert engine.loads == 1 + helps
-
-    [kept] = home.glob("cache/shares/*")
-    kept.write_text("[1.0,")
-    assert tried("-o afresh.csv") == 20
-    assert table("out.csv") == table("afresh.csv")
-    assert [tried(flag) for flag in ("--shots 2", "--system Hi", "--quantize int8")] == [20] * 3
-    Path("scripted/model.safetensors").write_text("other weights")
-    assert (tried(""), tried("--threads 1")) == (20, 0)
 
 
 def test_the_report_may_go_down_a_pipe(run):
@@ -121,6 +101,10 @@ def test_a_dry_run_loads_no_model_and_shows_no_gold(run, engine, command):
         (ROWS, "--gold kind", "needs the column 'kind'"),
         (ROWS, "--report r.json", "needs --gold"),
         (ROWS, "--gold topic --report in.csv", "would replace"),
+        (ROWS, "--gold topic -o o.xlsx --report o.xlsx.rows", "would replace"),
+        (ROWS, "--gold topic -o o.parquet --report o.parquet.rows.resume", "would replace"),
+        (ROWS, "--gold topic -o o.csv --report .o.csv.draft", "would replace"),
+        (ROWS, "-o o.xlsx --examples o.xlsx.rows", "would replace"),
         (ROWS, "--gold topic --report .", "a file's path"),
         (ROWS, "--examples solved.csv -o solved.csv --overwrite", "would replace"),
         (ROWS, f"--labels-file {os.devnull}", "no labels"),
@@ -166,8 +150,8 @@ def test_another_set_up_does_not_resume(run, engine, first, second, flag):
 
 
 def test_fields_become_columns_and_are_checked_as_their_type(run, engine):
-    Path("in.csv").write_text("text,true_price,true_paid,true_code\nhi,12.50,no,1.10\n")
-    engine.reply = lambda text: '{"price": 12.5, "paid": false, "code": "1.1", "note": null}'
+    Path("in.csv").write_text("text,true_price,true_paid,true_code\n12.5,12.50,no,1.10\n")
+    engine.reply = lambda text: '{"price": "12.5", "paid": false, "code": "1.1", "note": null}'
     types = {"price": "number", "paid": "boolean", "code": "string", "note": "string"}
     schema = json.dumps({"properties": {name: {"type": types[name]} for name in types}})
     run("extract in.csv -o out.csv --gold true_ --report r.json --json-schema", schema)

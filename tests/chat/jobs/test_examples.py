@@ -19,7 +19,7 @@ def pairs(examples, **options):
 def answers_shown(text, **options):
     chosen = ExampleOptions.of({"examples": PAIRS, **options})
     asked = [{"role": "system", "content": "Be brief."}, {"role": "user", "content": text}]
-    examples = Examples(answered_examples(chosen, print), chosen)
+    examples = Examples(answered_examples(chosen, print), chosen, print)
     shown = examples.shown(Request(asked, SearchOptions()))
     assert [shown.prompt[0], shown.prompt[-1]] == asked
     assert shown.quotable == (text,)

@@ -6,8 +6,6 @@ from click.testing import CliRunner
 
 from beamchat import Chatbot, InputError, UsageError
 from beamchat.chat.command_line import commands
-from beamchat.chat.engine.request import Request
-from beamchat.chat.options.declarations import SearchOptions
 
 
 @pytest.fixture(scope="module")
@@ -21,27 +19,17 @@ def bot(engine, monkeypatch):
     return Chatbot.load()
 
 
-def test_every_choice_is_scored_as_transformers_scores_it(tiny, tiny_model):
-    import torch
-    from transformers import AutoModelForCausalLM
-
-    choices = ["the", "the quick fox", "one two", "zebra"]
-    options = SearchOptions.of({"choice": choices, "top": 4, "beams": 4})
-    request = Request([{"role": "user", "content": "hello"}], options, every_choice=True)
-    [result], prompt = tiny._engine.results([request]), tiny.tokenize("hello")
-    assert sorted(answer.text for answer in result.answers) == sorted(choices)
-    model = AutoModelForCausalLM.from_pretrained(tiny_model)
-    for answer in result.answers:
-        logits = model(torch.tensor([prompt + answer.token_ids])).logits[0, len(prompt) - 1 : -1]
-        expected = logits.log_softmax(-1)[range(len(logits)), answer.token_ids].sum().item()
-        assert answer.logprob == pytest.approx(expected, abs=0.05)
+def test_an_example_too_long_for_the_language_model_leaves_it_out(tiny, monkeypatch):
+    monkeypatch.setattr("beamchat.chat.jobs.label.labeller.MAX_READ_CHARS", 10**6)
+    examples = [("apple " * 50_000, "apple"), ("plum", "plum")]
+    assert [each.label for each in tiny.label(["apple pie"], examples=examples)] == ["apple"]
 
 
 @pytest.mark.parametrize(
     "odd", ["Billing / refunds", "<|im_end|>", "\x1b[31m{x}", "cafe\u0301  =1", "type:bug"]
 )
 def test_odd_labels_survive_the_model(tiny, odd):
-    [found] = tiny.label(["zebra"], labels=[odd, "card_arrival"])
+    [found] = tiny.label(["zebra"], examples=[("one", odd), ("two", "card_arrival")])
     assert {found.label, found.runner_up} == {odd, "card_arrival"}
     assert found.probability + found.runner_up_probability == pytest.approx(1, abs=2e-4)
 
@@ -56,15 +44,11 @@ def test_a_field_is_a_quote_from_its_own_text_or_none(tiny, examples):
     assert any(value for value, _ in quotes)
 
 
-def test_labels_are_lazy_and_in_order(bot, engine):
-    """The embeddings settle some rows, and the language model the rest."""
-    engine.score = lambda text, choice: 0 if choice == "plum" else -50
-    numbers, kinds = itertools.count(), ["apple", "zebra", "apple", "apple", "plum"]
+def test_labels_are_lazy_and_in_order(bot):
+    numbers, kinds = itertools.count(), ["apple", "plum", "apple", "apple", "plum"]
     found = bot.label((kinds[n % 5] for n in numbers), labels=["apple", "plum"])
     assert next(numbers) == 0
-    labels = [each.label for each in itertools.islice(found, 9)]
-    assert labels == (["apple", "plum", "apple", "apple", "plum"] * 2)[1:]
-    assert 0 < len(engine.requests) < 9
+    assert [each.label for each in itertools.islice(found, 9)] == (kinds * 2)[1:]
     assert next(numbers) < 20
 
 
@@ -73,15 +57,6 @@ def test_fields_are_lazy_and_in_order(bot, engine):
     found = bot.extract(map(str, itertools.count()), examples=[("a 1", {"n": "1"})])
     assert not engine.requests
     assert list(itertools.islice(found, 3)) == [{"n": "0"}, {"n": "1"}, {"n": "2"}]
-
-
-def test_a_judgement_that_only_the_language_model_can_make(bot, engine):
-    engine.score = lambda text, choice: 0 if (int(text) % 2 == 1) == (choice == "odd") else -9
-    solved = [(str(n), "odd" if n % 2 else "even") for n in range(16)]
-    found = bot.label(map(str, range(100, 120)), examples=solved)
-    assert [each.label for each in found] == ["even", "odd"] * 10
-    for request in engine.requests:  # not even while the examples are tried
-        assert request.prompt[-1] not in request.prompt[:-1]
 
 
 def test_a_bad_text_raises_in_its_turn(bot):

@@ -7,6 +7,7 @@ import pytest
 
 from beamchat.chat.errors import UsageError
 from beamchat.chat.jobs.extract.fields import Fields
+from beamchat.chat.jobs.extract.form import Form
 
 
 class Size(enum.StrEnum):
@@ -26,9 +27,9 @@ class Order(pydantic.BaseModel):
 
 def test_a_pydantic_models_fields_may_all_be_null_and_its_free_text_is_quoted():
     fields = Fields([], Order.model_json_schema())
-    assert list(filter(fields.is_quoted, fields.names)) == ["product", "note"]
+    assert list(filter(fields.is_copied, fields.names)) == ["product", "note", "day", "count"]
     assert {"product: what was bought", "size: Small, Large"} < {*fields.described().split("\n")}
-    valid = jsonschema.Draft202012Validator(fields.schema()).is_valid
+    valid = jsonschema.Draft202012Validator(Form(fields, "").schema).is_valid
     empty = dict.fromkeys(Order.model_fields)
     assert valid(empty)
     assert not any(map(valid, [{}, empty | {"size": "huge"}, empty | {"more": 1}]))
@@ -65,7 +66,7 @@ def test_a_cell_gets_its_fields_type(name, cell, value):
 )
 def test_text_is_quoted_unless_the_schema_says_otherwise(schema, quoted):
     fields = Fields([], {"properties": {"f": schema}})
-    assert ("'x-quote': True" in str(fields.schema())) == fields.is_quoted("f") == quoted
+    assert ("'x-quote': True" in str(Form(fields, "").schema)) == fields.is_copied("f") == quoted
 
 
 def test_a_model_that_holds_itself():
@@ -74,6 +75,7 @@ def test_a_model_that_holds_itself():
         within: "Part | None"
 
     assert Fields([], Part.model_json_schema()).names == ["name", "within"]
+    assert Fields([], Part.model_json_schema()).described().startswith("name\nwithin\n  name\n")
 
 
 @pytest.mark.parametrize(
@@ -90,20 +92,3 @@ def test_a_model_that_holds_itself():
 def test_a_schema_that_gives_no_columns_is_refused(schema, message):
     with pytest.raises(UsageError, match=message):
         Fields([], schema)
-
-
-@pytest.mark.parametrize(
-    ("text", "allowed"),
-    [
-        ("Rated 3 out of 5.", ["3 out of 5"]),
-        ("A HIGHLY rated pub, once 5-out-of-5.", ["high", "5 out of 5"]),
-        ("Below the thigh, 3 out of 50.", [None]),
-        ("Its rating is poor.", ["low", "high", "3 out of 5", "5 out of 5", None]),
-    ],
-)
-def test_an_optional_enum_is_held_to_what_the_text_mentions(text, allowed):
-    values = ["low", "high", "3 out of 5", "5 out of 5", None]
-    properties = {"starRating": {"enum": values}, "mood": {"enum": ["glad", "sad"]}}
-    schema = Fields([], {"properties": properties, "required": list(properties)}).schema(text)
-    check = jsonschema.Draft202012Validator(schema)
-    assert [v for v in values if check.is_valid({"starRating": v, "mood": "sad"})] == allowed
