@@ -25,6 +25,7 @@ LAYERS = {
         "conversation",
         "display openai",
         "engine",
+        "passages",
         "prompt search",
         "options",
         "results home textfiles",

@@ -1,7 +1,7 @@
 """A conversation, and the JSON that it is saved as."""
 
 import json
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field
 from typing import Any, Self
 
 from beamchat.chat.prompt.attachments import Attachment, after_files, saved_files
@@ -98,7 +98,7 @@ class Conversation:
     def _saved_messages(self) -> list[dict[str, Any]]:
         messages: list[dict[str, Any]] = self._system_messages()
         for turn in self.turns:
-            files = {"files": list(map(asdict, turn.files))} if turn.files else {}
+            files = {"files": [{"name": f.name, "text": f.text} for f in turn.files]} if turn.files else {}
             messages.append({"role": "user", "content": turn.message, **files})
             messages.append({"role": "assistant", "content": turn.answer})
         return messages

@@ -2,15 +2,19 @@
 
 import re
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 _SHOWN = re.compile(r"\[File: ([^\n]*)\]\n(.*?)\n\[End of \1\](?:\n\n|\Z)", re.DOTALL)
 
 
 @dataclass(frozen=True)
 class Attachment:
+    """A file, or a passage of one."""
+
     name: str
     text: str
+    line: int | None = field(default=1, compare=False)  # of its start; None if it has no lines
+    pages: tuple[tuple[int, int], ...] = field(default=(), compare=False)  # a PDF's: offset, page
 
 
 def after_files(files: Iterable[Attachment], message: str) -> str:

@@ -20,7 +20,7 @@ from beamchat.chat.jobs.label.impressions import (
     balanced,
     second_opinion,
 )
-from beamchat.chat.jobs.label.labels import Labels, Named, labels_among
+from beamchat.chat.jobs.label.labels import Labels, LabelList, labels_among
 from beamchat.chat.jobs.vectors import vectors_of
 from beamchat.chat.options.declarations import ExampleOptions, SearchOptions
 from beamchat.chat.prompt.messages import Message, with_system
@@ -39,7 +39,7 @@ _READING = SearchOptions.of({"think": False})
 class Labeller:
     def __init__(
         self,
-        named: Named,
+        named: LabelList,
         solved: Sequence[Solved],
         options: ExampleOptions,
         notify: Notify,
@@ -62,7 +62,7 @@ class Labeller:
         own = {"--label": self.labels.named, "--min-probability": self._min_probability}
         return own | {"--embedder": self._options.embedder} | self._examples.identity()
 
-    def keep_to(self, named: Named) -> None:
+    def keep_to(self, named: LabelList) -> None:
         """Go on with these labels, if they are only other spellings of today's."""
         if {self.labels.place_of(name) for name, _ in named} == {*range(len(self.labels.names))}:
             about = dict(self.labels.named)

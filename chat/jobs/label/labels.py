@@ -19,14 +19,14 @@ from beamchat.chat.jobs.settings import DESCRIBED
 MAX_LABELS = 1000
 NAME_COLUMNS = ("label", "labels", "category", "class", "name")
 
-Named = Sequence[tuple[str, str]]  # each label, and what it covers
+LabelList = Sequence[tuple[str, str]]  # each label, and what it covers
 
 _NUMBER = re.compile(r"[+-]?\d{1,30}([.,]0+|\.\d{1,30})?")
 _CELLS = re.compile(r"[,;\t|]")
 
 
 class Labels:
-    def __init__(self, named: Named) -> None:
+    def __init__(self, named: LabelList) -> None:
         if not 2 <= len(named) <= MAX_LABELS:
             raise UsageError(
                 f"Labelling takes 2 to {MAX_LABELS:,} labels, not {len(named):,}. "
@@ -55,7 +55,7 @@ class Labels:
         return [self.names[p] for places in self._alike.values() if places[1:] for p in places]
 
 
-def labels_among(answers: Iterable[str]) -> Named:
+def labels_among(answers: Iterable[str]) -> LabelList:
     """Equal numbers, and spellings that `fold` alike, are one label: the commonest."""
     spellings: dict[str, str] = {}
     for spelling, _ in Counter(answers).most_common():
@@ -63,7 +63,7 @@ def labels_among(answers: Iterable[str]) -> Named:
     return [(spelling, "") for spelling in sorted(spellings.values(), key=fold)]
 
 
-def read_labels(path: Path, notify: Notify) -> Named:
+def read_labels(path: Path, notify: Notify) -> LabelList:
     """One on each line, or a table with a column of them."""
     if str(path) == "-":
         raise UsageError("Standard input is for the texts. Give --labels-file a file.")
@@ -91,7 +91,7 @@ def _is_table(lines: Sequence[str], path: Path) -> bool:
     return bool(lines) and has_cells and path.suffix.lower() in (".csv", ".tsv")
 
 
-def _from_table(source: InputFile) -> Named:
+def _from_table(source: InputFile) -> LabelList:
     """What a label covers is in the column `description`, or in the only other one."""
     format = None if is_typed(source) else "csv"
     settings = BatchSettings(format=format, usual_columns=NAME_COLUMNS, only_text=True)
@@ -113,7 +113,7 @@ def _from_table(source: InputFile) -> Named:
         [as_text(cell_of(record.fields, column)).strip() for column in (found[0], *about[:1])]
         for record in records
     )
-    named: Named = DESCRIBED.parse([": ".join(row) for row in rows if row[0]])
+    named: LabelList = DESCRIBED.parse([": ".join(row) for row in rows if row[0]])
     return named
 
 

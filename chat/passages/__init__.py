@@ -1,0 +1,1 @@
+"""Finding, in files of any size, the passages that answer a question."""
