@@ -8,7 +8,7 @@ import pytest
 
 from beamchat import InputError
 from beamchat.chat.prompt.documents import read_attachments
-from beamchat.chat.prompt.pdf import bounded
+from beamchat.chat.prompt.documents.pdf import bounded
 
 MB = 1 << 20
 FONT = "/Type/Font/Subtype/Type1/BaseFont/Helvetica"

@@ -7,8 +7,8 @@ import unicodedata
 from pypdf.errors import DependencyError, FileNotDecryptedError, LimitReachedError
 
 from beamchat.chat.errors import InputError, Notify
-from beamchat.chat.prompt.pdf.bounded import BoundedReader
-from beamchat.chat.prompt.pdf.form import form_lines, has_xfa
+from beamchat.chat.prompt.documents.pdf.bounded import BoundedReader
+from beamchat.chat.prompt.documents.pdf.form import form_lines, has_xfa
 
 _LIGATURE = re.compile("[\ufb00-\ufb06]")  # as typesetters store the "fi" of "final"
 
@@ -16,7 +16,7 @@ _LIGATURE = re.compile("[\ufb00-\ufb06]")  # as typesetters store the "fi" of "f
 logging.getLogger("pypdf").addHandler(logging.NullHandler())
 
 
-def pdf_text(content: bytes, source: str, max_pages: int, notify: Notify) -> str:
+def pdf_pages(content: bytes, source: str, max_pages: int, notify: Notify) -> list[str]:
     try:
         pages = _pages(BoundedReader(content, source), source, max_pages, notify)
     except InputError:
@@ -38,8 +38,7 @@ def pdf_text(content: bytes, source: str, max_pages: int, notify: Notify) -> str
         )
     if blank := pages.count(""):
         notify(f"{source} has no text on {blank} of its {len(pages)} pages. Scans are not read.")
-    text = "\n\n".join(filter(None, pages))
-    return _LIGATURE.sub(lambda found: unicodedata.normalize("NFKC", found[0]), text)
+    return [_LIGATURE.sub(lambda tied: unicodedata.normalize("NFKC", tied[0]), p) for p in pages]
 
 
 def _pages(reader: BoundedReader, source: str, max_pages: int, notify: Notify) -> list[str]:

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 from pypdf import PdfReader
 from pypdf.generic import DictionaryObject, NameObject, StreamObject, create_string_object
 
-from beamchat.chat.prompt.pdf.bounded import entry
+from beamchat.chat.prompt.documents.pdf.bounded import entry
 
 _MAX_DEPTH = 50  # a field may be its own parent
 _PASSWORD, _RADIO, _PUSH_BUTTON = 1 << 13, 1 << 15, 1 << 16  # among a field's flags
