@@ -16,6 +16,8 @@ from typing import NamedTuple
 from beamchat.chat.errors import InputError
 from beamchat.chat.textfiles import read_bytes
 
+_NO_RULE = re.compile(r"^#|(?<!\\)\\$")  # a comment, or a backslash with nothing to escape
+
 
 class _Globs(NamedTuple):
     """Neighbouring lines of one kind."""
@@ -65,10 +67,10 @@ def _parsed(content: bytes) -> list[_Globs]:
 
     flags = glob.GLOBSTAR | glob.DOTGLOB | glob.FORCEUNIX
     lines = re.split(r"\r?\n", content.decode("utf-8-sig", "surrogateescape"))
-    lines = [re.sub(r"(?<!\\) +$", "", line) for line in lines if not line.startswith("#")]
+    lines = [re.sub(r"(?<!\\) +$", "", line) for line in lines if not _NO_RULE.search(line)]
     parsed = []
     for negated, run in groupby(filter(None, reversed(lines)), lambda line: line[0] == "!"):
-        kinds = defaultdict(list)
+        kinds: dict[tuple[bool, bool], list[str]] = defaultdict(list)
         for line in run:
             text = line[negated:].removesuffix("/")
             pattern = re.sub(r"/\*\*$", "/**/*", text).removeprefix("/")  # not the folder itself

@@ -4,6 +4,8 @@ import re
 from collections.abc import Mapping
 from typing import NamedTuple
 
+from beamchat.chat.textfiles import encoding_name
+
 _UNSEEN = re.compile("script|style|template|noscript|iframe|noembed|noframes|datalist|rp|metadata")
 _BLOCK = re.compile(
     "address|article|aside|blockquote|body|caption|center|d[dlt]|details|dialog|div|fieldset|"
@@ -12,6 +14,8 @@ _BLOCK = re.compile(
 )
 _HIDING = re.compile(r"display\s*:\s*none|visibility\s*:\s*hidden", re.IGNORECASE)
 _SPACES = re.compile("[ \t\n\r\f]+")
+_POWER = re.compile(r"\d[-−]?\d")  # or 10<sup>6</sup> would read as 106
+_CELL_CHARS = 500  # a longer cell is a page's layout, and keeps its paragraphs
 
 
 def declared_encoding(content: bytes) -> str | None:
@@ -20,8 +24,11 @@ def declared_encoding(content: bytes) -> str | None:
 
     if not content.isascii() and content.decode(errors="ignore").encode() == content:
         return None
-    declared = html_body_declared_encoding(content)
-    return None if not declared or declared.startswith("utf") else declared
+    try:
+        declared = encoding_name(html_body_declared_encoding(content))
+    except ValueError:  # none, or a name that is no encoding
+        return None
+    return None if declared.startswith("utf") else declared
 
 
 def visible_text(html: str) -> str:
@@ -38,6 +45,7 @@ class _Within(NamedTuple):
     unseen: bool = False
     preformatted: bool = False
     cell: bool = False
+    raised: bool = False
 
 
 class _PageText:
@@ -48,7 +56,8 @@ class _PageText:
         self._numbers: list[int | None] = []  # the next item of each open list; None for bullets
         self._parts: list[str] = []
         self._gap = self._marker = ""  # these wait for text, so that empty elements leave no trace
-        self._bars = -1
+        self._bars = -1  # of cells that have ended since the row's last text
+        self._cell_chars = 0
 
     def start(self, tag: str, attributes: Mapping[str, str]) -> None:
         outer = self._open[-1]
@@ -58,6 +67,7 @@ class _PageText:
             outer.unseen or bool(unseen),
             outer.preformatted or tag == "pre",
             tag in ("td", "th") or (outer.cell and tag != "table"),
+            outer.raised or tag == "sup",
         )
         self._open.append(within)
         if within.unseen:
@@ -72,9 +82,9 @@ class _PageText:
             if number is not None:
                 self._numbers[-1] = number + 1
         elif tag in ("td", "th"):
-            self._bars += 1
+            self._bars, self._cell_chars = self._bars + 1, 0
         elif tag == "br":
-            self._widen(" " if within.cell else "\n\n" if "\n" in self._gap else "\n")
+            self._break("\n\n" if "\n" in self._gap else "\n", within)
         elif tag == "input" and attributes.get("type") == "checkbox":
             self.data("☒" if "checked" in attributes else "☐")
 
@@ -93,31 +103,39 @@ class _PageText:
             self._write(text.lstrip("\n") if self._gap else text)
             return
         text = _SPACES.sub(" ", text)
+        before = self._gap or (self._parts[-1][-1:] if self._parts else "")
+        if self._open[-1].raised and _POWER.match(before + text):
+            text = f"^{text}"
+        if text.isspace():  # a paragraph of &nbsp; is only spacing
+            text = " "
         self._widen(" " * text.startswith(" "))
-        if text.strip():
-            self._write(text.strip(" "))
-        self._widen(" " * text[-1:].isspace() if not text.strip() else " " * text.endswith(" "))
+        self._write(text.strip(" "))
+        self._widen(" " * text.endswith(" "))
 
     def close(self) -> str:
         return "".join(self._parts).rstrip()
 
     def _edge(self, tag: str, within: _Within) -> None:
-        """A table's row stays on one line, whatever paragraphs its cells have."""
         if tag == "tr":
             self._bars = -1
             self._widen("\n\n")
         elif _BLOCK.fullmatch(tag):
-            self._widen(" " if within.cell else "\n\n")
+            self._break("\n\n", within)
+
+    def _break(self, gap: str, within: _Within) -> None:
+        """A table's row stays on one line, whatever paragraphs its cells have."""
+        self._widen(" " if within.cell and self._cell_chars < _CELL_CHARS else gap)
 
     def _widen(self, gap: str) -> None:
         self._gap = max(self._gap, gap, key=["", " ", "\n", "\n\n"].index)
 
     def _write(self, text: str) -> None:
         if text:
-            if self._bars > 0:  # one for each cell that has ended, so that columns can be counted
+            if self._bars > 0:  # an empty cell has one too, so that columns can be counted
                 self._widen(" ")
                 self._marker, self._bars = "| " * self._bars + self._marker, 0
             if self._parts and "\n" in self._gap:
                 self._parts[-1] = self._parts[-1].rstrip("\n")
             self._parts.append((self._gap if self._parts else "") + self._marker + text)
             self._gap = self._marker = ""
+            self._cell_chars += len(text)

@@ -8,7 +8,7 @@ from beamchat.chat.errors import InputError, Notify
 from beamchat.chat.prompt.documents.html import visible_text
 
 WORD_SUFFIXES = (".docx", ".docm", ".dotx")
-MAX_UNPACKED = 32 << 20
+MAX_UNPACKED = 16 << 20  # mammoth needs some 50 times this in memory
 
 _OLD_CONTAINER = b"\xd0\xcf\x11\xe0"  # of a .doc, and of any Office file with a password
 _BACK_LINK = re.compile(r'<a href="#(?:foot|end)note-ref-[^"]*">↑</a>')

@@ -1,16 +1,21 @@
 import io
 import sys
-from pathlib import Path
+import zipfile
 
 import pypdf
 import pytest
 from pypdf.generic import DecodedStreamObject, DictionaryObject, NameObject
 
 from beamchat import InputError
-from beamchat.chat.prompt.attachments import Attachment
-from beamchat.chat.prompt.documents import MAX_PAGES, read_attachments
+from beamchat.chat.prompt import documents
+from beamchat.chat.prompt.documents import read_document, word
 
 TEXT = "    Café: 5 €\n\n\tend"
+OLD_OFFICE = b"\xd0\xcf\x11\xe0\xa1\xb1\x1a\xe1" + bytes(504)
+NAMESPACES = (
+    'xmlns:w="http://schemas.openxmlformats.org/wordprocessingml/2006/main" '
+    'xmlns:m="http://schemas.openxmlformats.org/officeDocument/2006/math"'
+)
 
 
 def pdf(*pages, password=None):
@@ -34,11 +39,33 @@ def pdf_object(value):
     return DictionaryObject({NameObject(key): pdf_object(each) for key, each in value.items()})
 
 
+def packed(parts):
+    with zipfile.ZipFile(file := io.BytesIO(), "w", zipfile.ZIP_DEFLATED) as archive:
+        for name, content in parts.items():
+            archive.writestr(name, content)
+    return file.getvalue()
+
+
+def docx(body, **parts):
+    parts["document"] = f"<w:body>{body}</w:body>"
+    xml = {f"word/{tag}.xml": f"<w:{tag} {NAMESPACES}>{x}</w:{tag}>" for tag, x in parts.items()}
+    return packed(xml | {"word/media/image1.png": bytes(1 << 20)})
+
+
+def run(text):
+    return f"<w:r><w:t>{text}</w:t></w:r>"
+
+
+def paragraph(text, properties="", more=""):
+    return f"<w:p><w:pPr>{properties}</w:pPr>{run(text)}{more}</w:p>"
+
+
 @pytest.fixture
 def read(tmp_path):
-    def read(content, name="a.txt", encoding=None):
+    def read(content, name="a.txt", encoding=None, **options):
         (tmp_path / name).write_bytes(content)
-        return read_attachments([tmp_path / name], encoding, read.notices.append)[0].text
+        read.file = read_document(tmp_path / name, name, encoding, read.notices.append, **options)
+        return read.file.text
 
     read.notices = []
     return read
@@ -48,6 +75,7 @@ def read(tmp_path):
 @pytest.mark.parametrize("line_end", ["\n", "\r\n"])
 def test_text_keeps_its_indents_however_it_was_saved(read, encoding, line_end):
     assert read(f"\n{TEXT}\n\n".replace("\n", line_end).encode(encoding)) == TEXT
+    assert (read.file.line, read.file.pages) == (2, ())
 
 
 def test_an_encoding_can_be_named(read):
@@ -58,22 +86,34 @@ def test_an_encoding_can_be_named(read):
 def test_a_pdf_gives_its_pages_text_and_tells_of_those_with_none(read, name):
     assert read(pdf(r"The \256nal rent", "", "is due."), name) == "The final rent\n\nis due."
     assert "no text on 1 of its 3 pages" in read.notices[0]
+    assert (read.file.line, read.file.pages) == (None, ((0, 1), (16, 3)))
 
 
 @pytest.mark.parametrize(
     ("name", "content", "cause"),
     [
-        ("a.txt", lambda: b" \r\n", "is empty"),
-        ("a.txt", lambda: b"a" * (17 << 20), "17.0 MB, and a prompt at most 16"),
-        ("a.png", lambda: b"\x89PNG\r\n\x1a\n\0\0\0\rIHDR\0\0", "Only plain text, code and PDF"),
+        ("a.png", lambda: b"\x89PNG\r\n\x1a\n\0\0\0\rIHDR\0\0", "Only plain text, code, HTML"),
         ("a.pdf", lambda: b"<html>Not found</html>", "damaged, or is not a PDF"),
         ("a.pdf", lambda: pdf("cut off")[:200], "damaged"),
         ("a.pdf", lambda: pdf(""), "OCR"),
         ("a.pdf", lambda: pdf("secret", password="word"), "encrypted"),
-        ("a.pdf", lambda: pdf(*["page"] * (MAX_PAGES + 1)), "501 pages"),
+        ("a.pdf", lambda: pdf(*["page"] * 4), "4 pages; the limit is 3"),
+        ("a.doc", lambda: OLD_OFFICE, r"is a \.doc file. Save it as \.docx"),
+        ("a.xlsx", lambda: packed({"xl/workbook.xml": "<a/>"}), "Save it as CSV"),
+        ("a.docx", lambda: OLD_OFFICE, "old format"),
+        ("a.docx", lambda: OLD_OFFICE + "EncryptedPackage".encode("utf-16-le"), "encrypted"),
+        ("a.docx", lambda: docx(paragraph("cut off"))[:200], "damaged"),
+        ("a.docx", lambda: docx("<w:p>"), "damaged"),
+        ("a.docx", lambda: docx("<w:ins>" * 2000 + "</w:ins>" * 2000), "damaged"),
+        ("a.docx", lambda: packed({"xl/workbook.xml": "<a/>"}), r"not a \.docx"),
+        ("a.docx", lambda: docx(" " * (1 << 20)), "unpacks to more than the limit of 1 MB"),
     ],
 )
-def test_what_cannot_be_read_is_refused_with_the_cause(read, capsys, name, content, cause):
+def test_what_cannot_be_read_is_refused_with_the_cause(
+    read, capsys, monkeypatch, name, content, cause
+):
+    monkeypatch.setattr(documents, "MAX_PAGES", 3)
+    monkeypatch.setattr(word, "MAX_UNPACKED", 1 << 20)
     with pytest.raises(InputError, match=cause):
         read(content(), name)
     assert not capsys.readouterr().err
@@ -86,9 +126,95 @@ def test_without_pypdf_the_extra_is_named(read, monkeypatch):
         read(content, "a.pdf")
 
 
-def test_only_a_relative_path_keeps_its_folders_in_the_name(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    Path("src").mkdir()
-    Path("src/a.py").write_text("pass")
-    short, long = read_attachments([Path("src/a.py"), tmp_path / "src/a.py"], None, pytest.fail)
-    assert short == Attachment("src/a.py", "pass") and long.name == "a.py"
+@pytest.mark.parametrize(
+    ("name", "content"),
+    [
+        ("a.txt", b" \r\n"),
+        ("a.pdf", b""),
+        ("a.docx", b""),
+        ("a.html", b"\n"),
+        ("a.htm", b"<!---->"),
+    ],
+)
+def test_an_empty_file_has_no_text(read, name, content):
+    assert read(content, name) == ""
+
+
+def test_a_text_may_be_longer_than_a_prompt(read):
+    assert len(read(b"a" * (17 << 20))) == 17 << 20
+
+
+@pytest.mark.parametrize("name", ["a.DOCX", "download"])
+def test_a_word_file_is_read_with_its_changes_accepted(read, monkeypatch, name):
+    monkeypatch.setattr(word, "MAX_UNPACKED", 1 << 20)  # which pictures don't count against
+    item = '<w:numPr><w:ilvl w:val="0"/><w:numId w:val="1"/></w:numPr>'
+    changes = f"<w:del>{run('500')}</w:del><w:ins>{run('600')}</w:ins>"
+    rows = [(paragraph("Room"), paragraph("Size")), (paragraph("Hall"), paragraph("9") * 2)]
+    table = "".join(f"<w:tr><w:tc>{a}</w:tc><w:tc>{b}</w:tc></w:tr>" for a, b in rows)
+    content = docx(
+        paragraph("Lease", '<w:pStyle w:val="Heading1"/>')
+        + paragraph("Rent: ", more=f'{changes}<w:r><w:footnoteReference w:id="7"/></w:r>')
+        + paragraph("No &lt;script&gt;", item)
+        + paragraph("From ", item, f'<w:fldSimple w:instr="DATE">{run("1 May")}</w:fldSimple>')
+        + f"<w:tbl>{table}</w:tbl>",
+        footnotes=f'<w:footnote w:id="7">{paragraph("In euros.")}</w:footnote>',
+        numbering='<w:abstractNum w:abstractNumId="0"><w:lvl w:ilvl="0"><w:numFmt w:val="decimal"/>'
+        '</w:lvl></w:abstractNum><w:num w:numId="1"><w:abstractNumId w:val="0"/></w:num>',
+    )
+    assert read(content, name).split("\n\n") == [
+        "Lease", "Rent: 600[1]", "1. No <script>", "2. From 1 May", "Room | Size", "Hall | 9 9",
+        "1. In euros.",
+    ]  # fmt: skip
+    assert (read.file.line, read.notices) == (1, [])
+
+
+def test_equations_in_a_word_file_get_a_notice(read):
+    assert read(docx(paragraph("So", more="<m:oMath/>")), "a.docx") == "So"
+    assert "has equations" in read.notices[0]
+
+
+@pytest.mark.parametrize(
+    ("html", "text"),
+    [
+        ("<title>T</title><h1>A</h1>b\n <b>c</b>d &amp;&#233;<p>e", "T\n\nA\n\nb cd &é\n\ne"),
+        ("<style>p {}</style>a<script>'<p>x'</script><!-- x --><template><p>x</template>b", "ab"),
+        ("<p hidden>x<p style='DISPLAY: none'><b>x</b><p>&nbsp;<p>a", "a"),
+        ("10<sup>6</sup> on the 2<sup>nd</sup>", "10^6 on the 2nd"),
+        ("a<br>b<br> <br>c", "a\nb\n\nc"),
+        ("a<pre>\nif a:\n  <b>b</b>\n</pre>c", "a\n\nif a:\n  b\n\nc"),
+        ("<ol start=3><li><p>a<ul><li>b</ul><li>c</ol>", "3. a\n\n- b\n\n4. c"),
+        ("<table><tr><th><th>a<th>b<tr><td>c<td><td><p>d<p>e</table>", "| a | b\n\nc | | d e"),
+        ("<table><tr><td>a<td></table>b", "a\n\nb"),
+        ("<input type=checkbox checked> a <input type=checkbox> b", "☒ a ☐ b"),
+        ("<html><body>a</body></html><p>b", "a\n\nb"),
+        ('<?xml version="1.0" encoding="utf-8"?><html><script src="a"/><p>é</p></html>', "é"),
+        pytest.param(f"<table><tr><td>{'a' * 600}<p>b", f"{'a' * 600}\n\nb", id="layout"),
+        pytest.param("<div><b>" * 20_000 + "deep", "deep", id="deep"),
+    ],
+)
+def test_html_is_read_as_it_is_shown(read, html, text):
+    assert read(html.encode(), "a.html") == text
+
+
+@pytest.mark.parametrize(
+    ("declared", "saved", "given"),
+    [
+        ("windows-1251", "cp1251", None),
+        ("Shift_JIS", "shift_jis", None),
+        ("iso-8859-1", "utf-8", None),
+        ("iso-8859-1", "utf-16", None),
+        ("utf-16", "utf-8", None),
+        ("iso-8859-1", "koi8-r", "koi8-r"),
+    ],
+)
+def test_html_is_read_in_the_encoding_that_it_has(read, declared, saved, given):
+    assert read(f'<meta charset="{declared}"><p>Привет'.encode(saved), "a.htm", given) == "Привет"
+
+
+def test_a_declared_encoding_that_is_none_is_passed_over(read):
+    assert read(b'<meta charset="base64">a', "a.html") == "a"
+
+
+def test_html_can_be_read_as_code(read):
+    assert read(b"\n<p>a</p>\n", "a.html", markup=True) == "<p>a</p>"
+    assert read.file.line == 2

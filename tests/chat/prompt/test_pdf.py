@@ -7,7 +7,7 @@ import pypdf
 import pytest
 
 from beamchat import InputError
-from beamchat.chat.prompt.documents import read_attachments
+from beamchat.chat.prompt.documents import read_document
 from beamchat.chat.prompt.documents.pdf import bounded
 
 MB = 1 << 20
@@ -50,7 +50,7 @@ def widgets(*entries):
 def read(tmp_path):
     def read(content):
         (tmp_path / "a.pdf").write_bytes(content)
-        return read_attachments([tmp_path / "a.pdf"], None, read.notices.append)[0].text
+        return read_document(tmp_path / "a.pdf", "a.pdf", None, read.notices.append).text
 
     read.notices = []
     return read
