@@ -15,7 +15,7 @@ if TYPE_CHECKING:
         ModelError,
         UsageError,
     )
-    from beamchat.chat.results import Answer, Labelled, Result, Timing, Token, Usage
+    from beamchat.chat.results import Answer, Labelled, Result, Source, Timing, Token, Usage
     from beamchat.models.cache.for_transformers import FixedMemoryCache
 
 __version__ = "0.1.0"
@@ -28,6 +28,7 @@ __all__ = [
     "Labelled",
     "ModelError",
     "Result",
+    "Source",
     "Timing",
     "Token",
     "Usage",

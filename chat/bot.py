@@ -1,5 +1,6 @@
 """The Python API. What only examples, labels and fields need is imported when they are used."""
 
+import dataclasses
 import functools
 import logging
 import os
@@ -7,7 +8,7 @@ from collections.abc import Callable, Generator, Iterable, Mapping, Sequence
 from contextlib import closing
 from typing import TYPE_CHECKING, Any, Literal, Self, overload
 
-from beamchat.chat.engine.files import check_room, with_files
+from beamchat.chat.engine.files import WithFiles
 from beamchat.chat.engine.loading import load_engine
 from beamchat.chat.engine.request import Request
 from beamchat.chat.errors import BeamchatError, InputError, UsageError
@@ -19,9 +20,9 @@ from beamchat.chat.options.declarations import (
     SearchOptions,
 )
 from beamchat.chat.options.kinds import PATH, PATHS, SWITCH, Option, integer, options_of
+from beamchat.chat.options.passages import PASSAGE_OPTIONS, PassageOptions
 from beamchat.chat.options.sources import read_files
-from beamchat.chat.prompt.attachments import Attachment
-from beamchat.chat.prompt.documents import read_attachments
+from beamchat.chat.passages.library import Library
 from beamchat.chat.prompt.messages import check_messages, with_system
 from beamchat.chat.results import Labelled, Progress, Result
 
@@ -39,6 +40,7 @@ SolvedRows = str | os.PathLike[str] | Iterable[Mapping[str, Any] | tuple[str, An
 Files = str | os.PathLike[str] | Sequence[str | os.PathLike[str]]
 
 _notify = logging.getLogger("beamchat").warning
+_NOT_SEARCH = {*EXAMPLE_OPTIONS, *PASSAGE_OPTIONS}
 _BATCH_SIZE = Option("batch_size", None, integer(1), "", None)
 _SYSTEM = MODEL_OPTIONS["system"]
 _FILE = Option("file", None, PATHS, "", None)
@@ -90,7 +92,7 @@ class Chatbot:
         """Search for an answer. With `raw`, the prompt is text to continue, with no template.
 
         `system` takes the place of the bot's system prompt, and of a message list's. The text of
-        each `file` goes before the user's last message.
+        each `file` goes before the user's last message or, if that is too long, its best passages.
         """
         return self._engine.answer(
             self._requester(raw, system, file, options, prompt_cache)(prompt)
@@ -145,7 +147,9 @@ class Chatbot:
             raise UsageError("batch() takes several prompts; for one, use generate().")
         request, model = self._requester(raw, system, file, options), self._model(batch_size)
         if _RETURN_ERRORS.parse(return_errors):
-            return _with_errors(prompts, request, model)
+            from beamchat.chat.batch.verb import with_errors
+
+            return with_errors(prompts, request, model)
         return _raising(map(request, prompts), model)
 
     def label(
@@ -203,7 +207,10 @@ class Chatbot:
     ) -> list[int]:
         """The ids that the model reads for this prompt, up to where its answer begins."""
         request = _request(prompt, raw, SearchOptions(), system=_SYSTEM.parse(system))
-        return self._engine.prompt_ids(with_files(request, _attachments(file)))
+        if library := _library(file, {}):
+            tasks = dataclasses.replace(self._engine.tasks, context=None)
+            request = WithFiles(library, tasks, _unchanged)(request)
+        return self._engine.prompt_ids(request)
 
     def _requester(
         self,
@@ -215,21 +222,17 @@ class Chatbot:
     ) -> Callable[[Prompt], Request]:
         """Checks and reads, once, all that a call's prompts share."""
         chosen = ExampleOptions.of({n: options[n] for n in options.keys() & EXAMPLE_OPTIONS})
-        named = {name: value for name, value in options.items() if name not in EXAMPLE_OPTIONS}
+        named = {name: value for name, value in options.items() if name not in _NOT_SEARCH}
         search = SearchOptions.of(read_files(named, _notify))
-        given, files, examples = _SYSTEM.parse(system), _attachments(file), None
+        given, library = _SYSTEM.parse(system), _library(file, options)
+        complete: Callable[[Request], Request] = _unchanged
         if chosen.examples is not None:
             from beamchat.chat.jobs.examples import Examples, answered_examples
 
-            examples = Examples(answered_examples(chosen, _notify), chosen, _notify)
-
-        def request(prompt: Prompt) -> Request:
-            made = with_files(_request(prompt, raw, search, cache, given), files)
-            made = examples.shown(made) if examples else made
-            check_room(self._engine, made, files)
-            return made
-
-        return request
+            complete = Examples(answered_examples(chosen, _notify), chosen, _notify).shown
+        if library:
+            complete = WithFiles(library, self._engine.tasks, complete)
+        return lambda prompt: complete(_request(prompt, raw, search, cache, given))
 
     def _pieces(self, request: Request) -> Generator[str, None, None]:
         with closing(self._engine.events(request)) as events:
@@ -260,25 +263,17 @@ def _raising(requests: Iterable[Request], answerer: "Answerer") -> Generator[Any
         raise malformed[0]
 
 
-def _with_errors(
-    prompts: Iterable[Prompt], request: Callable[[Prompt], Request], answerer: "Answerer"
-) -> Generator[Any, None, None]:
-    """Each prompt's outcome, be that an error in making its request or in answering it."""
-    from beamchat.chat.batch.verb import in_order
-
-    def attempt(prompt: Prompt) -> tuple[BeamchatError | None, Request | None]:
-        try:
-            return None, request(prompt)
-        except BeamchatError as error:
-            return error, None
-
-    with closing(in_order(map(attempt, prompts), answerer)) as outcomes:
-        for error, outcome in outcomes:
-            yield error or outcome
+def _library(file: object, options: Mapping[str, Any]) -> Library | None:
+    named = {name: options[name] for name in options.keys() & PASSAGE_OPTIONS}
+    if paths := _FILE.parse(file):
+        return Library(paths, PassageOptions.of(named), _notify)
+    for name in named:
+        raise UsageError(f"{name}= is about file=, and there is none.")
+    return None
 
 
-def _attachments(file: object) -> list[Attachment]:
-    return read_attachments(_FILE.parse(file) or (), None, _notify)
+def _unchanged(request: Request) -> Request:
+    return request
 
 
 def _texts(texts: Iterable[str]) -> Iterable[Request]:

@@ -11,13 +11,14 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from beamchat import __version__
-from beamchat.chat.batch.settings import BatchSettings
+from beamchat.chat.batch.settings import BatchFiles, BatchSettings
 from beamchat.chat.commands.flags import FlagCommand, flags
 from beamchat.chat.commands.settings import GenerateSettings, PromptSettings
 from beamchat.chat.commands.typed import (
     PROMPTING,
     Named,
     example_options,
+    passage_options,
     preferred_options,
     read_messages,
     search_options,
@@ -37,6 +38,7 @@ from beamchat.chat.options.declarations import (
     SearchOptions,
 )
 from beamchat.chat.options.kinds import options_of
+from beamchat.chat.options.passages import PassageOptions
 from beamchat.chat.repl.settings import ChatSettings
 from beamchat.chat.server.settings import ServeSettings
 from beamchat.models.aliases import ALIASES
@@ -60,6 +62,10 @@ def _model_flags(*only: str) -> list[click.Parameter]:
 def _answering_flags(*search: str) -> list[click.Parameter]:
     examples = flags(ExampleOptions, "Solved examples")
     return [*examples, *_model_flags(), *flags(SearchOptions, "Search options", search)]
+
+
+def _passage_flags() -> list[click.Parameter]:
+    return flags(PassageOptions, "Searching files")
 
 
 def _job_flags(own: type, *search: str) -> list[click.Parameter]:
@@ -126,7 +132,9 @@ def commands() -> None:
     """
 
 
-@commands.command(params=[*flags(ChatSettings, session=_session_names), *_answering_flags()])
+@commands.command(
+    params=[*flags(ChatSettings, session=_session_names), *_passage_flags(), *_answering_flags()]
+)
 def chat(**typed: Any) -> int:
     """Chat in the terminal. Type /help there for its commands.
 
@@ -145,10 +153,10 @@ def chat(**typed: Any) -> int:
 
     if "model" not in typed and is_first_run():
         model = model.with_model(ask_for_model(model))
-    return run_chat(model, search, settings, with_examples(typed))
+    return run_chat(model, search, settings, with_examples(typed), passage_options(typed, True))
 
 
-@commands.command(params=[*flags(GenerateSettings), *_answering_flags()])
+@commands.command(params=[*flags(GenerateSettings), *_passage_flags(), *_answering_flags()])
 @click.argument("prompt", required=False)
 def generate(prompt: str | None, **typed: Any) -> None:
     """Answer one prompt. Files, and then piped text, come before PROMPT.
@@ -157,6 +165,7 @@ def generate(prompt: str | None, **typed: Any) -> None:
     Examples:
       beamchat generate "What is the capital of France?"
       beamchat generate --vote "A jacket costs 80 after 20% off. What did it cost before?"
+      beamchat generate --file data "How much is the deposit?"
       cat report.txt | beamchat generate "Who signed it?" --quote
       beamchat generate "Write a subject line for a late invoice." --preset diverse --top 5
     """
@@ -171,10 +180,13 @@ def generate(prompt: str | None, **typed: Any) -> None:
         from beamchat.chat.commands import generate
 
     request = generate.make_request(prompt, typed.get("system"), messages, search, settings)
-    generate.generate(request, with_examples(typed, settings.raw), model, settings)
+    passages = passage_options(typed, bool(settings.file))
+    generate.generate(request, with_examples(typed, settings.raw), model, settings, passages)
 
 
-@commands.command(params=[*flags(BatchSettings), *_answering_flags()])
+@commands.command(
+    params=[*flags(BatchSettings), *flags(BatchFiles), *_passage_flags(), *_answering_flags()]
+)
 @click.argument("source", metavar="INPUT", type=click.Path(readable=False))
 def batch(source: str, **typed: Any) -> int:
     """Answer each row of a file, or of - for stdin. Run it again to resume.
@@ -184,19 +196,20 @@ def batch(source: str, **typed: Any) -> int:
       beamchat batch data/prompts.jsonl -o answers.jsonl
       beamchat batch data/messages.csv --template "Summarise: {text}" -o answers.csv
     """
-    settings = take(BatchSettings, typed)
+    settings, files = take(BatchSettings, typed), take(BatchFiles, typed).file
     model, search = search_options(typed)
     if not settings.writes_json:
         without_logprobs(search, typed, "Write to a .jsonl file.")
     with uninterrupted():
         from beamchat.chat.batch.run import run_batch
 
-    if (options := example_options(typed)).examples is None:
+    options, passages = example_options(typed), passage_options(typed, bool(files))
+    if options.examples is None and not files:
         return run_batch(source, model, search, settings)
     with uninterrupted():
-        from beamchat.chat.jobs.run import run_with_examples
+        from beamchat.chat.jobs.run import run_with_context
 
-    return run_with_examples(source, model, search, settings, options)
+    return run_with_context(source, model, search, settings, options, files, passages)
 
 
 @commands.command(params=_job_flags(LabelSettings, "beams"))
@@ -258,6 +271,7 @@ def serve(**typed: Any) -> None:
 @commands.command(
     params=[
         *flags(PromptSettings),
+        *_passage_flags(),
         *flags(ExampleOptions, "Solved examples"),
         *_model_flags("model", *PROMPTING),
         *flags(SearchOptions, "Search options", _IN_PROMPT),
@@ -279,7 +293,8 @@ def tokenize(prompt: str | None, **typed: Any) -> None:
 
     search = {name: search[name] for name in _IN_PROMPT if name in search}
     request = generate.make_request(prompt, typed.get("system"), messages, search, settings)
-    generate.tokenize(request, with_examples(typed, settings.raw), model, settings)
+    passages = passage_options(typed, bool(settings.file))
+    generate.tokenize(request, with_examples(typed, settings.raw), model, settings, passages)
 
 
 @commands.command(params=_model_flags())

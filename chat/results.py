@@ -26,6 +26,19 @@ class Token:
 
 
 @dataclass(frozen=True, kw_only=True)
+class Source:
+    """A passage that an answer came from."""
+
+    file: str
+    page: int | None = None  # of a PDF, from 1
+    line: int | None = None  # of any other file: the one on which the passage starts
+    text: str  # verbatim
+
+    def to_dict(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if value is not None}
+
+
+@dataclass(frozen=True, kw_only=True)
 class Answer:
     text: str
     token_ids: list[int]  # with the reasoning's and the end token
@@ -37,12 +50,13 @@ class Answer:
     logprobs: list[Token] | None = None  # one for each of `token_ids`, if they were asked for
     agreement: float | None = None  # of a vote: the share of its candidates with this conclusion
     conclusion: str | None = None
+    sources: list[Source] | None = None  # best first; None if there were no files
 
     def to_dict(self) -> dict[str, Any]:
-        fields = dataclasses.asdict(dataclasses.replace(self, logprobs=None))
+        fields = dataclasses.asdict(dataclasses.replace(self, logprobs=None, sources=None))
         if self.probability is None:
             del fields["probability"]
-        return _with_tokens(fields, "logprobs", self.logprobs)
+        return _with_list(_with_list(fields, "sources", self.sources), "logprobs", self.logprobs)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -82,13 +96,15 @@ class Result:
         fields["answers"] = [answer.to_dict() for answer in self.answers]
         if self.votes is None:
             del fields["votes"]
-        return _with_tokens(fields, "prompt_logprobs", self.prompt_logprobs)
+        return _with_list(fields, "prompt_logprobs", self.prompt_logprobs)
 
 
-def _with_tokens(fields: dict[str, Any], name: str, tokens: list[Token] | None) -> dict[str, Any]:
+def _with_list(
+    fields: dict[str, Any], name: str, items: list[Token] | list[Source] | None
+) -> dict[str, Any]:
     """JSON has the field only where it was asked for."""
     del fields[name]
-    return fields if tokens is None else fields | {name: [token.to_dict() for token in tokens]}
+    return fields if items is None else fields | {name: [each.to_dict() for each in items]}
 
 
 @dataclass(frozen=True, kw_only=True)

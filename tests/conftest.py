@@ -33,3 +33,10 @@ def home(tmp_path_factory, monkeypatch):
 def tiny_model(tmp_path_factory):
     """The folder of a tiny random Llama with a SentencePiece tokenizer and ChatML markers."""
     return checkpoints.save_tiny_chat_model(tmp_path_factory.mktemp("tiny"))
+
+
+@pytest.fixture(autouse=True)
+def no_reranker(request, monkeypatch):
+    """Passages are found by their words, as without the embeddings extra."""
+    if not request.node.get_closest_marker("real_model"):
+        monkeypatch.setattr("beamchat.chat.passages.ranking.has_library", lambda: False)

@@ -295,12 +295,16 @@ def _dry_run(rows: Iterable[Row], system: str | None, verb: Verb) -> int:
     failed = 0
     for row in rows:
         shown: dict[str, Any] = {"id": row.id, "messages": None}
-        if isinstance(row.request, Request):
+        try:
+            if isinstance(row.request, BeamchatError):
+                raise row.request
             prompt = verb.preview(row.request).prompt
             assert isinstance(prompt, list)
             shown["messages"] = with_system(prompt, system)
-        else:
-            shown["error"] = describe_failure(row, row.request)
+        except BeamchatError as error:
+            if error is not row.request and not isinstance(error, InputError):
+                raise
+            shown["error"] = describe_failure(row, error)
             failed += 1
             if failed == 1:
                 messages.error(shown["error"])

@@ -7,6 +7,7 @@ from typing import Any
 from beamchat.chat.errors import UsageError
 from beamchat.chat.options.kinds import (
     PATH,
+    PATHS,
     SWITCH,
     Kind,
     integer,
@@ -96,6 +97,13 @@ class BatchSettings:
     @property
     def writes_json(self) -> bool:
         return self.path is None or self.path.suffix.lower() in (".jsonl", ".ndjson")
+
+
+@dataclass(frozen=True)
+class BatchFiles:
+    file: tuple[Path, ...] = option(
+        (), PATHS, "A file, folder or pattern to answer each row from; adds a column, source."
+    )
 
 
 BATCH_OPTIONS = options_of(BatchSettings)

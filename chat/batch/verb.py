@@ -24,6 +24,7 @@ class Verb:
 
     columns: Sequence[str] = ()  # that its Values have; none if it gives Results
     key: str | None = None  # in JSON, the object that holds them; else they stand beside `id`
+    cites = False  # its answers have sources
     gold: str | None = None  # the input has right answers under this name, so is read again
 
     def identity(self) -> dict[str, Any]:
@@ -42,7 +43,7 @@ class Verb:
 
     def answerer(self, load: Callable[[], Answerer]) -> Answerer:
         model = load()
-        return lambda requests: model(map(self.preview, requests))
+        return lambda requests: with_errors(requests, self.preview, model)
 
     def review(self, fields: Mapping[str, Any], values: Values | None) -> None:
         """See a row's `columns`, whichever run wrote them. A failed row has no `values`."""
@@ -75,3 +76,19 @@ def in_order(
                     yield waiting.popleft()[0], None
                 if outcome is not None:
                     yield waiting.popleft()[0], outcome
+
+
+def with_errors(
+    items: Iterable[T], request: Callable[[T], Request], answerer: Answerer
+) -> Generator[Any, None, None]:
+    """Each item's outcome, be that an error in making its request or in answering it."""
+
+    def attempt(item: T) -> tuple[BeamchatError | None, Request | None]:
+        try:
+            return None, request(item)
+        except BeamchatError as error:
+            return error, None
+
+    with closing(in_order(map(attempt, items), answerer)) as outcomes:
+        for error, outcome in outcomes:
+            yield error or outcome

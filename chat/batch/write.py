@@ -20,9 +20,10 @@ from beamchat.chat.batch.read.table import UNNAMED
 from beamchat.chat.batch.records import as_text, fold, to_json
 from beamchat.chat.batch.row import Row
 from beamchat.chat.batch.verb import Outcome, Values, Verb
+from beamchat.chat.display.sources import citations
 from beamchat.chat.errors import BeamchatError
 from beamchat.chat.openai.replies import chat_completion
-from beamchat.chat.results import Result
+from beamchat.chat.results import Result, Source
 from beamchat.chat.textfiles import UNDECODED
 
 _KEYS = {"id", "input", "answer", "answers", "usage", "error", "custom_id", "response"}
@@ -56,7 +57,7 @@ def added_columns(verb: Verb, answers: int, votes: bool) -> list[str]:
     """What a table has after the input's columns. `answers` counts the runners-up too."""
     if verb.columns:
         return [*verb.columns, "error"]
-    each = ["answer", *(_OF_A_VOTE if votes else ()), "score"]
+    each = ["answer", *["source"] * verb.cites, *(_OF_A_VOTE if votes else ()), "score"]
     further = (f"{name}_{rank}" for rank in range(2, answers + 1) for name in each)
     return [*each, "finish_reason", "error", *further]
 
@@ -67,6 +68,8 @@ def answer_values(answers: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
         suffix = f"_{rank}" if rank > 1 else ""
         values |= {f"answer{suffix}": answer["text"], f"score{suffix}": answer["score"]}
         values |= {name + suffix: answer.get(name) for name in _OF_A_VOTE}
+        for source in answer.get("sources", [])[:1]:
+            values[f"source{suffix}"] = "\n".join(citations(Source(**source), answer["text"]))
     return values
 
 
@@ -179,7 +182,7 @@ class Csv:
         self, columns: Sequence[str], verb: Verb, answers: int = 1, votes: bool = False
     ) -> None:
         self._columns, self._added = columns, added_columns(verb, answers, votes)
-        self._per_rank = 2 + len(_OF_A_VOTE) * votes
+        self._per_rank = 2 + verb.cites + len(_OF_A_VOTE) * votes
         self._answering = verb.columns or ["answer"]  # someone who fills these in mends a failure
         self._has_ranks = not verb.columns and answers > 1
         self._is_plain = not verb.columns and answers == 1
@@ -194,7 +197,7 @@ class Csv:
             excerpt = f" It reads: {row.record.excerpt}" if row.record.excerpt else ""
             outcome = {"error": describe_failure(row, outcome) + excerpt}
         elif isinstance(outcome, Result):
-            values = answer_values([vars(answer) for answer in outcome.answers])
+            values = answer_values([answer.to_dict() for answer in outcome.answers])
             outcome = {k: f"{v:.4f}" if isinstance(v, float) else v for k, v in values.items()}
         return _cells(as_text(outcome.get(name)) for name in self._added)
 

@@ -10,13 +10,15 @@ from beamchat.chat.commands.settings import GenerateSettings, PromptSettings
 from beamchat.chat.commands.stdin import read_stdin
 from beamchat.chat.display.answer import check_watchable, run_search, show_answer
 from beamchat.chat.display.messages import cut_off_notice, notice, printable, stats_line
-from beamchat.chat.engine.files import check_room, with_files
-from beamchat.chat.engine.loading import load_engine, load_prompter
+from beamchat.chat.display.sources import indexing
+from beamchat.chat.engine.files import WithFiles
+from beamchat.chat.engine.loading import load_engine, load_prompter, load_tasks
 from beamchat.chat.engine.request import BLANK, Request
 from beamchat.chat.engine.tasks import Tasks
 from beamchat.chat.errors import UsageError
 from beamchat.chat.options.declarations import ModelOptions, SearchOptions
-from beamchat.chat.prompt.documents import read_attachments
+from beamchat.chat.options.passages import PassageOptions
+from beamchat.chat.passages.library import Library
 from beamchat.chat.prompt.messages import Message
 from beamchat.models.tokenizer.tokenizer import well_formed
 
@@ -26,14 +28,13 @@ def generate(
     with_examples: Callable[[Request], Request],
     model: ModelOptions,
     settings: GenerateSettings,
+    passages: PassageOptions,
 ) -> None:
-    files = read_attachments(settings.file, settings.encoding, notice)
-    request = with_examples(with_files(request, files))
+    request = _completed(request, with_examples, model, settings, passages)
     request = dataclasses.replace(request, watch=settings.watch, prompt_cache=settings.prompt_cache)
     if settings.watch:
         check_watchable()
     engine = load_engine(model, notice)
-    check_room(engine, request, files)
     if settings.json:
         result = run_search(engine.events(request), visible=False)
         print_json(result.to_dict())
@@ -57,9 +58,9 @@ def tokenize(
     with_examples: Callable[[Request], Request],
     model: ModelOptions,
     settings: PromptSettings,
+    passages: PassageOptions,
 ) -> None:
-    files = read_attachments(settings.file, settings.encoding, notice)
-    request = with_examples(with_files(request, files))
+    request = _completed(request, with_examples, model, settings, passages, counting=True)
     prompter = load_prompter(model)
     ids = Tasks(prompter, model.system).prompt_ids(request)
     if settings.json:
@@ -70,6 +71,25 @@ def tokenize(
         shown = json.dumps(piece, ensure_ascii=False) if piece else prompter.tokenizer.piece(token)
         print(f"{token:>6}  {printable(shown)}")
     notice(f"{len(ids):,} tokens")
+
+
+def _completed(
+    request: Request,
+    with_examples: Callable[[Request], Request],
+    model: ModelOptions,
+    settings: PromptSettings,
+    passages: PassageOptions,
+    *,
+    counting: bool = False,
+) -> Request:
+    """With its files and examples. A file's tokens can be counted even if they don't fit."""
+    if not settings.file:
+        return with_examples(request)
+    library = Library(settings.file, passages, notice, settings.encoding, indexing)
+    tasks = load_tasks(model)
+    if counting and library.all_named:
+        tasks = dataclasses.replace(tasks, context=None)
+    return WithFiles(library, tasks, with_examples)(request)
 
 
 def print_json(value: object) -> None:

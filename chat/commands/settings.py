@@ -10,7 +10,7 @@ from beamchat.chat.options.kinds import ENCODING, PATH, PATHS, SEPARATOR, SWITCH
 @dataclass(frozen=True)
 class PromptSettings:
     file: tuple[Path, ...] = option(
-        (), PATHS, "Put this text, code or PDF file before the message."
+        (), PATHS, "A file, folder or pattern to answer from: text, code, PDF, Word or HTML."
     )
     messages: Path | None = option(
         None, PATH, "An OpenAI-style message list or request, or a saved chat."

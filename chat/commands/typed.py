@@ -14,6 +14,7 @@ from beamchat.chat.options.declarations import (
     SearchOptions,
 )
 from beamchat.chat.options.kinds import options_of, parse_options
+from beamchat.chat.options.passages import PASSAGE_OPTIONS, PassageOptions
 
 if TYPE_CHECKING:
     from beamchat.chat.engine.request import Request
@@ -79,6 +80,15 @@ def example_options(typed: Named, *, labelling: bool = False) -> ExampleOptions:
     if "embedder" in typed and options.examples is None and not labelling:
         raise UsageError("--embedder chooses among --examples, and there are none.")
     return options
+
+
+def passage_options(typed: Named, has_files: bool) -> PassageOptions:
+    with uninterrupted():
+        from beamchat.chat.options.sources import passage_preferences
+
+    for name in () if has_files else typed.keys() & PASSAGE_OPTIONS:
+        raise UsageError(f"{PASSAGE_OPTIONS[name].flag} is about --file, and there is none.")
+    return passage_preferences(typed)
 
 
 def with_examples(typed: Named, raw: bool = False) -> "Callable[[Request], Request]":

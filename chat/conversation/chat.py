@@ -4,7 +4,8 @@ import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from beamchat.chat.conversation.alternatives import (
     Alternative,
@@ -15,10 +16,12 @@ from beamchat.chat.conversation.alternatives import (
     within_budget,
 )
 from beamchat.chat.conversation.record import Conversation, Turn
+from beamchat.chat.conversation.shelf import Shelf, absolute
 from beamchat.chat.conversation.substance import Substance, poll_options, stating_request
 from beamchat.chat.conversation.trimming import turns_to_skip
-from beamchat.chat.engine.files import check_room
+from beamchat.chat.engine.files import check_room, findings, taught, whole_files
 from beamchat.chat.engine.request import BLANK, Request
+from beamchat.chat.engine.tasks import Tasks
 from beamchat.chat.errors import InputError, UsageError
 from beamchat.chat.options.declarations import (
     DEPENDENTS,
@@ -28,16 +31,20 @@ from beamchat.chat.options.declarations import (
     without_idle_judging,
 )
 from beamchat.chat.options.kinds import parse_options
+from beamchat.chat.options.passages import PASSAGE_OPTIONS, PassageOptions
 from beamchat.chat.options.sources import read_files
+from beamchat.chat.passages.citing import Evidence
+from beamchat.chat.passages.library import NOT_SAID
 from beamchat.chat.prompt.attachments import Attachment
 from beamchat.chat.prompt.messages import PromptTooLong
-from beamchat.chat.results import Progress, Result
+from beamchat.chat.results import Progress, Result, Source
 from beamchat.chat.search.candidates.conclusion import gist, if_short
 
 if TYPE_CHECKING:
     from beamchat.chat.engine.engine import Engine
 
 Follow = Callable[[Iterator[Progress | Result]], Result]  # runs a search, showing it or not
+Held = TypeVar("Held", Attachment, str)
 
 
 class Chat:
@@ -58,6 +65,8 @@ class Chat:
         self.options = SearchOptions.of(search)
         self.conversation = Conversation()
         self.attached: tuple[Attachment, ...] = ()  # these go with the next message
+        self.attached_paths: tuple[str, ...] = ()  # and so do these, to be searched
+        self.shelf = Shelf(notify)
         self.watch = False
         self.with_examples: Callable[[Request], Request] = lambda request: request
         self.last_result: Result | None = None
@@ -66,17 +75,20 @@ class Chat:
         """Files that wait for the next message go on waiting, unless it has them already."""
         self.conversation = conversation
         self.attached = tuple(file for file in self.attached if file not in conversation.files)
+        self.attached_paths = tuple(p for p in self.attached_paths if p not in conversation.paths)
         self._alternatives = None
 
     def say(self, message: str, follow: Follow, *, replacing: bool = False) -> None:
         """With `replacing`, the new turn takes the last one's place, and its files."""
-        asking = self._fitted(self._asking(message, replacing))
+        asking, declined = self._looked_up(self._asking(message, replacing))
+        asking = self._fitted(asking)
         if (skip := asking.turns[-1].out_of_view) > self.out_of_view:
             self._notify(
                 f"The context is full: the model no longer sees the oldest {skip} "
                 f"of {len(asking.turns) - 1} turns." + " It sees every file." * bool(asking.files)
             )
-        result = self._search(self._request(asking, self.options), follow)
+        request = self._request(asking, self.options)
+        result = self._search(replace(request, declined=request.declined and declined), follow)
         found = result.answers
         self._finish(asking, found[0].text)
         self._alternatives = Alternatives(found[0].text, self.options, found)
@@ -84,13 +96,15 @@ class Chat:
 
     def keep(self, message: str, partial_answer: str, *, replacing: bool = False) -> None:
         """Make a turn of what `say` had shown when it was interrupted."""
-        self._finish(self._fitted(self._asking(message, replacing)), partial_answer)
+        asking, _ = self._looked_up(self._asking(message, replacing))
+        self._finish(self._fitted(asking), partial_answer)
 
     def undo(self) -> Turn:
         """Take back the last turn. Its files wait for the next message."""
         last = self.last_turn()
         self.open(self._before_last_turn())
         self.attached = (*last.files, *self.attached)
+        self.attached_paths = (*last.paths, *self.attached_paths)
         return last
 
     def last_turn(self) -> Turn:
@@ -138,20 +152,41 @@ class Chat:
         last = self.last_turn()
         return self._request(self._fitted(self.conversation), self.options), last.answer
 
-    def attach(self, files: Sequence[Attachment]) -> None:
-        """Have `files` go with the next message, if there is room for them."""
-        attached = (*self.attached, *files)
-        self._check_room(_with_last(self._asking(""), files=attached))
-        self.attached = attached
+    def sources(self) -> list[Source]:
+        """Of the last answer."""
+        answer = self.last_turn().answer
+        return _evidence(self.conversation).sources(answer)
 
-    def detach(self, gone: Attachment) -> None:
-        """Take a file out of the conversation, or off the next message."""
+    def attach(self, paths: Sequence[Path], tasks: Tasks) -> list[Attachment] | None:
+        """Have files go with the next message. Returns them, unless they are to be searched."""
+        library = self.shelf.library(paths)
+        if (files := whole_files(library, tasks)) is not None:
+            attached = (*self.attached, *(file for file in files if file not in self.files))
+            try:
+                self._check_room(_with_last(self._asking(""), files=attached), tasks)
+                self.attached = attached
+                return files
+            except PromptTooLong:
+                if library.options.passages == "off":
+                    raise
+        new = [p for p in dict.fromkeys(map(absolute, paths)) if p not in self.paths]
+        self.shelf.take((*self.paths, *new), library)
+        self.attached_paths += tuple(new)
+        return None
 
-        def others(files: Sequence[Attachment]) -> tuple[Attachment, ...]:
-            return tuple(file for file in files if file != gone)
+    def detach(self, gone: Attachment | str) -> None:
+        """Take a file or a searched path out of the conversation, or off the next message."""
 
-        turns = tuple(replace(turn, files=others(turn.files)) for turn in self.conversation.turns)
-        self.attached = others(self.attached)
+        def others(held: Sequence[Held]) -> tuple[Held, ...]:
+            return tuple(each for each in held if each != gone)
+
+        turns = tuple(
+            replace(turn, files=others(turn.files), paths=others(turn.paths))
+            for turn in self.conversation.turns
+        )
+        if turns and isinstance(gone, str):  # or another try at the last answer would see them
+            turns = (*turns[:-1], replace(turns[-1], passages=()))
+        self.attached, self.attached_paths = others(self.attached), others(self.attached_paths)
         self.conversation = replace(self.conversation, turns=turns)
         self._forget_search()
 
@@ -162,10 +197,15 @@ class Chat:
         self.last_result = None
 
     def set(self, name: str, value: object) -> None:
+        if name in PASSAGE_OPTIONS:
+            self.shelf.options = PassageOptions.of(vars(self.shelf.options) | {name: value})
+            return
         given = parse_options(SEARCH_OPTIONS, read_files({name: value}, self._notify))
         self._use_options(merge(self.named_options, given))
 
     def unset(self, name: str) -> None:
+        if name in PASSAGE_OPTIONS:
+            self.set(name, PASSAGE_OPTIONS[name].default)
         gone = {name, *DEPENDENTS.get(name, ())}
         kept = {key: value for key, value in self.named_options.items() if key not in gone}
         self._use_options(without_idle_judging(kept))
@@ -175,9 +215,19 @@ class Chat:
         self._forget_search()
 
     @property
+    def settings(self) -> dict[str, Any]:
+        """The value of all that can be `set`."""
+        return vars(self.options) | vars(self.shelf.options)
+
+    @property
     def files(self) -> tuple[Attachment, ...]:
         """All that the model would see with the next message."""
         return (*self.conversation.files, *self.attached)
+
+    @property
+    def paths(self) -> tuple[str, ...]:
+        """All that the next message would be looked up in."""
+        return (*self.conversation.paths, *self.attached_paths)
 
     @property
     def out_of_view(self) -> int:
@@ -194,10 +244,20 @@ class Chat:
 
     def _asking(self, message: str, replacing: bool = False) -> Conversation:
         """The conversation with a last turn that has no answer yet."""
-        files = (*self.last_turn().files, *self.attached) if replacing else self.attached
+        old = self.last_turn() if replacing else Turn("", "")
+        files, paths = (*old.files, *self.attached), (*old.paths, *self.attached_paths)
         history = self._before_last_turn() if replacing else self.conversation
         skipped = history.turns[-1].out_of_view if history.turns else 0
-        return replace(history, turns=(*history.turns, Turn(message, "", skipped, files)))
+        return replace(history, turns=(*history.turns, Turn(message, "", skipped, files, paths)))
+
+    def _looked_up(self, asking: Conversation) -> tuple[Conversation, str | None]:
+        """With the passages for its last message, and the notice if there are none."""
+        if not asking.paths:
+            return asking, None
+        *before, last = asking.turns
+        earlier = [text for turn in before for text in (turn.message, turn.answer)]
+        passages, declined = findings(self.shelf.searched(asking.paths), last.message, earlier)
+        return _with_last(asking, passages=passages), declined
 
     def _finish(self, asking: Conversation, answer: str) -> None:
         self.open(replace(_with_last(asking, answer=answer), model=self._engine().name))
@@ -241,19 +301,26 @@ class Chat:
             return if_short(statement, self.last_turn().message)
         return None
 
-    def _request(self, asking: Conversation, options: SearchOptions) -> Request:
+    def _request(
+        self, asking: Conversation, options: SearchOptions, tasks: Tasks | None = None
+    ) -> Request:
         """For an answer to the last turn, in the place of any that it has."""
         last = asking.turns[-1]
         # After one empty answer the model expects another, and no quote is likely enough again.
-        answered_only = bool(options.min_quote_probability and asking.files)
+        answered_only = bool((options.min_quote_probability and asking.files) or asking.paths)
+        files = (*asking.files, *last.passages)
         request = Request(
             asking.messages(last.out_of_view, answered_only=answered_only)[:-1],
             options,
-            quotable=tuple(file.text for file in asking.files),
-            blanked=f"{BLANK}\n\n{last.message}" if last.files else None,
+            quotable=tuple(file.text for file in files),
+            blanked=f"{BLANK}\n\n{last.message}" if last.files or last.passages else None,
             watch=self.watch,
+            evidence=_evidence(asking) if files or asking.paths else None,
+            declined=f"{NOT_SAID}." if asking.paths and not files else None,
         )
-        return self.with_examples(request)
+        if not files:
+            return self.with_examples(request)
+        return taught(request, self.with_examples, tasks or self._engine().tasks)
 
     def _fitted(self, asking: Conversation) -> Conversation:
         """With as many turns out of the last one's view as the context requires."""
@@ -275,14 +342,20 @@ class Chat:
         skip = turns_to_skip(prompt_tokens, skipped, len(asking.turns) - 1, context, self.options)
         return _with_last(asking, out_of_view=skip)
 
-    def _check_room(self, asking: Conversation) -> None:
+    def _check_room(self, asking: Conversation, tasks: Tasks | None = None) -> None:
         """Files never leave the model's view, so they must fit once every earlier turn has."""
-        if asking.files:
+        if files := (*asking.files, *asking.turns[-1].passages):
+            tasks = tasks or self._engine().tasks
             alone = self._request(
-                _with_last(asking, out_of_view=len(asking.turns) - 1), self.options
+                _with_last(asking, out_of_view=len(asking.turns) - 1), self.options, tasks
             )
             remedy = "/detach NAME takes a file out." if self.files else ""
-            check_room(self._engine(), alone, asking.files, remedy)
+            check_room(tasks, alone, files, remedy)
+
+
+def _evidence(conversation: Conversation) -> Evidence:
+    last = conversation.turns[-1]
+    return Evidence(last.message, conversation.files, last.passages)
 
 
 def _with_last(conversation: Conversation, **changes: Any) -> Conversation:

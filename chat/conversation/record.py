@@ -7,7 +7,9 @@ from typing import Any, Self
 from beamchat.chat.prompt.attachments import Attachment, after_files, saved_files
 from beamchat.chat.prompt.messages import Message
 
-FORMAT_VERSION = 2  # adds a message's "files"; a conversation with none is written as version 1
+# Version 2 adds a message's "files", and 3 its "paths" and "passages". A conversation is written in
+# the lowest that holds it.
+FORMAT_VERSION = 3
 
 
 @dataclass(frozen=True)
@@ -17,6 +19,8 @@ class Turn:
     # How many of the oldest turns the model did not see. Not saved: it depends on the context.
     out_of_view: int = field(default=0, compare=False)
     files: tuple[Attachment, ...] = ()  # that came with the message
+    paths: tuple[str, ...] = ()  # likewise, but they are searched; absolute
+    passages: tuple[Attachment, ...] = ()  # found for this message, and shown for its answer alone
 
 
 @dataclass(frozen=True)
@@ -31,6 +35,10 @@ class Conversation:
     def files(self) -> tuple[Attachment, ...]:
         return tuple(file for turn in self.turns for file in turn.files)
 
+    @property
+    def paths(self) -> tuple[str, ...]:
+        return tuple(path for turn in self.turns for path in turn.paths)
+
     def messages(self, skip: int = 0, *, answered_only: bool = False) -> list[Message]:
         """The system prompt, and all but the first `skip` turns.
 
@@ -40,7 +48,7 @@ class Conversation:
         messages = self._system_messages()
         files: list[Attachment] = []
         for number, turn in enumerate(self.turns, start=1):
-            files += turn.files
+            files += (*turn.files, *(turn.passages if number == len(self.turns) else ()))
             if number > skip and (turn.answer or not answered_only or number == len(self.turns)):
                 messages.append({"role": "user", "content": after_files(files, turn.message)})
                 messages.append({"role": "assistant", "content": turn.answer})
@@ -48,8 +56,9 @@ class Conversation:
         return messages
 
     def to_json(self) -> bytes:
+        searched = any(turn.paths or turn.passages for turn in self.turns)
         record: dict[object, object] = {
-            "version": FORMAT_VERSION if self.files else 1,
+            "version": 3 if searched else 2 if self.files else 1,
             "model": self.model,
             "messages": self._saved_messages(),
         }
@@ -70,7 +79,7 @@ class Conversation:
         match record:
             case {"version": int(version)} if version > FORMAT_VERSION:
                 raise ValueError("it was saved by a newer beamchat")
-            case {"version": (1 | 2) as version, "messages": list(messages), **extras}:
+            case {"version": (1 | 2 | 3) as version, "messages": list(messages), **extras}:
                 model = extras.pop("model", None)
             case _:
                 raise ValueError('it has no "version" and "messages"')
@@ -83,11 +92,10 @@ class Conversation:
             texts.append(text)
         if len(texts) % 2:
             raise ValueError("its last message has no answer")
-        files = [_files(message) if version > 1 else () for message in messages[has_system::2]]
-        turns = zip(texts[::2], texts[1::2], files, strict=True)
+        turns = zip(messages[has_system::2], texts[::2], texts[1::2], strict=True)
         return cls(
             system=messages[0]["content"] if has_system else None,
-            turns=tuple(Turn(message, answer, files=its) for message, answer, its in turns),
+            turns=tuple(Turn(said, answer, **_given(its, version)) for its, said, answer in turns),
             model=model if isinstance(model, str) else None,
             extras=extras,
         )
@@ -98,16 +106,28 @@ class Conversation:
     def _saved_messages(self) -> list[dict[str, Any]]:
         messages: list[dict[str, Any]] = self._system_messages()
         for turn in self.turns:
-            files = {"files": [{"name": f.name, "text": f.text} for f in turn.files]} if turn.files else {}
+            given = {
+                "files": [file.to_dict() for file in turn.files],
+                "paths": turn.paths,
+                "passages": [passage.to_dict() for passage in turn.passages],
+            }
+            files = {key: held for key, held in given.items() if held}
             messages.append({"role": "user", "content": turn.message, **files})
             messages.append({"role": "assistant", "content": turn.answer})
         return messages
 
 
-def _files(message: dict[str, object]) -> tuple[Attachment, ...]:
-    if (files := saved_files(message)) is None:
-        raise ValueError('its "files" are not a list of objects with "name" and "text"')
-    return files
+def _given(message: dict[str, Any], version: int) -> dict[str, Any]:
+    """What came with a user's message. To an earlier version, these keys are the user's own."""
+    given: dict[str, Any] = {}
+    for key in ("files", "passages")[: version - 1]:
+        given[key] = saved_files(message, key)
+        if given[key] is None:
+            raise ValueError(f'its "{key}" are not a list of objects with "name" and "text"')
+    paths = message.get("paths", []) if version > 2 else []
+    if not (isinstance(paths, list) and all(isinstance(path, str) and path for path in paths)):
+        raise ValueError('its "paths" are not a list of texts')
+    return given | {"paths": tuple(paths)}
 
 
 def _content(message: object, role: str) -> str | None:

@@ -8,6 +8,7 @@ from typing import Protocol
 from beamchat.chat.display.candidates import tally
 from beamchat.chat.display.live import LiveArea
 from beamchat.chat.display.messages import notice, printable
+from beamchat.chat.display.sources import bar, show_sources
 from beamchat.chat.display.terminal import any_screen, is_screen, uninterrupted, window_size
 from beamchat.chat.errors import UsageError
 from beamchat.chat.options.declarations import SearchOptions
@@ -74,6 +75,8 @@ def show_answer(
             _PlainView(separator).finish(result.answers)
     if result.votes and any(result.votes) and sys.stderr.isatty():
         notice(tally(result.votes))
+    if sys.stderr.isatty():
+        show_sources(result.answers[0])
     for text in result.notices:
         notice(text)
     return result
@@ -117,7 +120,8 @@ def _drain(
                 if screen := any_screen():
                     with uninterrupted():
                         area = area or reading.enter_context(LiveArea(screen))
-                        area.draw([], [_progress_bar(event, area.size.columns)])
+                        share = event.prompt_read / event.prompt_tokens
+                        area.draw([], [bar("Reading the prompt", share, area.size.columns)])
                 event = next(events)
         while isinstance(event, Progress):
             with uninterrupted():  # half a frame would lose rows
@@ -127,11 +131,6 @@ def _drain(
     finally:
         if isinstance(events, Generator):
             events.close()
-
-
-def _progress_bar(progress: Progress, columns: int) -> str:
-    share, width = progress.prompt_read / progress.prompt_tokens, min(columns - 26, 30)
-    return f"Reading the prompt {share:4.0%} " + ("━" * int(share * width)).ljust(width, "·")
 
 
 def _stream(events: Events, view: View, area: LiveArea | None = None) -> Result:

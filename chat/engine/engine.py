@@ -42,12 +42,13 @@ class Engine:
 
     def __post_init__(self) -> None:
         self.context = None if self.options.kv_budget else self.model.context
+        self.tasks = Tasks(self.prompter, self.options.system, self.context, self.model.vocabulary)
         self.scheduler = Scheduler(
             name=self.name,
             backend=self.backend,
             load_s=self.load_s,
             kv_budget=self.options.kv_budget,
-            tasks=Tasks(self.prompter, self.options.system, self.context, self.model.vocabulary),
+            tasks=self.tasks,
             model=self.model,
             caches=self.caches,
             prompt_files=self.prompt_files,
@@ -56,7 +57,7 @@ class Engine:
         self._stepper: int | None = None  # the thread that is taking a step
 
     def prompt_ids(self, request: Request) -> list[int]:
-        return self.scheduler.tasks.prompt_ids(request)
+        return self.tasks.prompt_ids(request)
 
     def answer(self, request: Request) -> Result:
         [outcome] = self.results([request])

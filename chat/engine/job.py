@@ -7,7 +7,7 @@ from typing import Any
 
 from beamchat.chat.engine.prefix import CacheSpec
 from beamchat.chat.engine.request import Request
-from beamchat.chat.results import Answer, Progress, Token
+from beamchat.chat.results import Answer, FinishReason, Progress, Token
 from beamchat.chat.search import ChoiceScorer, Search, Step, Task, start_search, tokens_to_state
 from beamchat.chat.search.logprobs import scored_token
 from beamchat.models.logits import Floats, Logits
@@ -82,8 +82,8 @@ class Job:
         search, self.unused_search = self.unused_search, None
         if search:
             return search
-        if self.request.prompt_only:
-            return _NoSearch()
+        if self.request.prompt_only or self.request.declined:
+            return _NoSearch(self.request.declined)
         if self.id is None:
             return ChoiceScorer(self.task)
         baseline = self.baseline.outcome if self.baseline else None
@@ -102,14 +102,13 @@ class Job:
 
 
 class _NoSearch:
-    """For a request that wants only its prompt read."""
+    """For a request that wants only its prompt read, or that is declined."""
 
     max_live_rows = max_rows = 1
     max_tail = 0
 
-    @property
-    def notices(self) -> list[str]:
-        return []
+    def __init__(self, declined: str | None) -> None:
+        self.notices = [declined] if declined else []
 
     def advance(self, logits: Logits) -> Step:
         return Step([0], [])
@@ -118,4 +117,5 @@ class _NoSearch:
         return Progress("", "")
 
     def answers(self) -> list[Answer]:
-        return [Answer(text="", token_ids=[], logprob=0.0, score=0.0, finish_reason="length")]
+        reason: FinishReason = "stop" if self.notices else "length"
+        return [Answer(text="", token_ids=[], logprob=0.0, score=0.0, finish_reason=reason)]

@@ -6,6 +6,7 @@ import time
 from beamchat.chat.engine.engine import Engine
 from beamchat.chat.engine.prefix import PrefixStore
 from beamchat.chat.engine.prompt_file import PromptFiles
+from beamchat.chat.engine.tasks import Tasks
 from beamchat.chat.errors import Notify, UsageError
 from beamchat.chat.home import cache_folder
 from beamchat.chat.options.declarations import ModelOptions
@@ -25,6 +26,13 @@ def load_prompter(options: ModelOptions, checkpoint: Checkpoint | None = None) -
     checkpoint = checkpoint or find_checkpoint(options.model)
     tokenizer = checkpoint.tokenizer(cache_folder() / "vocabularies")
     return Prompter.of(tokenizer, checkpoint, options)
+
+
+def load_tasks(options: ModelOptions) -> Tasks:
+    """Enough to tell whether a prompt fits, without the weights."""
+    checkpoint = find_checkpoint(options.model)
+    context = None if options.kv_budget else checkpoint.config().max_position_embeddings
+    return Tasks(load_prompter(options, checkpoint), options.system, context)
 
 
 def load_backend(options: ModelOptions, notify: Notify) -> Backend:

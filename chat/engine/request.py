@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from beamchat.chat.options.declarations import SearchOptions
+from beamchat.chat.passages.citing import Evidence
 from beamchat.chat.prompt.messages import Message
 from beamchat.chat.results import Result
 from beamchat.models.logits import Floats
@@ -31,6 +32,8 @@ class Request:
     opening: int | None = None  # first tokens that a budget keeps, where token ids don't tell
     prompt_only: bool = False  # read the prompt, and give one empty answer
     impression: bool = False  # the result is to be an `Impressed`
+    evidence: Evidence | None = None  # the files in the prompt, among which to find the sources
+    declined: str | None = None  # give an empty answer, with this notice
 
 
 @dataclass(frozen=True, kw_only=True)

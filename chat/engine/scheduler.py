@@ -5,7 +5,7 @@ import time
 from collections import deque
 from collections.abc import Collection, Hashable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from beamchat.chat.engine.job import Job, Run
@@ -215,6 +215,8 @@ class Scheduler:
 
     def _result(self, job: Job, run: Run) -> Result:
         answers = run.search.answers()
+        if evidence := job.request.evidence:
+            answers = [replace(each, sources=evidence.sources(each.text)) for each in answers]
         if run.cache.forgotten:
             run.notices.append(
                 f"The text is longer than --kv-budget {self.kv_budget} holds: the model "

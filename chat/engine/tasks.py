@@ -39,7 +39,7 @@ class Tasks:
             raise InputError(f"The prompt has a token outside the model's {self.vocabulary} ids.")
         if request.score_from is not None and not 1 <= request.score_from <= len(ids):
             raise UsageError(f"A prompt's scores start at a position from 1 to {len(ids):,}.")
-        if request.prompt_only:
+        if request.prompt_only or request.declined:
             options = SearchOptions(beams=1, max_new_tokens=0, logprobs=options.logprobs)
         if self.context:
             spare = tokens_to_state(options, self.prompter.tokenizer)

@@ -12,14 +12,18 @@ from beamchat.chat.batch.report import Notices
 from beamchat.chat.batch.row import RowTemplate
 from beamchat.chat.batch.run import files_of, run_batch
 from beamchat.chat.batch.settings import BatchSettings
+from beamchat.chat.display.sources import indexing
+from beamchat.chat.engine.loading import load_tasks
 from beamchat.chat.errors import UsageError
 from beamchat.chat.jobs.examples import TEXT_COLUMNS, Examples, answered_examples
 from beamchat.chat.jobs.extract.extractor import SEARCH, Extractor
 from beamchat.chat.jobs.label.labeller import Labeller
 from beamchat.chat.jobs.label.labels import read_labels
 from beamchat.chat.jobs.settings import ExtractSettings, JobSettings, LabelSettings
-from beamchat.chat.jobs.verbs import AnswerWithExamples, Extract, Label
+from beamchat.chat.jobs.verbs import AnswerFromFiles, AnswerWithExamples, Extract, Label
 from beamchat.chat.options.declarations import ExampleOptions, ModelOptions
+from beamchat.chat.options.passages import PassageOptions
+from beamchat.chat.passages.library import Library
 
 
 @dataclasses.dataclass(frozen=True)
@@ -86,18 +90,27 @@ class JobRun:
             raise UsageError(f"Can't write {report}: there is no folder {report.parent}.")
 
 
-def run_with_examples(
+def run_with_context(
     source: str,
     model: ModelOptions,
     search: Mapping[str, Any],
     settings: BatchSettings,
     options: ExampleOptions,
+    files: Sequence[Path],
+    passages: PassageOptions,
 ) -> int:
-    """`beamchat batch --examples`."""
-    _refuse_replacing("-o", files_of(settings.path), [options.examples])
+    """`beamchat batch` with --examples or --file."""
+    written = files_of(settings.path)
+    _refuse_replacing("-o", written, [options.examples, *files])
     notify = Notices()
     examples = Examples(answered_examples(options, notify, settings, search), options, notify)
-    return run_batch(source, model, search, settings, AnswerWithExamples(examples))
+    verb = AnswerWithExamples(examples)
+    if files:
+        # In a folder, the questions would match best, and the output would be a change.
+        own = [Path(source), *written]
+        library = Library(files, passages, notify, settings.encoding, indexing, but=own)
+        verb = AnswerFromFiles(examples, library, load_tasks(model))
+    return run_batch(source, model, search, settings, verb)
 
 
 def _refuse_replacing(flag: str, paths: Iterable[Path | None], others: Iterable[object]) -> None:

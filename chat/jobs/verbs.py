@@ -10,13 +10,17 @@ from typing import Any
 from beamchat.chat.batch.records import as_text, listed, matching
 from beamchat.chat.batch.verb import Answerer, Values, Verb
 from beamchat.chat.display import messages
+from beamchat.chat.engine.files import WithFiles
 from beamchat.chat.engine.request import Request
+from beamchat.chat.engine.tasks import Tasks
 from beamchat.chat.errors import BeamchatError, UsageError
 from beamchat.chat.jobs.examples import TEXT_COLUMNS, Examples, cell_of
 from beamchat.chat.jobs.extract.extractor import Extractor
 from beamchat.chat.jobs.gold import Comparison, field_figures, label_figures, show_figures
 from beamchat.chat.jobs.label.labeller import Labeller
 from beamchat.chat.jobs.settings import JobSettings
+from beamchat.chat.options.passages import PASSAGE_OPTIONS
+from beamchat.chat.passages.library import Library, digest_of
 from beamchat.chat.results import Labelled
 from beamchat.models.files import replacing
 
@@ -39,6 +43,26 @@ class AnswerWithExamples(Verb):
     def answerer(self, load: Callable[[], Answerer]) -> Answerer:
         self._examples.prepare()
         return super().answerer(load)
+
+
+class AnswerFromFiles(AnswerWithExamples):
+    cites = True
+
+    def __init__(self, examples: Examples, library: Library, tasks: Tasks) -> None:
+        super().__init__(examples)
+        self._library, self._with_files = library, WithFiles(library, tasks, examples.shown)
+        if self._with_files.whole is None:
+            library.prepare()
+
+    def identity(self) -> dict[str, Any]:
+        whole, options = self._with_files.whole, vars(self._library.options)
+        digest = self._library.digest() if whole is None else digest_of(map(ascii, whole))
+        chosen = {PASSAGE_OPTIONS[name].flag: value for name, value in options.items()}
+        return {"--file": f"of digest {digest}"} | chosen | super().identity()
+
+    def preview(self, request: Request) -> Request:
+        """A quote comes from the files, and not from what fills the row's template."""
+        return self._with_files(dataclasses.replace(request, quotable=()))
 
 
 class _Checked(Verb):

@@ -233,6 +233,8 @@ class SearchOptions:
         implied = dict(PRESETS.get(explicit.get("preset") or "", {}))
         if explicit.get("choice"):
             implied |= _FOR_CHOICES
+        if explicit.get("quote") and not (implied or explicit.get("min_quote_probability")):
+            implied = {**_CONTROLS_OFF, "length_penalty": 0.0}  # a reward makes a quote run on
         if explicit.get("temperature"):  # samples are ranked by their draw
             implied.pop("length_penalty", None)
         if "max_lag" in explicit:  # whoever pins the lag gets just that search

@@ -22,13 +22,14 @@ from beamchat.chat.options.declarations import (
 )
 from beamchat.chat.options.kinds import FUNCTION, parse_options
 from beamchat.chat.options.overrides import idle_narrowing
+from beamchat.chat.options.passages import PASSAGE_OPTIONS, PassageOptions
 from beamchat.chat.textfiles import read_json, read_text
 from beamchat.models.files import replacing, user_path
 
 CONFIG_VERSION = 1
 _OPTIONS = {
     name: option
-    for name, option in (MODEL_OPTIONS | SEARCH_OPTIONS | EXAMPLE_OPTIONS).items()
+    for name, option in (MODEL_OPTIONS | SEARCH_OPTIONS | EXAMPLE_OPTIONS | PASSAGE_OPTIONS).items()
     if option.kind is not FUNCTION
 }
 
@@ -74,12 +75,23 @@ def save_model(name: str) -> None:
 
 
 def example_preferences(flags: Mapping[str, Any]) -> ExampleOptions:
-    # Only these, since another option's file may be a pipe, which has been read.
-    only = EXAMPLE_OPTIONS.keys()
-    named = {**_from_config(None, only), **_from_environment(None, only), **flags}
+    named = _preferences(EXAMPLE_OPTIONS, flags)
     if named.get("examples") is None:  # standing values wait for a command that has examples
         named = {name: named[name] for name in named.keys() & {*flags, "embedder"}}
-    return ExampleOptions.of({name: named[name] for name in named.keys() & EXAMPLE_OPTIONS})
+    return ExampleOptions.of(named)
+
+
+def passage_preferences(flags: Mapping[str, Any]) -> PassageOptions:
+    named = _preferences(PASSAGE_OPTIONS, flags)
+    if named.get("passages") == "off" and "min_relevance" not in flags:
+        named.pop("min_relevance", None)
+    return PassageOptions.of(named)
+
+
+def _preferences(only: Collection[str], flags: Mapping[str, Any]) -> dict[str, Any]:
+    """Only these are read, since another option's file may be a pipe, which has been read."""
+    typed = {name: flags[name] for name in only if name in flags}
+    return _from_config(None, only) | _from_environment(None, only) | typed
 
 
 def read_files(given: Mapping[str, Any], notify: Notify | None = None) -> dict[str, Any]:

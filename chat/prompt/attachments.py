@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
+from typing import Any
 
 _SHOWN = re.compile(r"\[File: ([^\n]*)\]\n(.*?)\n\[End of \1\](?:\n\n|\Z)", re.DOTALL)
 
@@ -15,6 +16,16 @@ class Attachment:
     text: str
     line: int | None = field(default=1, compare=False)  # of its start; None if it has no lines
     pages: tuple[tuple[int, int], ...] = field(default=(), compare=False)  # a PDF's: offset, page
+
+    @property
+    def page(self) -> int | None:
+        """On which it starts."""
+        return self.pages[0][1] if self.pages else None
+
+    def to_dict(self) -> dict[str, Any]:
+        """As a saved conversation has it."""
+        place = {"pages": self.pages} if self.pages else {"line": self.line}
+        return {"name": self.name, "text": self.text} | ({} if self.line == 1 else place)
 
 
 def after_files(files: Iterable[Attachment], message: str) -> str:
@@ -31,14 +42,25 @@ def texts_of_files(content: str) -> Iterator[str]:
         start = found.end()
 
 
-def saved_files(message: dict[str, object]) -> tuple[Attachment, ...] | None:
+def saved_files(message: dict[str, object], key: str = "files") -> tuple[Attachment, ...] | None:
     """A message's "files", if they are as a saved conversation has them."""
-    listed = message.get("files", [])
+    listed = message.get(key, [])
     files = []
     for entry in listed if isinstance(listed, list) else [None]:
         match entry:
             case {"name": str(name), "text": str(text)}:
-                files.append(Attachment(name, text))
+                files.append(_placed(Attachment(name, text), entry))
             case _:
                 return None
     return tuple(files)
+
+
+def _placed(file: Attachment, entry: object) -> Attachment:
+    match entry:
+        case {"pages": [*pages]}:
+            pairs = (tuple(each) for each in pages if isinstance(each, list) and len(each) == 2)
+            sound = tuple(each for each in pairs if all(type(n) is int for n in each))
+            return Attachment(file.name, file.text, None, sound)
+        case {"line": (int() | None) as line}:
+            return Attachment(file.name, file.text, line)
+    return file

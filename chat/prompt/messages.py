@@ -45,7 +45,8 @@ def _message(item: object, where: str) -> Message:
     if item.get("tool_calls") or item.get("function_call"):
         raise InputError(f"{where} calls a tool, which is not supported.")
     content = item.get("refusal") if item.get("content") is None else item["content"]
-    files = saved_files(item) or ()  # other programs' "files" are passed over, like any other field
+    # Other programs' "files" are passed over, like any other field.
+    files = [file for key in ("files", "passages") for file in saved_files(item, key) or ()]
     message = {"role": _ROLES[role], "content": after_files(files, text_of(content, where))}
     if isinstance(reasoning := item.get("reasoning_content"), str):
         message["reasoning_content"] = reasoning

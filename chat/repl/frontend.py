@@ -2,7 +2,7 @@
 
 import gc
 import sys
-from collections.abc import Iterable
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 from beamchat.chat.conversation.alternatives import Listing
 from beamchat.chat.conversation.chat import Chat
 from beamchat.chat.conversation.record import Conversation
+from beamchat.chat.conversation.shelf import near
 from beamchat.chat.conversation.store import SavedFile
 from beamchat.chat.conversation.substance import Substance
 from beamchat.chat.display.answer import (
@@ -34,11 +35,12 @@ from beamchat.chat.display.messages import (
     stats_line,
 )
 from beamchat.chat.display.ranking import compared_rows, whole_rows
+from beamchat.chat.display.sources import indexing
 from beamchat.chat.display.terminal import is_screen, window_size
+from beamchat.chat.engine.tasks import Tasks
 from beamchat.chat.errors import BeamchatError, InputError, ModelError
 from beamchat.chat.options.declarations import ModelOptions
 from beamchat.chat.prompt.attachments import Attachment
-from beamchat.chat.prompt.documents import read_attachments
 from beamchat.chat.repl.loader import Loader, LoadFailed
 from beamchat.chat.repl.settings import ChatSettings
 from beamchat.chat.results import Result
@@ -60,7 +62,7 @@ class Frontend:
         # The chat holds the system prompt, so that /system can change it or take it away.
         self.loader = Loader(replace(model, system=None))
         self.editing = False  # the next line, if it is a message, replaces the last one
-        self._encoding = settings.encoding
+        self.chat.shelf.encoding, self.chat.shelf.meter = settings.encoding, indexing
         self._given_system = model.system
         self._saved = self.chat.conversation
         self.save_failed = False  # the last time that it was tried
@@ -89,12 +91,15 @@ class Frontend:
         self.chat.model_changed()
         gc.collect()  # an engine's parts refer to each other
 
-    def read_new_files(self, paths: Iterable[Path]) -> list[Attachment]:
-        """Those of these files that the chat does not have already."""
-        files = dict.fromkeys(read_attachments(paths, self._encoding, notice))
-        for file in files.keys() & self.chat.files:
+    def attach(self, paths: Sequence[Path], tasks: Tasks) -> list[Attachment]:
+        """Returns the files that are new to the chat, and go whole with its next message."""
+        before = self.chat.files
+        if (files := self.chat.attach(paths, tasks)) is None:
+            names = excerpt(", ".join(map(str, paths)), 200)
+            notice(f"Each message is looked up in {names}, and the model sees the best passages.")
+        for file in filter(before.__contains__, files or ()):
             notice(f"The chat has {file.name} already, and it has not changed.")
-        return [file for file in files if file not in self.chat.files]
+        return [file for file in files or () if file not in before]
 
     def open(self, name: str, *, missing_ok: bool = False) -> None:
         self.check_unsaved("Give /load")
@@ -111,6 +116,8 @@ class Frontend:
             self.show_text(conversation.turns[-1].answer)
             if conversation.files:
                 notice(f"Files in view: {', '.join(file.name for file in conversation.files)}")
+            if conversation.paths:
+                notice(f"Searched: {', '.join(str(near(path)) for path in conversation.paths)}")
 
     def check_unsaved(self, action: str) -> None:
         """Refuse to drop what could not be saved, unless the same is asked for a second time."""

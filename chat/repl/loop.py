@@ -14,6 +14,7 @@ from beamchat.chat.display.terminal import is_screen, uninterrupted
 from beamchat.chat.engine.request import Request
 from beamchat.chat.errors import BeamchatError, OutOfMemoryError, UsageError
 from beamchat.chat.options.declarations import ModelOptions
+from beamchat.chat.options.passages import PassageOptions
 from beamchat.chat.repl.frontend import Frontend
 from beamchat.chat.repl.lines import line_reader, read_prompted
 from beamchat.chat.repl.loader import LoadFailed
@@ -27,6 +28,7 @@ def run_chat(
     search: dict[str, Any],
     settings: ChatSettings,
     with_examples: Callable[[Request], Request] = lambda request: request,
+    passages: PassageOptions | None = None,
 ) -> int:
     """Chat until the input ends. The exit code is 1 if a line of piped input failed."""
     if sys.stdin is None:
@@ -35,13 +37,16 @@ def run_chat(
         check_watchable()
     frontend = Frontend(model, search, settings)
     frontend.chat.with_examples = with_examples
+    frontend.chat.shelf.options = passages or PassageOptions()
     if frontend.interactive:
         notice(f"{frontend.loader.name}, {counted(frontend.chat.options.beams, 'beam')}")
     _open_conversation(frontend, settings)
-    # Whether they fit is checked with the first message, so that the prompt need not wait.
-    frontend.chat.attached = tuple(frontend.read_new_files(settings.file))
-    for file in frontend.chat.attached if frontend.interactive else ():
-        notice(f"{file.name} goes with your next message.")
+    if settings.file:
+        from beamchat.chat.engine.loading import load_tasks  # or it would delay every prompt
+
+        files = frontend.attach(settings.file, load_tasks(frontend.loader.options))
+        for file in files if frontend.interactive else ():
+            notice(f"{file.name} goes with your next message.")
     if frontend.interactive:
         report("")
     try:

@@ -20,10 +20,10 @@ def typed_paths(typed: str) -> list[Path]:
     whole, paths = user_path(typed), [path for word in _words(typed) for path in _matching(word)]
     if os.path.lexists(whole) or not paths:
         return [whole]
-    if len(paths) == 1 or all(map(os.path.lexists, paths)):
+    if len(paths) == 1 or all(map(_is_there, paths)):
         return paths
-    if os.path.lexists(paths[0]):
-        missing = next(path for path in paths if not os.path.lexists(path))
+    if _is_there(paths[0]):
+        missing = next(path for path in paths if not _is_there(path))
         raise UsageError(f"There is no file {missing}. Send a message on a line of its own.")
     return [whole]
 
@@ -60,10 +60,15 @@ def _words(typed: str) -> list[str]:
 def _matching(word: str) -> list[Path]:
     """The files that a pattern such as src/*.py stands for, or else the word's own path."""
     path = _path(word)
-    if os.path.lexists(path) or "\0" in str(path):
+    if _is_there(path) or "\0" in str(path):
         return [path]
     found = sorted(glob.glob(str(path)))  # noqa: PTH207 (Path.glob takes no absolute pattern)
     return [Path(each) for each in found if Path(each).is_file()] or [path]
+
+
+def _is_there(path: Path) -> bool:
+    """A pattern with ** is followed later, as a folder is."""
+    return os.path.lexists(path) or "**" in path.parts
 
 
 def _path(word: str) -> Path:

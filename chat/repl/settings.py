@@ -13,7 +13,7 @@ class ChatSettings:
     continue_: bool = option(False, SWITCH, "Carry on with the latest conversation.", "-c")
     no_save: bool = option(False, SWITCH, "Don't save the conversation.")
     file: tuple[Path, ...] = option(
-        (), PATHS, "Put this text, code or PDF file before the first message."
+        (), PATHS, "A file, folder or pattern to answer from: text, code, PDF, Word or HTML."
     )
     watch: bool = option(False, SWITCH, "Draw the live beams as a tree while the search runs.")
     stats: bool = option(False, SWITCH, "Print token counts and speed after each answer.")

@@ -57,13 +57,13 @@ def test_a_file_that_is_too_long_says_by_how_much(bot, file):
     context = bot._engine.context
     file.write_text("1" * context)  # a token for each digit
     with pytest.raises(InputError, match="--kv-budget") as refusal:
-        bot.generate("one", file=file, **SHORT)
+        bot.generate("one", file=file, passages="off", **SHORT)
     excess = int(re.search(r"is (\d+) tokens too long: a.txt has", str(refusal.value))[1])
     file.write_text("1" * (context - excess))
     assert bot.generate("one", file=file, **SHORT).usage.prompt_tokens == context - 4
     file.write_text("1" * 3_000_000)
     with pytest.raises(InputError, match=r"about 2,99\d,\d+ tokens too long"):
-        bot.generate("one", file=file)
+        bot.generate("one", file=file, passages="off")
 
 
 def test_what_has_no_place_in_a_call_is_refused(bot, file):

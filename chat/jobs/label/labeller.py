@@ -20,7 +20,7 @@ from beamchat.chat.jobs.label.impressions import (
     balanced,
     second_opinion,
 )
-from beamchat.chat.jobs.label.labels import Labels, LabelList, labels_among
+from beamchat.chat.jobs.label.labels import LabelList, Labels, labels_among
 from beamchat.chat.jobs.vectors import vectors_of
 from beamchat.chat.options.declarations import ExampleOptions, SearchOptions
 from beamchat.chat.prompt.messages import Message, with_system

@@ -1,6 +1,5 @@
 """Reads a file for the model: text and code as they are, and the text of PDF, Word and HTML."""
 
-from collections.abc import Iterable
 from itertools import accumulate
 from pathlib import Path
 
@@ -19,23 +18,6 @@ SAVE_AS = {
     **dict.fromkeys((".ppt", ".pptx", ".odp", ".epub", ".mobi", ".djvu", ".xps", ".msg"), "PDF"),
     **dict.fromkeys((".xls", ".xlsx", ".xlsm", ".xlsb", ".ods", ".numbers"), "CSV"),
 }
-
-
-def read_attachments(
-    paths: Iterable[Path], encoding: str | None, notify: Notify
-) -> list[Attachment]:
-    """Empty files are left out, as a pattern finds them among others; but not all may be."""
-    files = [read_document(path, _name(path), encoding, notify, markup=True) for path in paths]
-    empty = [f"{file.name} is empty." for file in files if not file.text]
-    if files and len(empty) == len(files):
-        raise InputError(" ".join(empty))
-    for line in empty:
-        notify(f"{line} It is left out.")
-    return [file for file in files if file.text]
-
-
-def _name(path: Path) -> str:
-    return well_formed(path.name if path.is_absolute() or ".." in path.parts else path.as_posix())
 
 
 def read_document(

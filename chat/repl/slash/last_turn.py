@@ -75,8 +75,8 @@ def _edit(frontend: Frontend, text: str) -> None:
 def _undo(frontend: Frontend, _: str) -> None:
     turn = frontend.chat.undo()
     notice(f"Took back: {excerpt(turn.message, 60)}")
-    for file in turn.files:
-        notice(f"{file.name} goes with your next message, unless you /detach it.")
+    for name in (*(file.name for file in turn.files), *turn.paths):
+        notice(f"{name} goes with your next message, unless you /detach it.")
 
 
 def _code_block(answer: str, number: str) -> tuple[str, str]:

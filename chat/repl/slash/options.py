@@ -14,9 +14,11 @@ from beamchat.chat.display.messages import (
 from beamchat.chat.errors import UsageError
 from beamchat.chat.options.declarations import EXAMPLE_OPTIONS, MODEL_OPTIONS, SEARCH_OPTIONS
 from beamchat.chat.options.kinds import FUNCTION, SWITCH, Option, parse_options
+from beamchat.chat.options.passages import PASSAGE_OPTIONS
 from beamchat.chat.repl.frontend import Frontend
 from beamchat.chat.repl.paths import path_completions, unquoted
 from beamchat.chat.repl.slash.command import Offer, SlashCommands, offer, print_table
+from beamchat.chat.repl.slash.files import held
 from beamchat.chat.repl.syntax import option_value
 from beamchat.models.aliases import ALIASES
 from beamchat.models.checkpoint.find import other_programs_checkpoints
@@ -25,7 +27,7 @@ from beamchat.models.checkpoint.hub import cached_checkpoints
 COMMANDS = SlashCommands()
 SETTABLE = {
     name: option
-    for name, option in SEARCH_OPTIONS.items()
+    for name, option in (SEARCH_OPTIONS | PASSAGE_OPTIONS).items()
     if option.kind is not FUNCTION and name != "logprobs"
 }
 _ELSEWHERE = {
@@ -88,12 +90,12 @@ def _set(frontend: Frontend, argument: str) -> None:
         return
     value = option_value(option, spelled[0]) if spelled else True
     if option.kind.repeatable and isinstance(value, str):  # adds, as a repeated flag does
-        value = (*getattr(chat.options, option.name), value)
-    before, shown = chat.options, "choice" if option.name == "choices_file" else option.name
+        value = (*chat.settings[option.name], value)
+    before, shown = chat.settings, "choice" if option.name == "choices_file" else option.name
     chat.set(option.name, value)
-    changed = [name for name in SETTABLE if getattr(chat.options, name) != getattr(before, name)]
+    changed = [name for name in SETTABLE if chat.settings[name] != before[name]]
     notice(", ".join(_setting(frontend, name) for name in changed or [shown]))
-    escape_notices(set(chat.options.stop) - set(before.stop), '/set stop ["{}"]')
+    escape_notices(set(chat.options.stop) - set(before["stop"]), '/set stop ["{}"]')
 
 
 @COMMANDS.add("/unset NAME", "Give an option its default again.", _names)
@@ -119,11 +121,12 @@ def _system(frontend: Frontend, text: str) -> None:
 def _show(frontend: Frontend, _: str) -> None:
     chat, engine, file = frontend.chat, frontend.engine(), frontend.file
     turns = counted(len(chat.conversation.turns), "turn")
+    files = ", ".join(name for name, _ in held(frontend))
     hidden = f", {chat.out_of_view} out of view" if chat.out_of_view else ""
     shown = [
         name
         for name, option in SETTABLE.items()
-        if name in ("beams", "max_new_tokens") or getattr(chat.options, name) != option.default
+        if name in ("beams", "max_new_tokens") or chat.settings[name] != option.default
     ]
     print_table(
         {
@@ -132,7 +135,7 @@ def _show(frontend: Frontend, _: str) -> None:
             "conversation": f"{file.name}, {turns}{hidden}" if file.in_use else turns + hidden,
             "saved in": str(file.path) if frontend.autosave else "nothing (--no-save)",
             "system": excerpt(chat.conversation.system or "none", 200),
-            **({"files": ", ".join(file.name for file in chat.files)} if chat.files else {}),
+            **({"files": files} if files else {}),
             "search": ", ".join(_setting(frontend, name) for name in shown),
         }
     )
@@ -168,8 +171,10 @@ def _switch(command: str, word: str) -> bool:
 
 
 def _setting(frontend: Frontend, name: str) -> str:
-    value, kind = getattr(frontend.chat.options, name), SETTABLE[name].kind
-    automatic = value is None and (kind is SWITCH or "auto" in kind.words)
+    value, kind = frontend.chat.settings[name], SETTABLE[name].kind
+    automatic = value is None and (
+        kind is SWITCH or name in PASSAGE_OPTIONS or "auto" in kind.words
+    )
     return f"{name} = {'auto' if automatic else _spelled(value)}"
 
 

@@ -26,7 +26,7 @@ def units(text: str) -> list[str]:
 
 
 @dataclass(frozen=True)
-class _Source:
+class _Quotable:
     text: bytes
     ends: frozenset[int]  # where a span may end
     spelling: Spelling
@@ -35,7 +35,7 @@ class _Source:
 class Spans:
     """The spans that begin with the bytes quoted so far."""
 
-    def __init__(self, source: _Source, places: list[int], *, empty: bool = False) -> None:
+    def __init__(self, source: _Quotable, places: list[int], *, empty: bool = False) -> None:
         self._source = source
         self._places = places  # where each goes on in the source
         self.may_end = not empty and not source.ends.isdisjoint(places)
@@ -57,7 +57,7 @@ class Spans:
             source += _BETWEEN_TEXTS
         if not starts:
             raise InputError("There is no text to quote from: put it in the user's message.")
-        return cls(_Source(bytes(source), frozenset(ends), spelling), starts, empty=True)
+        return cls(_Quotable(bytes(source), frozenset(ends), spelling), starts, empty=True)
 
     def preceded_by(self, text: bytes) -> "Spans":
         spans = self

@@ -111,7 +111,7 @@ def test_a_name_cannot_leave_the_folder(name):
         (VERSION_1.read_bytes()[:90], "not valid JSON"),
         (b"[" * 100_000, "not valid JSON"),
         (VERSION_2.read_bytes().replace(b'"text"', b'"path"'), 'its "files" are not'),
-        (b'{"version": 3, "messages": []}', "newer beamchat"),
+        (b'{"version": 4, "messages": []}', "newer beamchat"),
         (b'{"version": 1, "messages": [{"role": "user", "content": "a"}]}', "has no answer"),
         (b'{"version": 1, "messages": [{"role": "tool", "content": "a"}]}', "message 1 is not"),
     ],

@@ -97,7 +97,7 @@ def test_a_question_with_no_answer_in_the_file_leaves_the_next_one_alone(chat):
 def test_files_are_taken_all_or_none(chat, cramped_model):
     Path("long").write_text("1" * 300)
     Path("short").write_text("1")
-    lines = ["/file short long", "/file short none", "one"]
+    lines = ["/set passages off", "/file short long", "/file short none", "one"]
     err = chat(*lines, model=cramped_model, session="work", code=1).err
     assert "tokens too long" in err and "no file none" in err
     assert asked() == [("one",)]

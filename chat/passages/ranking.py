@@ -1,0 +1,132 @@
+"""From a question to the passages that may answer it: found by their words, then reranked."""
+
+import math
+import re
+from collections.abc import Callable, Sequence
+from pathlib import PurePath
+from typing import NamedTuple
+
+import regex
+
+from beamchat.chat.errors import BeamchatError, Notify
+from beamchat.chat.options.passages import PassageOptions
+from beamchat.chat.passages.encoders import ONE_AT_A_TIME, has_library, load_encoder
+from beamchat.chat.passages.index import Hit, Index
+from beamchat.chat.passages.terms import PRONOUNS, code_names, is_unspaced, words
+from beamchat.models.tokenizer.tokenizer import well_formed
+
+RERANKED = 8  # each takes about as long as 30 tokens of a prompt
+MOST_SHOWN = 3
+MARGIN = 2.0  # in the reranker's logits: a passage further behind the best only distracts
+MAX_WORDS = 48  # of a question
+MAX_QUESTION_CHARS = 600
+TOPIC_WORDS = 12
+# The defaults of --min-relevance. Many pairs of letters span two words, and so are in no passage.
+RERANKED_RELEVANCE, WORDS_RELEVANCE, PAIRS_RELEVANCE = 0.5, 0.5, 0.35
+
+_NOT_LATIN = regex.compile(r"[\p{L}--\p{Latin}]", regex.V1)
+_GOES_ON = re.compile(r"(?i)\W*(and|also|but|so|what about|how about)\b|.*[它他她这那]")
+_NAME = re.compile(r"(?<=[^.?!]\s)[A-Z]\w")
+
+Scorer = Callable[[str, Sequence[Hit]], list[float]]  # logits
+
+
+class Ranked(NamedTuple):
+    hits: list[Hit]  # best first; none if the files don't seem to say
+    relevance: float  # of the best
+    least: float
+
+
+class Ranker:
+    def __init__(self, options: PassageOptions, notify: Notify) -> None:
+        """The usual reranker is done without if it can't be had. One that was named must load."""
+        self._options, self.scorer = options, None
+        self._is_usual = options.reranker == PassageOptions.reranker
+        if options.reranker == "off" or (self._is_usual and not has_library()):
+            return
+        try:
+            self.scorer = reranker(options.reranker)
+        except BeamchatError as error:
+            if not self._is_usual:
+                raise
+            notify(f"{error}\nPassages are found by their words alone.")
+
+    def ranked(self, index: Index, question: str, earlier: Sequence[str]) -> Ranked:
+        """`earlier` has the chat's questions and answers in turn."""
+        question = well_formed(question)[-MAX_QUESTION_CHARS:]
+        topic = _topic(question, earlier)
+        found = self._ranked(index, " ".join([question, *topic]))
+        own = words(question)
+        if topic and own and found.hits and not index.coverage(own, found.hits[:1])[0]:
+            # The topic has led to the right file, but not to what is now asked of it.
+            hits = dict.fromkeys([*index.best(own, 1, found.hits[0].path), *found.hits])
+            most = asked if isinstance(asked := self._options.passages, int) else MOST_SHOWN
+            return found._replace(hits=[*hits][:most])
+        return found
+
+    def _ranked(self, index: Index, question: str) -> Ranked:
+        asked = self._options.passages
+        count = asked if isinstance(asked, int) else MOST_SHOWN
+        names = code_names(question)
+        phrases = [*names, *words(question)][:MAX_WORDS]
+        hits = index.best(phrases, max(RERANKED, 2 * count))
+        # The usual reranker knows English prose only.
+        is_foreign = len(_NOT_LATIN.findall(question)) > len(question) / 4
+        has_name = any(name in hit.text for name in names if "_" in name for hit in hits)
+        if self.scorer and not (self._is_usual and (is_foreign or has_name)):
+            logits = self.scorer(question, hits) if hits else []
+            scored = sorted(zip(logits, hits, strict=True), key=lambda pair: -pair[0])
+            close = [hit for logit, hit in scored if logit >= scored[0][0] - MARGIN]
+            hits = close if asked == "auto" else [hit for _, hit in scored]
+            relevance, least = max(map(_sigmoid, logits), default=0.0), RERANKED_RELEVANCE
+        else:
+            relevance = max(index.coverage(phrases, hits[:count]), default=0.0)
+            least = 0 if has_name else PAIRS_RELEVANCE if is_unspaced(question) else WORDS_RELEVANCE
+        least = least if self._options.min_relevance is None else self._options.min_relevance
+        return Ranked(hits[:count] if relevance >= least else [], relevance, least)
+
+
+def reranker(name: str) -> Scorer:
+    model = load_encoder("reranker", name)
+
+    def scores(question: str, hits: Sequence[Hit]) -> list[float]:
+        pairs = [(question, f"{_title(hit.path)}: {hit.text}") for hit in hits]
+        with ONE_AT_A_TIME:  # one by one, since padding would only add work
+            logits = model.predict(
+                pairs, batch_size=1, activation_fn=lambda x: x, show_progress_bar=False
+            )
+        return [float(each) for each in logits.reshape(len(hits), -1)[:, -1]]
+
+    return scores
+
+
+def _topic(question: str, earlier: Sequence[str]) -> list[str]:
+    """What a follow-up is about: words of the turns back to the last that stood alone."""
+    found: list[str] = []
+    asked = question
+    for before, answer in reversed(list(zip(earlier[::2], earlier[1::2], strict=False))):
+        if not _follows_up(asked):
+            break
+        answered = words(well_formed(answer[:MAX_QUESTION_CHARS]))
+        asked = well_formed(before)[-MAX_QUESTION_CHARS:]
+        # A short answer is a name, which "he" may mean. A long one would drown the question.
+        found = [*words(asked), *(answered if len(answered) < TOPIC_WORDS / 2 else ()), *found]
+    own = words(question)
+    return [word for word in dict.fromkeys(found) if word not in own][:TOPIC_WORDS]
+
+
+def _follows_up(question: str) -> bool:
+    said = re.findall(r"\w+", question.lower())
+    if _GOES_ON.match(question) or not words(question):
+        return True
+    # In a long question, or one with a name, a pronoun has something nearer to stand for.
+    stands_alone = len(words(question)) > 4 or _NAME.search(question) or code_names(question)
+    return not stands_alone and not PRONOUNS.isdisjoint(said)
+
+
+def _title(path: str) -> str:
+    return well_formed(PurePath(path).stem).replace("_", " ")
+
+
+def _sigmoid(logit: float) -> float:
+    return (1 + math.tanh(logit / 2)) / 2
