@@ -22,7 +22,7 @@ MAX_WORDS = 48  # of a question
 MAX_QUESTION_CHARS = 600
 TOPIC_WORDS = 12
 # The defaults of --min-relevance. Many pairs of letters span two words, and so are in no passage.
-RERANKED_RELEVANCE, WORDS_RELEVANCE, PAIRS_RELEVANCE = 0.5, 0.5, 0.35
+RERANKED_RELEVANCE, WORDS_RELEVANCE, PAIRS_RELEVANCE = 0.4, 0.5, 0.35
 
 _NOT_LATIN = regex.compile(r"[\p{L}--\p{Latin}]", regex.V1)
 _GOES_ON = re.compile(r"(?i)\W*(and|also|but|so|what about|how about)\b|.*[它他她这那]")

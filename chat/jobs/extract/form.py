@@ -134,16 +134,16 @@ def _is_optional_choice(shape: Shape, required: bool) -> bool:
 
 
 def _supported(name: str, choices: list[Any], text: str) -> list[Any]:
-    """Those that the text has, as whole words; or all, if it speaks of the field itself.
+    """Those that the text has, as whole words; failing that all, if it names the field.
 
     With no examples, a small model takes some listed value whatever the text says, and is as sure
-    of it. A bare yes or no is about something else, unless the field is named too.
+    of it. A bare yes or no may be about anything.
     """
     words = re.findall(r"[^\W_]+", re.sub("(?<=[a-z])(?=[A-Z])", " ", name))
-    if any(_has_words(text, word) for word in words if len(word) > 3 or len(words) == 1):
-        return choices
+    named = any(_has_words(text, word) for word in words if len(word) > 3 or len(words) == 1)
     spelled = ((each, fold(as_text(each))) for each in choices)
-    return [each for each, said in spelled if said not in _BARE and _has_words(text, said)]
+    found = [each for each, said in spelled if said not in _BARE and _has_words(text, said)]
+    return found or (choices if named else [])
 
 
 def _has_words(text: str, phrase: str) -> bool:

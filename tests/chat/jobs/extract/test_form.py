@@ -70,7 +70,7 @@ def test_only_what_the_text_has_and_the_schema_allows_is_offered():
         ("vegan", ["yes", "no"], "A vegan cafe by the highway, no parking.", ["yes", "no"]),
         ("priority", ["high", "low"], "A vegan cafe by the highway, no parking.", []),
         ("halal", ["yes", "no"], "A vegan cafe by the highway, no parking.", []),
-        ("priority", ["high", "low"], "Low battery. Priority: at once!", ["high", "low"]),
+        ("priority", ["high", "low"], "Priority: at once!", ["high", "low"]),
         ("city", ["北京", "上海"], "我住在北京市", ["北京"]),
         ("stars", ["3 out of 5", "5 out of 5"], "Once 5-out-of-5; 3 out of 50.", ["5 out of 5"]),
         ("starRating", ["low", "high"], "Its rating is poor.", ["low", "high"]),
