@@ -55,6 +55,9 @@ BEFORE_IT_EXISTED = {
     "check_timeout": 10.0,
     "min_agreement": 0.0,
     "code": False,
+    "frequency_penalty": 0.0,
+    "presence_penalty": 0.0,
+    "logit_bias": (),
 }
 
 

@@ -17,6 +17,7 @@ _LIMITS = {
 
 _SHAPES = ("--choice", "--regex", "--json-schema", "--quote")
 _JUDGES = ("--vote", "--check")
+_SHIFTS = ("--frequency-penalty", "--presence-penalty", "--logit-bias")
 _CONFLICTS = (
     *((flag, _SHAPES[i + 1 :], "each dictates the whole answer") for i, flag in enumerate(_SHAPES)),
     ("--stop", _SHAPES, "it would cut the answer out of shape"),
@@ -25,7 +26,7 @@ _CONFLICTS = (
     ("--groups", ("--choice",), "--top already gives different choices"),
     ("--temperature", ("--require",), "placing a phrase is not a random draw"),
     ("--temperature", ("--length-penalty", "score_fn"), "samples are ranked by their draw"),
-    ("--calibrate", ("--temperature", "penalty_fn"), "it scores each choice exactly"),
+    ("--calibrate", ("--temperature", "penalty_fn", *_SHIFTS), "it scores each choice exactly"),
     ("--code", _SHAPES, "each dictates the whole answer"),
     ("--require", _JUDGES, "placing a phrase takes several beams, and a candidate has one"),
     ("--groups", _JUDGES, "their candidates are independent already"),

@@ -29,7 +29,8 @@ FOR_CHATS = ("think", "think_budget", "code", "show_schema")  # raw text is cont
 CHECKING = ("check", "check_timeout")  # they run a command, so no row or request may set them
 _HEEDED_BY = {"tries": ("vote", "check"), "min_agreement": ("vote",), "check_timeout": ("check",)}
 
-_CONTROLS_OFF = {"repetition_penalty": 1.0, "no_repeat_ngram": 0}
+_UNCOUNTED = {"frequency_penalty": 0.0, "presence_penalty": 0.0}
+_CONTROLS_OFF = {"repetition_penalty": 1.0, "no_repeat_ngram": 0, **_UNCOUNTED}
 _AS_ASKED = {"guard": False, "show_schema": False}
 _FOR_CHOICES = {**_CONTROLS_OFF, "length_penalty": 0.0, "groups": 1, "max_similarity": 100.0}
 PRESETS: dict[str, dict[str, Any]] = {
@@ -42,6 +43,7 @@ PRESETS: dict[str, dict[str, Any]] = {
         "penalize_prompt": True,
         "patience": 30,
         "max_lag": None,
+        **_UNCOUNTED,
         **_AS_ASKED,
     },
     "exact": {**_CONTROLS_OFF, "max_lag": None, **_AS_ASKED},
@@ -138,6 +140,15 @@ class SearchOptions:
         "No run of N tokens twice; 0 is off. By default, auto: only loops are broken.",
     )
     penalize_prompt: bool = option(False, SWITCH, "Both repetition controls count the prompt too.")
+    frequency_penalty: float = option(
+        0.0, number(-2, 2), "Taken off a token's logit for each time that the answer has it."
+    )
+    presence_penalty: float = option(
+        0.0, number(-2, 2), "Taken off a token's logit, once, if the answer has it."
+    )
+    logit_bias: tuple[tuple[int, float], ...] = option(
+        (), kinds.BIASES, "Add X, from -100 to 100, to the logit of the token with this id."
+    )
     patience: int = option(0, integer(0), "Idle steps to wait for a better answer.")
     max_lag: int | None = option(
         32, integer(0, or_word="off"), "Steps that settled text may trail by; off is exact search."

@@ -221,6 +221,17 @@ def _assignments(value: Any) -> dict[str, Any]:
     return assigned
 
 
+def _biases(value: Any) -> tuple[tuple[int, float], ...]:
+    """From a mapping, pairs, or texts such as 42=-5."""
+    items = value.items() if isinstance(value, Mapping) else value
+    items = [items] if isinstance(items, str) else items
+    token, bias = integer(0).parse, number(-100, 100).parse
+    with suppress(TypeError, ValueError):
+        pairs = (item.split("=") if isinstance(item, str) else item for item in items)
+        return tuple(sorted({token(id): bias(its) for id, its in pairs}.items()))
+    raise ValueError("token ids, each with a number from -100 to 100")
+
+
 SWITCH = Kind("", _switch, words=("on", "off"))
 TEXTS = Kind("TEXT", _texts, repeatable=True)
 PATH = Kind("FILE", _path)
@@ -234,3 +245,4 @@ LINES = Kind("FILE", _lines)
 FUNCTION = Kind("FUNCTION", _function)
 COMMAND = Kind("COMMAND", _command)
 ASSIGNMENTS = Kind("NAME=VALUE", _assignments, repeatable=True)
+BIASES = Kind("ID=X", _biases, repeatable=True)

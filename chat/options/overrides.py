@@ -14,7 +14,10 @@ from beamchat.chat.options.declarations import (
 )
 from beamchat.chat.options.kinds import parse_options
 
-_ONCE_IGNORED = (*NARROWING, "logprobs", "tries", "min_agreement")
+_ONCE_IGNORED = (
+    *(*NARROWING, "logprobs", "tries", "min_agreement"),
+    *("frequency_penalty", "presence_penalty", "logit_bias"),
+)
 _ONLY_AS_BOOLEANS = ("vote", "code", "guard", "show_schema")  # a "code" of 1 is data
 
 

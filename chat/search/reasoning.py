@@ -22,7 +22,10 @@ _MAX_GAP = 4  # tokens of white space between the closing tag and the answer
 
 # The options that the reasoning takes from the request. Choices switch the second kind off.
 _SEARCH = ("beams", "patience", "max_lag", "guard", "temperature", "seed", *NARROWING)
-_PROSE = ("length_penalty", "repetition_penalty", "penalty_on", "no_repeat_ngram")
+_PROSE = (
+    *("length_penalty", "repetition_penalty", "penalty_on", "no_repeat_ngram"),
+    *("frequency_penalty", "presence_penalty", "logit_bias"),
+)
 
 
 class ReasoningSearch(PrefacedSearch):

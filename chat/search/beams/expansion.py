@@ -11,7 +11,12 @@ from beamchat.chat.errors import UsageError
 from beamchat.chat.search.beams.beam import Beam, Extension, allocate_banks
 from beamchat.chat.search.beams.diversity import DiversityPenalty
 from beamchat.chat.search.beams.guard import FillerGuard
-from beamchat.chat.search.beams.repetition import NO_TOKENS, NgramBlock, RepetitionPenalty
+from beamchat.chat.search.beams.repetition import (
+    NO_TOKENS,
+    LogitShifts,
+    NgramBlock,
+    RepetitionPenalty,
+)
 from beamchat.chat.search.beams.sampling import Drawer, Sampler
 from beamchat.chat.search.beams.stream import StopStrings
 from beamchat.chat.search.constraints.base import Constraint
@@ -29,6 +34,7 @@ class Expander:
         self._end_ids = np.array(sorted(task.end_ids), np.intp)
         self._stops = StopStrings(task.options.stop)
         self._penalty = RepetitionPenalty(task)
+        self._shifts = LogitShifts(task)
         self._ngrams = NgramBlock(task)
         self._drawer = task.draw and Drawer(task, task.draw)
         self._extensions = Sampler(task).extensions if task.options.temperature else self._in_order
@@ -64,6 +70,7 @@ class Expander:
 
     def _penalize(self, beam: Beam, row: Scores) -> None:
         self._penalty.on_logits(row, beam.seen)
+        self._shifts.apply(row, beam.tokens)
         self._diversity.on_steps(row)
         self._penalty.on_logprobs(row, beam.seen)
         row.truncate(self._task.tokenizer.size)  # the rest are padding

@@ -1,4 +1,4 @@
-"""The two repetition controls: a penalty on tokens seen before, and a ban on repeated runs."""
+"""The repetition controls: penalties on tokens seen before, and a ban on repeated runs."""
 
 import math
 import re
@@ -7,10 +7,12 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from beamchat.chat.errors import UsageError
 from beamchat.chat.search.beams.beam import Beam
 from beamchat.chat.search.constraints.base import Constraint
 from beamchat.chat.search.protocol import Task
 from beamchat.chat.search.scores import Ids, Mask, Scores, log_sum_exp
+from beamchat.models.logits import Floats
 
 NO_TOKENS: Ids = np.empty(0, np.intp)
 
@@ -42,24 +44,46 @@ class RepetitionPenalty:
 
     def on_logits(self, row: Scores, seen: Ids) -> None:
         """The CTRL rule: push logits towards minus infinity, then take the softmax anew."""
-        if not (self._on_logits and seen.size):
-            return
-        before = row.values[seen]
-        after = np.where(before > 0, before / self._factor, before * self._factor)
-        row.overwrite(seen, after)
-        # Only the seen tokens' share of the softmax has changed, which spares a pass over the row.
-        unseen = 1 - math.exp(log_sum_exp(before) - row.normalizer)
-        if unseen > _RELIABLE_MASS:
-            rest = row.normalizer + math.log(unseen)
-            row.normalizer = float(np.logaddexp(rest, log_sum_exp(after)))
-        else:
-            row.normalizer = log_sum_exp(row.values)
+        if self._on_logits and seen.size:
+            logits = row.values[seen]
+            _set(row, seen, np.where(logits > 0, logits / self._factor, logits * self._factor))
 
     def on_logprobs(self, row: Scores, seen: Ids) -> None:
         """The rule of transformers' beam search: multiply log-probabilities."""
         if not self._on_logits and seen.size:
             logprobs = row.values[seen] - row.normalizer
             row.overwrite(seen, logprobs * self._factor + row.normalizer)
+
+
+class LogitShifts:
+    """OpenAI's rules: a bias, and penalties on the answer's tokens, all added to the logits."""
+
+    def __init__(self, task: Task) -> None:
+        options, size = task.options, task.tokenizer.size
+        self._frequency, self._presence = options.frequency_penalty, options.presence_penalty
+        if any(token >= size for token, _ in options.logit_bias):
+            raise UsageError(f"--logit-bias has a token outside the model's {size:,} ids.")
+        self._biased: Ids = np.array([token for token, _ in options.logit_bias], np.intp)
+        self._biases = np.array([bias for _, bias in options.logit_bias], np.float32)
+
+    def apply(self, row: Scores, answer: Ids) -> None:
+        if self._biased.size:
+            _set(row, self._biased, row.values[self._biased] + self._biases)
+        if (self._frequency or self._presence) and answer.size:
+            seen, counts = np.unique(answer, return_counts=True)
+            costs = (counts * self._frequency + self._presence).astype(np.float32)
+            _set(row, seen, row.values[seen] - costs)
+
+
+def _set(row: Scores, tokens: Ids, logits: Floats) -> None:
+    """Only these tokens' share of the softmax changes, which spares a pass over the row."""
+    others = 1 - math.exp(log_sum_exp(row.values[tokens]) - row.normalizer)
+    row.overwrite(tokens, logits)
+    if others > _RELIABLE_MASS:
+        rest = row.normalizer + math.log(others)
+        row.normalizer = float(np.logaddexp(rest, log_sum_exp(logits)))
+    else:
+        row.normalizer = log_sum_exp(row.values)
 
 
 class NgramBlock:

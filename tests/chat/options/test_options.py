@@ -32,11 +32,20 @@ FIXTURES = Path(__file__).parents[2] / "fixtures"
         ({"regex": "a", "quote": True}, "--regex can't be combined with --quote"),
         ({"calibrate": True}, "needs choices"),
         ({"think": "hard"}, "on or off"),
+        ({"logit_bias": {"fox": 1}}, "token ids"),
+        ({"logit_bias": "5=101"}, "from -100 to 100"),
+        ({"logit_bias": 5}, "token ids"),
+        ({"choice": "a", "calibrate": True, "presence_penalty": 1}, "--presence-penalty"),
     ],
 )
 def test_a_bad_option_is_refused_by_name(given, said):
     with pytest.raises(UsageError, match=said):
         SearchOptions.of(given)
+
+
+@pytest.mark.parametrize("given", [{"7": 1, "5": -2.5}, ["7=1", "5=-2.5"], [[5, -2.5], [7, 1]]])
+def test_biases_are_read_as_requests_flags_and_manifests_spell_them(given):
+    assert SearchOptions.of({"logit_bias": given}).logit_bias == ((5, -2.5), (7, 1))
 
 
 def test_text_and_python_values_mean_the_same():

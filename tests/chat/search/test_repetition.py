@@ -3,6 +3,7 @@ import math
 import numpy as np
 import pytest
 
+from beamchat import UsageError
 from beamchat.models.cache.cache import shared_length
 from support.toy import END, Intent, Noise, Table, ToyTokenizer, script, search
 
@@ -35,6 +36,32 @@ def test_the_penalty_stays_in_the_score(on, penalize_prompt, penalty, spread):
         counted = prompt if penalize_prompt else []
         expected = slow_total(model, counted, answer.token_ids, penalty, on)
         assert answer.score == pytest.approx(expected, abs=1e-3)
+
+
+@pytest.mark.parametrize("spread", [1, 30])
+@pytest.mark.parametrize(
+    ("frequency", "presence", "biases"),
+    [(0.7, 0, {}), (0, 2, {}), (-0.5, 1, {2: 3.0, 4: -100}), (0, 0, {3: 100})],
+)
+def test_openais_penalties_follow_its_formula(frequency, presence, biases, spread):
+    model = Noise(LETTERS, spread=spread, padding=1)
+    options = {"frequency_penalty": frequency, "presence_penalty": presence, "logit_bias": biases}
+    run = search(model, prompt=[1, 2], top=3, min_new_tokens=10, length_penalty=0, **options)
+    for answer in run.answers:
+        total = 0.0
+        for place, token in enumerate(answer.token_ids):
+            before = answer.token_ids[:place]
+            row = [
+                logit + biases.get(j, 0) - before.count(j) * frequency - (j in before) * presence
+                for j, logit in enumerate(model(tuple(before)))
+            ]
+            total += row[token] - np.logaddexp.reduce(row)
+        assert answer.score == pytest.approx(total, abs=1e-3)
+
+
+def test_a_bias_needs_a_token_that_the_model_has():
+    with pytest.raises(UsageError, match="--logit-bias"):
+        search(Noise(LETTERS), logit_bias={LETTERS.size: 1})
 
 
 def test_with_size_one_no_token_comes_twice():
