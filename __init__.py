@@ -15,7 +15,16 @@ if TYPE_CHECKING:
         ModelError,
         UsageError,
     )
-    from beamchat.chat.results import Answer, Labelled, Result, Source, Timing, Token, Usage
+    from beamchat.chat.results import (
+        Answer,
+        Labelled,
+        Result,
+        Source,
+        Timing,
+        Token,
+        ToolCall,
+        Usage,
+    )
     from beamchat.models.cache.for_transformers import FixedMemoryCache
 
 __version__ = "0.1.0"
@@ -31,6 +40,7 @@ __all__ = [
     "Source",
     "Timing",
     "Token",
+    "ToolCall",
     "Usage",
     "UsageError",
 ]

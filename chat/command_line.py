@@ -170,7 +170,7 @@ def generate(prompt: str | None, **typed: Any) -> None:
       beamchat generate "Write a subject line for a late invoice." --preset diverse --top 5
     """
     settings = take(GenerateSettings, typed)
-    messages, requested = read_messages(settings)
+    messages, requested, tools = read_messages(settings)
     model, search = search_options(typed, settings.raw, requested)
     if not settings.json:
         without_logprobs(search, typed, "Add --json.")
@@ -179,7 +179,7 @@ def generate(prompt: str | None, **typed: Any) -> None:
     with uninterrupted():
         from beamchat.chat.commands import generate
 
-    request = generate.make_request(prompt, typed.get("system"), messages, search, settings)
+    request = generate.make_request(prompt, typed.get("system"), messages, tools, search, settings)
     passages = passage_options(typed, bool(settings.file))
     generate.generate(request, with_examples(typed, settings.raw), model, settings, passages)
 
@@ -286,13 +286,13 @@ def tokenize(prompt: str | None, **typed: Any) -> None:
       beamchat tokenize --raw "Hello, world"
     """
     settings = take(PromptSettings, typed)
-    messages, requested = read_messages(settings)
+    messages, requested, tools = read_messages(settings)
     model, search = preferred_options(typed, settings.raw, requested)
     with uninterrupted():
         from beamchat.chat.commands import generate
 
     search = {name: search[name] for name in _IN_PROMPT if name in search}
-    request = generate.make_request(prompt, typed.get("system"), messages, search, settings)
+    request = generate.make_request(prompt, typed.get("system"), messages, tools, search, settings)
     passages = passage_options(typed, bool(settings.file))
     generate.tokenize(request, with_examples(typed, settings.raw), model, settings, passages)
 

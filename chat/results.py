@@ -5,7 +5,7 @@ import dataclasses
 from dataclasses import dataclass
 from typing import Any, Literal
 
-FinishReason = Literal["stop", "length"]
+FinishReason = Literal["stop", "length", "tool_calls"]
 CandidateState = Literal["writing", "finished", "cut off", "passed", "failed"]
 
 
@@ -39,6 +39,24 @@ class Source:
 
 
 @dataclass(frozen=True, kw_only=True)
+class FunctionCall:
+    name: str
+    arguments: str  # a JSON object, written out
+
+
+@dataclass(frozen=True, kw_only=True)
+class ToolCall:
+    """As in OpenAI's API. An assistant's message may hold it as it is."""
+
+    id: str
+    type: Literal["function"] = "function"
+    function: FunctionCall
+
+    def to_dict(self) -> dict[str, Any]:
+        return dataclasses.asdict(self)
+
+
+@dataclass(frozen=True, kw_only=True)
 class Answer:
     text: str
     token_ids: list[int]  # with the reasoning's and the end token
@@ -51,12 +69,15 @@ class Answer:
     agreement: float | None = None  # of a vote: the share of its candidates with this conclusion
     conclusion: str | None = None
     sources: list[Source] | None = None  # best first; None if there were no files
+    tool_calls: list[ToolCall] | None = None  # after the text; None if no tool could be called
 
     def to_dict(self) -> dict[str, Any]:
         fields = dataclasses.asdict(dataclasses.replace(self, logprobs=None, sources=None))
         if self.probability is None:
             del fields["probability"]
-        return _with_list(_with_list(fields, "sources", self.sources), "logprobs", self.logprobs)
+        for name in ("sources", "logprobs", "tool_calls"):
+            fields = _with_list(fields, name, getattr(self, name))
+        return fields
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -27,7 +27,7 @@ LAYERS = {
         "engine",
         "passages",
         "prompt search",
-        "options",
+        "options tools",
         "results home textfiles",
         "errors",
     ],

@@ -220,11 +220,11 @@ class RowReader:
             raise InputError(f"Only /v1/chat/completions is supported, not {url!r:.60}.")
         if not isinstance(fields["body"], dict) or "messages" not in fields["body"]:
             raise InputError('The "body" should be an object with "messages".')
-        messages, own = read_body(fields["body"], self._notify)
+        messages, own, tools = read_body(fields["body"], self._notify)
         if not self._settings.writes_json and own.pop("logprobs", None) is not None:
             self._notify('The requests\' "logprobs" is ignored: only a .jsonl output has them.')
         options = self.options.with_own(own, self._notify, widen=True)
-        return Request(_chat(messages), options, allow_unfinished=True)
+        return Request(_chat(messages), options, allow_unfinished=True, tools=tools)
 
     def _spare(self, fields: Mapping[str, Any]) -> dict[str, Any]:
         """What a JSON row may set for itself. A field that the prompt is made of is only data."""

@@ -20,6 +20,7 @@ from beamchat.chat.options.declarations import ModelOptions, SearchOptions
 from beamchat.chat.options.passages import PassageOptions
 from beamchat.chat.passages.library import Library
 from beamchat.chat.prompt.messages import Message
+from beamchat.chat.tools.offer import ToolOffer
 from beamchat.models.tokenizer.tokenizer import well_formed
 
 
@@ -101,6 +102,7 @@ def make_request(
     text: str | None,
     system: str | None,
     messages: list[Message],
+    tools: ToolOffer | None,
     named: Mapping[str, Any],
     settings: PromptSettings,
 ) -> Request:
@@ -122,6 +124,7 @@ def make_request(
         raise UsageError("--continue-answer carries on the last message, so it takes no prompt.")
     if said or not messages:
         messages = [*messages, {"role": "user", "content": said}]
+    request = Request(messages, search, continue_answer=settings.continue_answer, tools=tools)
     if piped and text:  # the pipe brings the input, and the argument says what to do with it
-        return Request(messages, search, quotable=(piped,), blanked=f"{BLANK}\n\n{text}")
-    return Request(messages, search, continue_answer=settings.continue_answer)
+        return dataclasses.replace(request, quotable=(piped,), blanked=f"{BLANK}\n\n{text}")
+    return request

@@ -1,29 +1,27 @@
 """The file that --messages names."""
 
 from pathlib import Path
-from typing import Any
 
 from beamchat.chat.errors import InputError, Notify, UsageError
-from beamchat.chat.openai.requests import read_body
+from beamchat.chat.openai.requests import StoredRequest, read_body
 from beamchat.chat.options.declarations import SEARCH_OPTIONS, SearchOptions
 from beamchat.chat.options.kinds import parse_options
 from beamchat.chat.options.sources import if_not_unicode
-from beamchat.chat.prompt.messages import Message
 from beamchat.chat.textfiles import read_json
 
 
-def read_request_file(path: Path, notify: Notify) -> tuple[list[Message], dict[str, Any]]:
-    """Messages and parsed options, from a JSON list of messages, a request or a saved chat."""
+def read_request_file(path: Path, notify: Notify) -> StoredRequest:
+    """With its options parsed, from a JSON list of messages, a request or a saved chat."""
     body = read_json(path, notify=if_not_unicode(path, notify))
     if not isinstance(body, dict):
         body = {"messages": body}
     elif "version" in body:  # a saved chat, whose model is only a record
         body = {name: value for name, value in body.items() if name not in ("version", "model")}
     try:
-        messages, named = read_body(body, notify)
+        messages, named, tools = read_body(body, notify)
         options = parse_options(SEARCH_OPTIONS, named)
     except (InputError, UsageError) as error:
         raise InputError(f"{path}: {error}") from error
     if options.get("top", 1) > SearchOptions.beams:  # a request has `n`, and knows of no beams
         options.setdefault("beams", options["top"])
-    return messages, options
+    return StoredRequest(messages, options, tools)

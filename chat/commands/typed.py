@@ -18,6 +18,7 @@ from beamchat.chat.options.passages import PASSAGE_OPTIONS, PassageOptions
 
 if TYPE_CHECKING:
     from beamchat.chat.engine.request import Request
+    from beamchat.chat.tools.offer import ToolOffer
 
 Settings = TypeVar("Settings")
 Named = dict[str, Any]  # options by name
@@ -30,10 +31,10 @@ def take(group: type[Settings], typed: Named) -> Settings:
     return group(**parse_options(known, {n: typed.pop(n) for n in known if n in typed}))
 
 
-def read_messages(settings: PromptSettings) -> tuple[list[dict[str, str]], Named]:
-    """The messages of --messages, and the search options that it has if it is a whole request."""
+def read_messages(settings: PromptSettings) -> tuple[list[Named], Named, "ToolOffer | None"]:
+    """The messages of --messages and, if it is a whole request, its search options and tools."""
     if settings.messages is None:
-        return [], {}
+        return [], {}, None
     with uninterrupted():
         from beamchat.chat.commands.request_file import read_request_file
 

@@ -7,6 +7,7 @@ from beamchat.chat.options.declarations import SearchOptions
 from beamchat.chat.passages.citing import Evidence
 from beamchat.chat.prompt.messages import Message
 from beamchat.chat.results import Result
+from beamchat.chat.tools.offer import ToolOffer
 from beamchat.models.logits import Floats
 
 BLANK = "N/A"  # stands in for the input when choices are calibrated
@@ -34,6 +35,7 @@ class Request:
     impression: bool = False  # the result is to be an `Impressed`
     evidence: Evidence | None = None  # the files in the prompt, among which to find the sources
     declined: str | None = None  # give an empty answer, with this notice
+    tools: ToolOffer | None = None
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -48,6 +48,9 @@ class Reply(ABC):
             if rank:
                 yield self.opening(place, rank)
                 yield self._chunk(place, rank, self._piece(answer.text, answer.reasoning))
+            for index, call in enumerate(answer.tool_calls or ()):  # whole, so never broken
+                delta = {"tool_calls": [{"index": index, **call.to_dict()}]}
+                yield self._chunk(place, rank, {"delta": delta})
             yield self._chunk(place, rank, self._piece("", None), event)
 
     def usage_chunk(self, results: Sequence[Result]) -> JsonObject:
@@ -95,7 +98,10 @@ class ChatReply(Reply):
     _PREFIX, _WHOLE, _CHUNK = "chatcmpl", "chat.completion", "chat.completion.chunk"
 
     def _whole(self, place: int, answer: Answer) -> JsonObject:
-        message = {"role": "assistant", "content": answer.text, "refusal": None}
+        message: JsonObject = {"role": "assistant", "content": answer.text, "refusal": None}
+        if answer.tool_calls:
+            calls = [call.to_dict() for call in answer.tool_calls]
+            message |= {"content": answer.text or None, "tool_calls": calls}
         return {"message": message | _reasoning(answer.reasoning)}
 
     def _opening(self, place: int) -> JsonObject:

@@ -8,6 +8,7 @@ from beamchat.chat.openai.response_format import schema_of
 from beamchat.chat.options.declarations import CHECKING, SEARCH_OPTIONS
 from beamchat.chat.options.overrides import is_foreign
 from beamchat.chat.prompt.messages import Message, check_messages, text_of
+from beamchat.chat.tools.offer import TOOL_FIELDS, ToolOffer, read_tools
 
 # stop, temperature and seed have our names already.
 _RENAMED = {"n": "top", "max_tokens": "max_new_tokens", "max_completion_tokens": "max_new_tokens"}
@@ -30,17 +31,15 @@ _NEUTRAL: dict[str, tuple[object, ...]] = {
     "store": (False,),
     "modalities": (["text"],),
     "verbosity": ("medium",),
-    "tools": ([], {}),
     "functions": ([],),
-    "tool_choice": ("none", "auto"),
     "function_call": ("none", "auto"),
     "chat_template_kwargs": ({},),
     "best_of": (1,),
     "suffix": ("",),
 }
-# These concern a provider's accounts, servers and tools, and alone never change an answer.
+# These concern a provider's accounts and servers, and alone never change an answer.
 _BOOKKEEPING = (
-    *("user", "metadata", "safety_identifier", "service_tier", "parallel_tool_calls"),
+    *("user", "metadata", "safety_identifier", "service_tier"),
     *("prediction", "prompt_cache_key", "prompt_cache_retention"),
 )
 _WHY_IGNORED = {
@@ -58,10 +57,16 @@ class OptionField(NamedTuple):
     value: Any
 
 
-def read_body(given: Mapping[str, Any], notify: Notify) -> tuple[list[Message], dict[str, Any]]:
-    """A stored request's messages and options, with a notice for each field that goes unheeded."""
+class StoredRequest(NamedTuple):
+    messages: list[Message]
+    options: dict[str, Any]
+    tools: ToolOffer | None = None
+
+
+def read_body(given: Mapping[str, Any], notify: Notify) -> StoredRequest:
+    """With a notice for each field that goes unheeded."""
     body = without_nulls(given)
-    messages, media = take_messages(body)
+    (messages, media), tools = take_messages(body), take_tools(body)
     for field in read_options(body)[0]:
         if is_foreign(field.option, field.value):
             del body[field.name]
@@ -73,7 +78,7 @@ def read_body(given: Mapping[str, Any], notify: Notify) -> tuple[list[Message], 
     options = {field.option: field.value for field in fields}
     if any(f.name == "response_format" and f.value != options[f.option] for f in fields):
         notify('The requests\' "response_format" is ignored where they have a "json_schema" too.')
-    return messages, options
+    return StoredRequest(messages, options, tools)
 
 
 def without_nulls(body: Mapping[str, Any]) -> dict[str, Any]:
@@ -85,6 +90,11 @@ def take_messages(body: dict[str, Any]) -> tuple[list[Message], list[str]]:
     given = body.pop("messages", None)
     messages = _with_system(check_messages(given), body.pop("system", ""))
     return messages, [name for name in _MEDIA if any(message.get(name) for message in given)]
+
+
+def take_tools(body: dict[str, Any]) -> ToolOffer | None:
+    """Remove the fields about tools."""
+    return read_tools(*(body.pop(name, None) for name in TOOL_FIELDS))
 
 
 def read_options(given: Mapping[str, Any]) -> tuple[list[OptionField], list[str]]:

@@ -77,8 +77,8 @@ def test_what_has_no_place_in_a_call_is_refused(bot, file):
 
 
 def test_a_batch_can_return_errors_in_their_prompts_places(bot):
-    prompts = ["one", [{"role": "tool"}], "1" * 5000, None, "two"]
+    prompts = ["one", [{"role": "robot"}], "1" * 5000, None, "two"]
     first, *errors, last = bot.batch(iter(prompts), return_errors=True, **SHORT)
     assert [first.text, last.text] == [bot.generate(p, **SHORT).text for p in ("one", "two")]
-    for error, cause in zip(errors, ("role 'tool'", "context holds", "a list"), strict=True):
+    for error, cause in zip(errors, ("role 'robot'", "context holds", "a list"), strict=True):
         assert isinstance(error, InputError) and cause in str(error)

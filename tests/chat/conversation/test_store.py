@@ -38,7 +38,7 @@ def test_version_1_is_read_and_written_unchanged():
     assert conversation.system == "Be brief."
     assert conversation.turns == (Turn("Où est le Louvre ?", "À Paris.\n"),)
     assert conversation.to_json() == VERSION_1.read_bytes()
-    assert read_request_file(VERSION_1, pytest.fail) == (conversation.messages(), {})
+    assert read_request_file(VERSION_1, pytest.fail) == (conversation.messages(), {}, None)
 
 
 def test_version_2_is_read_and_written_unchanged():
@@ -49,7 +49,7 @@ def test_version_2_is_read_and_written_unchanged():
         Turn("Et le dépôt ?", "1 900 €."),
     )
     assert conversation.to_json() == VERSION_2.read_bytes()
-    messages, _ = read_request_file(VERSION_2, pytest.fail)
+    messages, *_ = read_request_file(VERSION_2, pytest.fail)
     assert messages == conversation.messages() and lease.text in messages[1]["content"]
 
 

@@ -21,7 +21,7 @@ def read(**body):
     """What we make of a body that the API would take."""
     body, notices = {"messages": [HI], **body}, []
     list(REQUEST.validate_python(body | {"model": "gpt"})["messages"])  # checked as they are read
-    messages, options = read_body(body, notices.append)
+    messages, options, _ = read_body(body, notices.append)
     return messages, SearchOptions.of(options), notices
 
 

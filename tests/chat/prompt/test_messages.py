@@ -25,7 +25,7 @@ def test_openai_spellings_are_reduced_to_role_and_text():
         ([{"role": "user", "content": None}], '"content"'),
         ([{"role": "user", "content": [{"type": "image_url"}]}], "'image_url'"),
         ([{"role": "user", "content": [{"type": "text", "text": 3}]}], "a part"),
-        ([{"role": "assistant", "content": "", "tool_calls": [{}]}], "calls a tool"),
+        ([{"role": "assistant", "content": "", "tool_calls": [{}]}], "a tool call"),
         ([HI] * (messages.MAX_MESSAGES + 1), "the limit is"),
     ],
 )
