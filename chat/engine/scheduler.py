@@ -3,7 +3,7 @@
 import itertools
 import time
 from collections import deque
-from collections.abc import Collection, Hashable, Iterator
+from collections.abc import Collection, Hashable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import NamedTuple
@@ -21,7 +21,7 @@ from beamchat.models.protocol import Model
 
 _WORTH_WAITING_FOR = 16  # tokens that another request is about to read
 _MOST_BASELINES = 16
-_ROWS_AT_ONCE = 60  # more share a pass over the weights no better
+ROWS_AT_ONCE = 60  # more share a pass over the weights no better
 _CACHE_BYTES_AT_ONCE = 2 << 30
 
 
@@ -34,7 +34,7 @@ class Event(NamedTuple):
 
 @dataclass(kw_only=True)
 class Scheduler:
-    """`step` may be called by one thread at a time; the rest by any, at any time."""
+    """`step` and its parts may be called by one thread at a time; the rest by any, at any time."""
 
     name: str
     backend: str
@@ -81,17 +81,40 @@ class Scheduler:
         """Read about a chunk of the waiting prompts, then take one step of every search."""
         try:
             while self._cancelled:
-                id = self._cancelled.popleft()
-                for job in filter(lambda job: job.id == id, list(self._jobs)):
+                for job in self._among([self._cancelled.popleft()]):
                     self._end(job, whole=True)
-            self._read_prompts()
-            decoding = [job for job in list(self._jobs) if job.run and not job.unread]
-            for jobs in ([j for j in decoding if not j.alone], *([j] for j in decoding if j.alone)):
-                self._decode(jobs)
+            self._read_prompts(filter(self._may_read, list(self._jobs)), self.caches.chunk)
+            self._decode_all(list(self._jobs))
         except BaseException:  # Ctrl-C is meant for one caller, but may have spoiled any run
             for job in list(self._jobs):
                 self._stop(job, whole=False)
             raise
+        return self.take_events()
+
+    # The parts of a step, for a caller that decides whose turn it is.
+
+    def read(self, ids: Collection[Hashable], most: int) -> int:
+        """Read about `most` tokens of these prompts, or of those they wait for. Says how many."""
+        jobs = dict.fromkeys(map(_under_way, self._among(ids)))
+        awaited = (self._awaited(job) or job for job in jobs if job.unread and job in self._jobs)
+        return self._read_prompts(awaited, self.caches.chunk and most)
+
+    def rows(self) -> dict[Hashable, int]:
+        """How many tokens each request would add to a pass."""
+        runs = ((job.id, _under_way(job).run) for job in list(self._jobs))
+        return {id: sum(map(len, run.step.tokens)) for id, run in runs if run}
+
+    def decode(self, ids: Collection[Hashable]) -> None:
+        self._decode_all([*dict.fromkeys(map(_under_way, self._among(ids)))])
+
+    def drop(self, ids: Collection[Hashable], *, whole: bool = True) -> None:
+        """Cancel these at once, and any baseline that only they waited for."""
+        for job in self._among(ids):
+            self._end(job, whole=whole)
+        for job in {*self._among([None])}.difference(job.baseline for job in self._jobs):
+            self._fail(job, UsageError("The request was cancelled."))
+
+    def take_events(self) -> list[Event]:
         events, self._events = self._events, []
         return events
 
@@ -99,16 +122,24 @@ class Scheduler:
     def idle(self) -> bool:
         return not self._jobs
 
-    def has_room(self, ids: Collection[Hashable]) -> bool:
-        """Whether one more request gains from running beside these, and fits."""
+    def has_room(self, ids: Collection[Hashable], *, newcomer: bool = False) -> bool:
+        """Whether one more request gains from running beside these, and fits.
+
+        A `newcomer` is from a caller that has none running, and may use the room kept for such.
+        """
         if self.kv_budget:  # each search at once would take a whole budget
             return not ids
         rows = size = 0
-        for job in filter(lambda job: job.id in ids, list(self._jobs)):
+        for job in self._among(ids):
             run = job.run
             rows += run.spec.live_rows if run else job.task.options.beams
             size += job.unread * self.caches.token_bytes + (run.cache.nbytes if run else 0)
-        return rows < _ROWS_AT_ONCE and size < _CACHE_BYTES_AT_ONCE
+        if newcomer:
+            return rows < 4 * ROWS_AT_ONCE and size < 2 * _CACHE_BYTES_AT_ONCE
+        return rows < ROWS_AT_ONCE and size < _CACHE_BYTES_AT_ONCE
+
+    def _among(self, ids: Collection[Hashable]) -> list[Job]:
+        return [job for job in list(self._jobs) if job.id in ids]
 
     def _job(self, id: Hashable, request: Request) -> Job:
         if request.prompt_cache and not self.prompt_files:
@@ -128,25 +159,29 @@ class Scheduler:
         self._jobs.append(job)
         return job
 
-    def _read_prompts(self) -> None:
+    def _read_prompts(self, jobs: Iterable[Job], chunk: int | None) -> int:
         """They take turns, so that a long one holds no other up."""
-        budget = self.caches.chunk or 0
-        for job in list(self._jobs):
-            if job.unread and (job.run or self._may_start(job)):
-                with self._failing_alone(job):
-                    budget -= self._read_chunk(job)
-                if self.caches.chunk and budget <= 0:
-                    break
+        count = 0
+        for job in jobs:
+            with self._failing_alone(job):
+                count += self._read_chunk(job, chunk)
+            if chunk and count >= chunk:
+                break
+        return count
 
-    def _may_start(self, job: Job) -> bool:
-        if job.baseline and job.baseline.outcome is None:
-            return False
+    def _may_read(self, job: Job) -> bool:
+        return bool(job.unread) and _under_way(job) is job and not self._awaited(job)
+
+    def _awaited(self, job: Job) -> Job | None:
+        """Another that is about to read what this one, which has not begun, begins with."""
         unscored = job.task.prompt_ids[: job.score_from]
-        return not any(
-            shared_length(unscored, run.spec.prompt) >= run.read + _WORTH_WAITING_FOR
+        ahead = (
+            other
             for other in list(self._jobs)
             if (run := other.run) and other.unread
+            if shared_length(unscored, run.spec.prompt) >= run.read + _WORTH_WAITING_FOR
         )
+        return None if job.run else next(ahead, None)
 
     def _start(self, job: Job) -> Run:
         began, search, spec = time.perf_counter(), job.new_search(), job.spec
@@ -157,9 +192,9 @@ class Scheduler:
         cache = self.caches.acquire(spec, [*donors, saved] if saved else donors)
         return Run(search, spec, cache, saved, notices, began, len(cache.tokens), len(cache.tokens))
 
-    def _read_chunk(self, job: Job) -> int:
+    def _read_chunk(self, job: Job, most: int | None) -> int:
         run = job.run = job.run or self._start(job)
-        if chunk := run.spec.prompt[run.read : job.score_from][: self.caches.chunk]:
+        if chunk := run.spec.prompt[run.read : job.score_from][:most]:
             logits, count = self.model.prefill(chunk, run.cache), len(chunk)
         else:
             logits = self.model.score(run.spec.prompt[run.read :], run.cache)
@@ -180,6 +215,11 @@ class Scheduler:
             run.advance(logits[-1:])
             self._report(job, run)
         return count
+
+    def _decode_all(self, jobs: list[Job]) -> None:
+        ready = [job for job in jobs if job.run and not job.unread]
+        for together in ([j for j in ready if not j.alone], *([j] for j in ready if j.alone)):
+            self._decode(together)
 
     def _decode(self, jobs: list[Job]) -> None:
         """One pass over the weights for the beams of all `jobs`."""
@@ -269,3 +309,8 @@ class Scheduler:
         run, job.run = job.run, None
         if run:
             self.caches.release(run.cache, run.spec, whole=whole)
+
+
+def _under_way(job: Job) -> Job:
+    """Its baseline, until that has been scored."""
+    return job.baseline if job.baseline and job.baseline.outcome is None else job
