@@ -1,6 +1,7 @@
-"""What the server costs beside the Python API, and how it stands up to bad clients."""
+"""What the server costs beside the Python API, and how it stands up to greedy and bad clients."""
 
 import argparse
+import itertools
 import json
 import random
 import re
@@ -22,10 +23,20 @@ from benchmarks.processes import BEAMCHAT
 from benchmarks.record import Failure, Record, Row, figure, parser_for, run_benchmark, table
 from benchmarks.runners.child import memory_mb
 
-CHAT = "/v1/chat/completions"
+CHAT, TEXT = "/v1/chat/completions", "/v1/completions"
 CLIENTS, ROWS, TOKENS, ROUNDS = 16, 32, 32, 3
 PAIRS, SHORT_TOKENS = 60, 4
-HUNG_S = 120
+HUNG_S = 300
+TURNS = 5
+LONG = "a prompt of 7,000 tokens"
+ENDLESS = {"max_tokens": 2000, "min_new_tokens": 2000}
+# A request that would take all it can get: its prompts' lengths, and its other fields.
+GREEDY = {
+    LONG: ([7000], {"max_tokens": 1}),
+    "12 prompts of 2,000 tokens": ([2000] * 12, ENDLESS),
+    "12 long answers, of 5 beams each": ([20] * 12, ENDLESS),
+    "2 long answers, of 32 beams each": ([20] * 2, ENDLESS | {"beams": 32}),
+}
 TOPICS = ("the sea", "a city at night", "bread", "an old friend", "winter", "trains", "chess")
 # A kind of request: what it adds to the body, and its status. A dropped one waits for none.
 GOOD = {
@@ -42,14 +53,14 @@ BAD = {
     "oversized: the prompt": ({"system": "word " * 40_000}, 400),
     "oversized: the search": ({"beams": 200}, 400),
     "dropped: in the body": ({}, None),
-    "dropped: waiting": ({"max_tokens": 2000, "min_new_tokens": 2000}, None),
-    "dropped: in the stream": ({"max_tokens": 2000, "min_new_tokens": 2000, "stream": True}, None),
+    "dropped: waiting": (ENDLESS, None),
+    "dropped: in the stream": (ENDLESS | {"stream": True}, None),
 }
 
 
 def parse() -> argparse.Namespace:
     parser = parser_for("serve", __doc__)
-    add, parts = parser.add_argument, ["clients", "overhead", "soak"]
+    add, parts = parser.add_argument, ["clients", "overhead", "fairness", "soak"]
     add("--parts", nargs="*", choices=parts, default=parts, help="none: only rebuild the tables")
     add("--model", default="360m", help="anything that beamchat's -m takes")
     add("--requests", type=int, default=2_000, help="in the soak")
@@ -64,11 +75,10 @@ class Server:
     def connect(self) -> closing[HTTPConnection]:
         return closing(HTTPConnection("127.0.0.1", self.port, timeout=HUNG_S))
 
-    def answer(self, messages: list[Row], tokens: int) -> str:
+    def answer(self, messages: list[Row], tokens: int, **fields: object) -> str:
         with self.connect() as connection:
-            connection.request(
-                "POST", CHAT, json.dumps({"messages": messages, "max_tokens": tokens})
-            )
+            body = {"messages": messages, "max_tokens": tokens, **fields}
+            connection.request("POST", CHAT, json.dumps(body))
             return json.load(connection.getresponse())["choices"][0]["message"]["content"]
 
     def requests_under_way(self) -> int:
@@ -143,6 +153,40 @@ def overhead(flags: argparse.Namespace) -> Row:
     return {"generate_ms": statistics.median(direct), "extra_ms": statistics.median(extra)}
 
 
+def fairness(flags: argparse.Namespace) -> Row:
+    """In each turn the short request arrives later: a prompt's last tokens cost the most."""
+    draw, numbers = random.Random(0), itertools.count()
+    seconds: dict[str, list[float]] = {name: [] for name in ("alone", *GREEDY)}
+
+    def short() -> float:
+        start = time.perf_counter()
+        server.answer(chat(next(numbers)), TOKENS, min_new_tokens=TOKENS)
+        return time.perf_counter() - start
+
+    def send(connection: HTTPConnection, name: str) -> None:
+        lengths, fields = GREEDY[name]
+        prompts = [draw.choices(range(100, 10_000), k=length) for length in lengths]
+        connection.request("POST", TEXT, json.dumps({"prompt": prompts, **fields}))
+
+    with serving(flags) as server:
+        with server.connect() as connection:
+            start = time.perf_counter()
+            send(connection, LONG)
+            connection.getresponse().read()
+            long_s = time.perf_counter() - start
+        for turn in range(TURNS):
+            seconds["alone"].append(short())
+            for name, (lengths, _) in GREEDY.items():
+                with server.connect() as connection:
+                    send(connection, name)
+                    time.sleep((turn + 0.5) / (TURNS + 0.5) * (long_s if lengths[0] > 20 else 5))
+                    seconds[name].append(short())
+                    if not server.requests_under_way():
+                        raise Failure(f"The request with {name} ended before the short one.")
+                server.answer(chat(-1), 1)  # by its end, the other has been dropped
+    return {"seconds": seconds, "long_s": long_s}
+
+
 def attempt(server: Server, number: int) -> str:
     """One request of the soak, and how it ended."""
     kind = random.Random(number).choice([*(GOOD if number % 3 else BAD)])
@@ -193,7 +237,7 @@ def soak(flags: argparse.Namespace) -> Row:
 
 
 def measure(record: Record, flags: argparse.Namespace) -> None:
-    for part in (clients, overhead, soak):
+    for part in (clients, overhead, fairness, soak):
         if part.__name__ in flags.parts:
             record.measure(f"{flags.model} {part.__name__}", partial(part, flags))
 
@@ -208,6 +252,12 @@ def sections(record: Record, flags: argparse.Namespace) -> list[str]:
     if row := record.figures(f"{flags.model} overhead"):
         extra = f"**{row['extra_ms']:+.1f} ms** on {figure(row['generate_ms'])}"
         rows += [("A short request, beside `Chatbot.generate`", extra)]
+    if row := record.figures(f"{flags.model} fairness"):
+        alone = statistics.median(row["seconds"]["alone"])
+        rows += [(f"{TOKENS} tokens alone; {LONG} alone (s)", f"{alone:.2f}; {row['long_s']:.1f}")]
+        for name in GREEDY:
+            median, most = (f(row["seconds"][name]) / alone for f in (statistics.median, max))
+            rows += [(f"Beside {name} ÷ alone: median, most", f"**{median:.1f}×**, {most:.1f}×")]
     if row := record.figures(f"{flags.model} soak"):
         health = f"{figure(row['health_ms'])}, {figure(row['slowest_health_ms'])}"
         rows += [(f"Soak, {ending}", f"{count:,}") for ending, count in row["endings"].items()]

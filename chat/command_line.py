@@ -248,6 +248,7 @@ def extract(source: str, **typed: Any) -> int:
 @commands.command(
     params=[
         *flags(ServeSettings),
+        *flags(ExampleOptions, only=["embedder"]),
         *_model_flags(),
         *flags(SearchOptions, "Search options", SEARCH_OPTIONS.keys() - CHECKING),
     ]
@@ -259,13 +260,15 @@ def serve(**typed: Any) -> None:
     Examples:
       beamchat serve -m 135m
       beamchat serve --port 8080 --beams 3
+      beamchat serve -m 360m --also 135m --also 1.7b:int4 --memory-mb 1500
     """
     settings = take(ServeSettings, typed)
     model, search = search_options(typed)
     with uninterrupted():
+        from beamchat.chat.options.sources import example_preferences
         from beamchat.chat.server.run import run_server
 
-    run_server(model, search, settings)
+    run_server(model, search, example_preferences(typed).embedder, settings)
 
 
 @commands.command(

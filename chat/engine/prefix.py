@@ -16,6 +16,10 @@ _MOST_ENTRIES = 16  # each is matched against every prompt
 _SLOT_STEP = 1024  # room to spare lets a chat's next turns go on in the same buffer
 
 
+class SearchTooLarge(UsageError):
+    """It is past a limit, so that one for a shorter answer may do."""
+
+
 @dataclass(frozen=True, kw_only=True)
 class CacheSpec:
     """What a search asks of its cache."""
@@ -118,11 +122,11 @@ class PrefixStore:
             bound = "--max-lag" if spec.tail < spec.new_tokens else "--max-new-tokens"
             fewer = f"shorten the system prompt, or lower --beams or {bound}."
             if least > self._model.context:
-                raise UsageError(
+                raise SearchTooLarge(
                     f"This search can't fit the model's context of {self._model.context:,}: "
                     f"{why}.\nTo make it fit, {fewer}"
                 )
-            raise UsageError(
+            raise SearchTooLarge(
                 f"This search needs a --kv-budget of at least {least + other_tails}, "
                 f"not {self._kv_budget}: {why}.\nRaise it, or {fewer}"
             )

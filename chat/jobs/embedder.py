@@ -25,14 +25,30 @@ def embed(embedder: str, text: str) -> Vectors:  # [width]
     return vector
 
 
+def tokens_read(embedder: str, texts: Sequence[str]) -> tuple[int, int]:
+    """How many the model reads in all, and of how many texts it reads only the start."""
+    with ONE_AT_A_TIME:
+        model = load_encoder("embedder", embedder)
+        tokenizer = model.tokenizer  # transformers' would warn of a long text
+        quietly = {"verbose": False} if callable(tokenizer) else {}
+        counts = [len(tokenizer.encode(_clean(text), **quietly)) for text in texts]
+    most = model.max_seq_length or MAX_CHARS
+    cut = (count > most or len(text) > MAX_CHARS for count, text in zip(counts, texts, strict=True))
+    return sum(min(count, most) for count in counts), sum(cut)
+
+
 def products(matrix: Vectors, vector: Vectors) -> Vectors:
     """matrix @ vector, without waking BLAS's threads, which would spin against torch's."""
     found: Vectors = np.einsum("nm,m->n", matrix, vector)
     return found
 
 
+def _clean(text: str) -> str:
+    return well_formed(text[:MAX_CHARS])
+
+
 def _encode(embedder: str, texts: Sequence[str]) -> Vectors:
-    clean = [well_formed(text[:MAX_CHARS]) for text in texts]
+    clean = [*map(_clean, texts)]
     with ONE_AT_A_TIME:
         model = load_encoder("embedder", embedder)
         vectors = model.encode(clean, normalize_embeddings=True, show_progress_bar=False)

@@ -32,6 +32,10 @@ class ApiError(Exception):
         }
 
 
+def bad_field(name: str, problem: str) -> ApiError:
+    return ApiError(400, f'"{name}" {problem}.', param=name)
+
+
 def with_fields(message: str, given: Collection[str] = ()) -> str:
     """A client has no flags, so it is told of fields, spelled as those that it has `given`."""
 

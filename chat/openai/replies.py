@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, ClassVar
 
-from beamchat.chat.openai.errors import with_fields
+from beamchat.chat.openai.errors import ApiError, with_fields
 from beamchat.chat.openai.logprobs import chat_logprobs, text_logprobs
 from beamchat.chat.results import Answer, Progress, Result
 from beamchat.models.tokenizer import Tokenizer
@@ -51,10 +51,14 @@ class Reply(ABC):
             for index, call in enumerate(answer.tool_calls or ()):  # whole, so never broken
                 delta = {"tool_calls": [{"index": index, **call.to_dict()}]}
                 yield self._chunk(place, rank, {"delta": delta})
-            yield self._chunk(place, rank, self._piece("", None), event)
+            yield self._chunk(place, rank, self._piece("", None), event) | notices_of([event])
 
     def usage_chunk(self, results: Sequence[Result]) -> JsonObject:
         return self._object(self._CHUNK, []) | _summary(results)
+
+    def failure(self, error: ApiError) -> JsonObject:
+        """A stream's last event."""
+        return error.body()
 
     def _chunk(
         self, place: int, rank: int, content: JsonObject, result: Result | None = None
@@ -149,6 +153,11 @@ def chat_completion(id: str, model: str, result: Result) -> JsonObject:
     return completion
 
 
+def notices_of(results: Sequence[Result]) -> JsonObject:
+    notices = [*dict.fromkeys(with_fields(text) for result in results for text in result.notices)]
+    return {"notices": notices} if notices else {}
+
+
 def _reasoning(text: str | None) -> JsonObject:
     """OpenAI has no field for reasoning. This one is DeepSeek's, which other servers follow."""
     return {"reasoning_content": text} if text else {}
@@ -170,5 +179,4 @@ def _summary(results: Sequence[Result]) -> JsonObject:
         "total_tokens": read + written,
         "prompt_tokens_details": {"cached_tokens": sum(r.usage.reused_tokens for r in results)},
     }
-    notices = [*dict.fromkeys(with_fields(text) for result in results for text in result.notices)]
-    return {"usage": usage} | ({"notices": notices} if notices else {})
+    return {"usage": usage} | notices_of(results)

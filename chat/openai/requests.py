@@ -15,16 +15,18 @@ _RENAMED = {"n": "top", "max_tokens": "max_new_tokens", "max_completion_tokens":
 # The fields that stand for an option, the usual one first.
 _SPELLINGS = {
     "top": ("n", "top"),
-    "max_new_tokens": ("max_tokens", "max_completion_tokens", "max_new_tokens"),
-    "json_schema": ("response_format", "json_schema"),
+    "max_new_tokens": (
+        "max_tokens",
+        "max_completion_tokens",
+        "max_output_tokens",
+        "max_new_tokens",
+    ),
+    "json_schema": ("response_format", "text", "json_schema"),
     "logprobs": ("logprobs", "top_logprobs"),
 }
 _MEDIA = ("images", "audio")  # what a message may have beside its content
 # With these values, a field asks for nothing that we don't do.
 _NEUTRAL: dict[str, tuple[object, ...]] = {
-    "frequency_penalty": (0,),
-    "presence_penalty": (0,),
-    "logit_bias": ({}, []),
     "stop": ("", [], {}),
     "top_logprobs": (0,),
     "stream": (False,),
@@ -40,7 +42,9 @@ _NEUTRAL: dict[str, tuple[object, ...]] = {
 # These concern a provider's accounts and servers, and alone never change an answer.
 _BOOKKEEPING = (
     *("user", "metadata", "safety_identifier", "service_tier"),
-    *("prediction", "prompt_cache_key", "prompt_cache_retention"),
+    *("prediction", "prompt_cache_key", "prompt_cache_retention", "prompt_cache_options"),
+    *("access_programs", "storage_routing"),
+    *("cache_prompt", "id_slot", "keep_alive", "timings_per_token"),  # llama.cpp's and Ollama's
 )
 _WHY_IGNORED = {
     "model": "is ignored: --model answers them all",

@@ -1,11 +1,10 @@
 """The routes."""
 
 import asyncio
-import time
-from collections.abc import AsyncIterator, Mapping
+from collections.abc import AsyncIterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import asynccontextmanager
-from typing import Any
+from functools import partial
 
 from starlette.applications import Starlette
 from starlette.exceptions import HTTPException
@@ -15,31 +14,34 @@ from starlette.requests import Request
 from starlette.responses import Response
 from starlette.routing import Route
 
-from beamchat.chat.engine.engine import Engine
 from beamchat.chat.openai.errors import ApiError
-from beamchat.chat.server.calls import CallReader
-from beamchat.chat.server.exchange import Endpoint, Service
+from beamchat.chat.server.calls import BodyReading, CallReader
+from beamchat.chat.server.exchange import EmbeddingExchange, Endpoint, SearchExchange, Service
 from beamchat.chat.server.guard import Guard
-from beamchat.chat.server.settings import ServeSettings
 from beamchat.chat.server.wire import error_response, json_response
-from beamchat.chat.server.worker import Worker
 
-_ROUTES = "POST /v1/chat/completions, POST /v1/completions, GET /v1/models and GET /health"
+_SEARCHES: dict[str, BodyReading] = {
+    "/v1/chat/completions": CallReader.chat,
+    "/v1/responses": CallReader.response,
+    "/v1/completions": CallReader.completion,
+}
+_ROUTES = f"POST {', '.join(_SEARCHES)} and /v1/embeddings; and GET /v1/models and /health"
 
 
-def make_app(engine: Engine, search: Mapping[str, Any], settings: ServeSettings) -> Starlette:
-    reader = CallReader(engine, search, settings)
-    reader.check_defaults()
-    service = Service(reader, Worker(engine.scheduler), settings)
-    model = {
-        "id": engine.name,
-        "object": "model",
-        "created": int(time.time()),
-        "owned_by": "beamchat",
-    }
+def make_app(service: Service) -> Starlette:
+    """Loads the main model, and tries the command's search options on it."""
+    models, settings = service.models, service.settings
+    models.main.load()
+    CallReader(models.main, service.search, settings).check_defaults()
 
-    async def models(_: Request) -> Response:
-        return json_response({"object": "list", "data": [model]})
+    async def all_models(_: Request) -> Response:
+        return json_response({"object": "list", "data": [served.card() for served in models.all]})
+
+    async def one_model(request: Request) -> Response:
+        if served := models.find(name := request.path_params["name"]):
+            return json_response(served.card())
+        message = f"The server has no model {name!r:.80}. /v1/models lists those that it has."
+        return error_response(ApiError(404, message, param="model", code="model_not_found"))
 
     async def health(_: Request) -> Response:
         return json_response({"status": "ok", "requests": service.requests})
@@ -51,17 +53,21 @@ def make_app(engine: Engine, search: Mapping[str, Any], settings: ServeSettings)
         with service.worker.working():
             yield
 
+    posts = {
+        path: Endpoint(partial(SearchExchange, how, service)) for path, how in _SEARCHES.items()
+    }
+    posts["/v1/embeddings"] = Endpoint(partial(EmbeddingExchange, service))
     cors = Middleware(
         CORSMiddleware,
-        allow_origins=settings.allow_origin,
+        allow_origin_regex=settings.origins,
         allow_methods=["*"],
         allow_headers=["*"],
     )
     app = Starlette(
         routes=[
-            Route("/v1/chat/completions", Endpoint(service, CallReader.chat), methods=["POST"]),
-            Route("/v1/completions", Endpoint(service, CallReader.completion), methods=["POST"]),
-            Route("/v1/models", models),
+            *(Route(path, endpoint, methods=["POST"]) for path, endpoint in posts.items()),
+            Route("/v1/models", all_models),
+            Route("/v1/models/{name:path}", one_model),
             Route("/health", health),
         ],
         middleware=[*([cors] if settings.allow_origin else []), Middleware(Guard, settings)],

@@ -1,18 +1,17 @@
 """From a request's body to jobs for the scheduler, and the reply that their results will fill."""
 
-import dataclasses
 import difflib
-import json
 import secrets
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from beamchat.chat.engine.engine import Engine
 from beamchat.chat.engine.job import Job
+from beamchat.chat.engine.prefix import SearchTooLarge
 from beamchat.chat.engine.request import BLANK, Request
 from beamchat.chat.errors import BeamchatError
-from beamchat.chat.openai.errors import ApiError, refusal
+from beamchat.chat.openai.errors import ApiError, bad_field, refusal, with_fields
 from beamchat.chat.openai.replies import ChatReply, JsonObject, Reply, TextReply
 from beamchat.chat.openai.requests import (
     OptionField,
@@ -20,8 +19,11 @@ from beamchat.chat.openai.requests import (
     read_options,
     switched_off,
     take_messages,
+    take_tools,
     without_nulls,
 )
+from beamchat.chat.openai.response_input import as_chat
+from beamchat.chat.openai.response_output import ResponseReply
 from beamchat.chat.options.declarations import (
     CHECKING,
     FOR_CHATS,
@@ -32,13 +34,17 @@ from beamchat.chat.options.declarations import (
 from beamchat.chat.options.overrides import overridable, overridden
 from beamchat.chat.prompt.sources import NO_TEMPLATE
 from beamchat.chat.server import limits
+from beamchat.chat.server.models import Served
 from beamchat.chat.server.settings import ServeSettings
 from beamchat.models.tokenizer.tokenizer import well_formed
 
+_ORDINARY_LENGTH = SearchOptions.max_new_tokens
+# The share of an answer's tokens that its reasoning may take.
+_EFFORTS = {"minimal": 0.05, "low": 0.2, "medium": 0.5, "high": 0.8, "xhigh": 0.9, "max": 0.9}
 _WHY_UNHEEDED = {
     "stop": 'can\'t be combined with "response_format": it could cut the JSON short',
     "top_logprobs": 'needs "logprobs": true',
-    "reasoning_effort": 'can only be "none". To reason, use "think" and "think_budget"',
+    "reasoning_effort": f"is for chats, and must be one of none, {', '.join(_EFFORTS)}",
     "chat_template_kwargs": 'can only hold "enable_thinking", as true or false',
     "best_of": 'is not supported. "beams" sets how many candidates are weighed',
     **dict.fromkeys(CHECKING, "is not supported: the server runs no commands"),
@@ -48,61 +54,81 @@ _WHY_UNHEEDED = {
 @dataclass(frozen=True)
 class Call:
     jobs: list[Job]  # one for each prompt
-    reply: Reply
+    reply: Reply | ResponseReply
     stream: bool
     include_usage: bool
+    notices: list[str]
 
 
-BodyReading = Callable[["CallReader", JsonObject, bool], tuple[list[Job], Reply]]
+BodyReading = Callable[["CallReader", JsonObject], tuple[list[Job], Reply | ResponseReply]]
 
 
 class CallReader:
-    """Reading can take a while, and may be done on any thread."""
+    """Of one request. Reading can take a while, and may be done on any thread."""
 
-    def __init__(self, engine: Engine, search: Mapping[str, Any], settings: ServeSettings) -> None:
-        self._engine, self._defaults, self._settings = engine, overridable(search), settings
+    def __init__(self, served: Served, search: Mapping[str, Any], settings: ServeSettings) -> None:
+        self._served, self._settings = served, settings
+        self._defaults = overridable(merge({"max_new_tokens": settings.limit_tokens}, search))
+        self._stream = self._include_usage = False
+        self._too_long = False  # whether the request asks for more than the limit
+        self._may_shorten = "max_new_tokens" not in search  # whether no one has named the length
+        self._effort: float | None = None
+        self.notices: list[str] = []
+
+    @property
+    def engine(self) -> Engine:
+        assert self._served.engine
+        return self._served.engine
 
     def check_defaults(self) -> None:
         """What fails a blank request is the fault of the flags, and is told in their terms."""
-        if self._engine.prompter.name == NO_TEMPLATE:  # a base model has only completions
-            jobs, _ = self.completion({"prompt": BLANK}, stream=False)
+        if self.engine.prompter.name == NO_TEMPLATE:  # a base model has only completions
+            self.completion({"prompt": BLANK})
         else:
-            jobs, _ = self.chat({"messages": [{"role": "user", "content": BLANK}]}, stream=False)
-        limits.check_jobs(jobs, self._settings)
+            self.chat({"messages": [{"role": "user", "content": BLANK}]})
 
-    def read(self, reading: BodyReading, sent: bytes) -> Call:
+    def read(self, reading: BodyReading, given: JsonObject) -> Call:
         try:
-            given = without_nulls(_json_object(sent))
             body = dict(given)
-            for name in ("model", "store"):  # one model answers all, and nothing is kept
+            for name in ("model", "store"):  # the one has been chosen, and nothing is kept
                 body.pop(name, None)
-            stream = _take(body, "stream", False)
+            self._stream = _take(body, "stream", False)
             stream_options = without_nulls(_take(body, "stream_options", {}))
-            jobs, reply = reading(self, body, stream)
-            limits.check_jobs(jobs, self._settings)
+            self._include_usage = _take(stream_options, "include_usage", False)
+            jobs, reply = reading(self, body)
         except BeamchatError as error:
             raise refusal(error, given) from None
         except RecursionError:
             raise ApiError(400, "The body is nested too deeply.") from None
-        return Call(jobs, reply, stream, _take(stream_options, "include_usage", False))
+        notices = [with_fields(text, given) for text in self.notices]
+        return Call(jobs, reply, self._stream, self._include_usage, notices)
 
-    def chat(self, body: JsonObject, stream: bool) -> tuple[list[Job], Reply]:
+    def chat(self, body: JsonObject) -> tuple[list[Job], Reply]:
         (messages, media), continuing = take_messages(body), _take(body, "continue_answer", False)
         if media:
             problem = f'A message has "{media[0]}"; only text is supported.'
             raise ApiError(400, problem, param="messages")
-        options = self._options(body)
-        request = Request(messages, options, continue_answer=continuing, allow_unfinished=True)
-        reply = ChatReply(id=secrets.token_hex(12), model=self._engine.name)
-        return [self._job(request, stream)], reply
+        self._take_hints(body)
+        tools, options = take_tools(body), self._options(body)
+        request = Request(
+            messages, options, tools=tools, continue_answer=continuing, allow_unfinished=True
+        )
+        return self._jobs([request]), ChatReply(id=secrets.token_hex(12), model=self._served.id)
 
-    def completion(self, body: JsonObject, stream: bool) -> tuple[list[Job], Reply]:
+    def response(self, body: JsonObject) -> tuple[list[Job], ResponseReply]:
+        jobs, chat = self.chat(as_chat(body))
+        self._include_usage = True
+        return jobs, ResponseReply(chat.id, chat.model, body, self.engine.prompter.tokenizer)
+
+    def completion(self, body: JsonObject) -> tuple[list[Job], Reply]:
         prompts, echo = _prompts(body.pop("prompt", None)), _take(body, "echo", False)
         if prompt_only := type(body.get("max_tokens")) is int and not body["max_tokens"]:
             del body["max_tokens"]
+        if take_tools(body):
+            raise bad_field("tools", "are for chats: raw text is continued as it is")
         # The server's own are for chats.
         options = self._options(body, without=FOR_CHATS)
-        tokenizer = self._engine.prompter.tokenizer
+        tokenizer = self.engine.prompter.tokenizer
         request = Request(
             "",
             options,
@@ -110,49 +136,77 @@ class CallReader:
             score_from=1 if echo and options.logprobs is not None else None,
             prompt_only=prompt_only,
         )
-        jobs = [self._job(dataclasses.replace(request, prompt=p), stream) for p in prompts]
+        jobs = self._jobs([replace(request, prompt=prompt) for prompt in prompts])
         texts = (well_formed(p) if isinstance(p, str) else tokenizer.decode(p) for p in prompts)
         first_ids = (job.task.prompt_ids[0] for job in jobs)
         return jobs, TextReply(
             id=secrets.token_hex(12),
-            model=self._engine.name,
+            model=self._served.id,
             n=1 if prompt_only else options.top,
             tokenizer=tokenizer,
             echoes=list(zip(texts, first_ids, strict=True)) if echo else (),
         )
+
+    def _take_hints(self, body: JsonObject) -> None:
+        """Clients send these whatever the model, so one that it can't take is no error."""
+        if body.get("verbosity") in ("low", "high"):
+            del body["verbosity"]
+            self.notices.append('"verbosity" has no effect: the model has no such setting.')
+        if (effort := body.get("reasoning_effort")) in tuple(_EFFORTS):
+            del body["reasoning_effort"]
+            if not self.engine.prompter.reasons:
+                self.notices.append("The model does not reason, whatever the effort.")
+            else:  # the more exact fields win
+                if "chat_template_kwargs" not in body:
+                    body.setdefault("think", True)
+                self._effort = None if "think_budget" in body else _EFFORTS[effort]
 
     def _options(self, body: JsonObject, without: tuple[str, ...] = ()) -> SearchOptions:
         fields, unheeded = read_options(body)
         if unheeded:
             raise _unsupported(unheeded[0][:60])
         own, off = _agreed(fields), (*without, *switched_off(body))
+        if (asked := own.get("max_new_tokens")) is not None:
+            limit = self._settings.limit_tokens
+            if asked == -1 or SEARCH_OPTIONS["max_new_tokens"].parse(asked) > limit:
+                own["max_new_tokens"], self._too_long = limit, True
+            self._may_shorten = self._too_long
         defaults = {name: value for name, value in self._defaults.items() if name not in off}
         options = overridden(defaults, own, widen=True)
         limits.check_constraint(own, options)
         options = limits.fit_search(options, merge(defaults, own), self._settings)
         if options.temperature and "seed" not in own | self._defaults:  # asking again draws anew
-            options = dataclasses.replace(options, seed=secrets.randbits(63))
+            options = replace(options, seed=secrets.randbits(63))
         return options
 
-    def _job(self, request: Request, stream: bool) -> Job:
-        return self._engine.scheduler.prepare(request, object(), report_steps=stream)
+    def _jobs(self, requests: list[Request]) -> list[Job]:
+        """A length that the server chose is halved until the search is within the other limits."""
+        options = requests[0].options
+        longest, least = options.max_new_tokens, max(options.min_new_tokens, _ORDINARY_LENGTH)
+        while True:
+            budget = round(self._effort * longest) if self._effort else options.think_budget
+            fitted = replace(options, max_new_tokens=longest, think_budget=budget)
+            try:
+                jobs = [self._job(replace(request, options=fitted)) for request in requests]
+                limits.check_jobs(jobs, self._settings)
+                break
+            except SearchTooLarge:
+                if not self._may_shorten or longest <= least:
+                    raise
+                longest = max(longest // 2, least)
+        if self._too_long:
+            self.notices.append(f"--max-new-tokens is lowered to the server's limit, {longest:,}.")
+        return jobs
 
-
-def _json_object(sent: bytes) -> JsonObject:
-    try:
-        body = json.loads(sent)
-    except ValueError as error:
-        raise ApiError(400, f"The body is not valid JSON: {error}.") from None
-    if not isinstance(body, dict):
-        raise ApiError(400, "The body must be a JSON object.")
-    return body
+    def _job(self, request: Request) -> Job:
+        return self.engine.scheduler.prepare(request, object(), report_steps=self._stream)
 
 
 def _take(body: JsonObject, name: str, default: bool | JsonObject) -> Any:
     """Remove a field, which has the type of its default."""
     if not isinstance(value := body.pop(name, default), type(default)):
         wanted = "an object" if isinstance(default, dict) else "true or false"
-        raise ApiError(400, f'"{name}" must be {wanted}.', param=name)
+        raise bad_field(name, f"must be {wanted}")
     return value
 
 
@@ -163,8 +217,7 @@ def _prompts(given: object) -> list[str | tuple[int, ...]]:
     prompts: list[Any] = given if isinstance(given, list) and not is_ids(given) else [given]
     limits.check_prompts(prompts)
     if not all(isinstance(prompt, str) or is_ids(prompt) for prompt in prompts):
-        wanted = "text, a list of token ids, or a list of either"
-        raise ApiError(400, f'"prompt" must be {wanted}.', param="prompt")
+        raise bad_field("prompt", "must be text, a list of token ids, or a list of either")
     return [prompt if isinstance(prompt, str) else tuple(prompt) for prompt in prompts]
 
 

@@ -18,7 +18,8 @@ from beamchat.chat.server.wire import error_response
 
 class Guard:
     def __init__(self, app: ASGIApp, settings: ServeSettings) -> None:
-        self._app, self._origins = app, settings.allow_origin
+        self._app, self._origins = app, re.compile(settings.origins)
+        self._hosts = {*map(_without_port, settings.allow_host)}
         self._key = settings.key and _digest(settings.key)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
@@ -26,11 +27,12 @@ class Guard:
         await (error_response(refused) if refused else self._app)(scope, receive, send)
 
     def _refusal(self, headers: Headers, path: str) -> ApiError | None:
-        if "origin" in headers and headers["origin"] not in self._origins:
-            message = "Web pages may not call this server, unless --allow-origin names theirs."
+        origin, host = headers.get("origin"), _without_port(headers.get("host", ""))
+        if origin is not None and not self._origins.fullmatch(origin):
+            message = f"To let this page or app in, start with --allow-origin {origin!r:.100}."
             return ApiError(403, message, code="origin_not_allowed")
-        if not self._key and not is_loopback(re.sub(r":\d+$", "", headers.get("host", ""))):
-            message = "Call this server as localhost or 127.0.0.1. Any other name needs --api-key."
+        if not (self._key or is_loopback(host) or host in self._hosts):
+            message = f"Call this server as localhost, or start it with --allow-host {host!r:.100}."
             return ApiError(403, message, code="host_not_allowed")
         if self._key and path != "/health":
             scheme, _, sent = headers.get("authorization", "").partition(" ")
@@ -41,6 +43,10 @@ class Guard:
                 message = "The API key is missing or wrong. Send it as Authorization: Bearer KEY."
                 return ApiError(401, message, code="invalid_api_key")
         return None
+
+
+def _without_port(host: str) -> str:
+    return re.sub(r":\d+$", "", host).lower()
 
 
 def _digest(key: str) -> bytes:

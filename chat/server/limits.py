@@ -6,11 +6,13 @@ from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 from beamchat.chat.engine.job import Job
+from beamchat.chat.engine.prefix import SearchTooLarge
 from beamchat.chat.errors import UsageError
 from beamchat.chat.openai.errors import ApiError
 from beamchat.chat.options.declarations import SEARCH_OPTIONS, SearchOptions
 from beamchat.chat.server.settings import ServeSettings
 
+MAX_CONTAINERS = 100_000  # lists and objects in a body
 MAX_PROMPTS = 128
 MAX_CHOICES = 1_000
 MAX_CHOICE_CHARS = 500  # a choice's tokens can all be in one pass, each with a row of logits
@@ -62,16 +64,17 @@ def check_jobs(jobs: Sequence[Job], settings: ServeSettings) -> None:
         if options.calibrate:
             factors = "the longest --choice, times those scored at once"
         what = f"tokens in which the candidates can differ ({factors})"
-        _check(job.spec.live_rows * job.spec.tail, MAX_UNSETTLED * settings.limit_tokens, what)
+        unsettled = job.spec.live_rows * job.spec.tail
+        _check(unsettled, MAX_UNSETTLED * settings.limit_tokens, what, SearchTooLarge)
         if options.logprobs is not None:
             echoed = len(job.task.prompt_ids) if job.request.score_from else 0
             logprobs += options.top * (echoed + options.max_new_tokens) * (1 + options.logprobs)
-    _check(logprobs, MAX_LOGPROBS, "log-probabilities for --logprobs")
+    _check(logprobs, MAX_LOGPROBS, "log-probabilities for --logprobs", SearchTooLarge)
 
 
-def _check(count: int, limit: int, what: str) -> None:
+def _check(count: int, limit: int, what: str, error: type[UsageError] = UsageError) -> None:
     if count > limit:
-        raise UsageError(_too_many(count, limit, what))
+        raise error(_too_many(count, limit, what))
 
 
 def _too_many(count: int, limit: int, what: str) -> str:

@@ -8,11 +8,11 @@ import sys
 from collections.abc import Mapping
 from typing import Any
 
-from beamchat.chat.display.messages import notice, report
-from beamchat.chat.engine.loading import load_engine
+from beamchat.chat.display.messages import report
 from beamchat.chat.errors import BeamchatError, UsageError
 from beamchat.chat.options.declarations import ModelOptions, SearchOptions
 from beamchat.chat.server.limits import fit_search
+from beamchat.chat.server.models import Models
 from beamchat.chat.server.settings import ServeSettings
 
 # Each kernel gives the GIL up, hundreds of times a pass. While another thread is tokenising a
@@ -20,22 +20,26 @@ from beamchat.chat.server.settings import ServeSettings
 _SWITCH_SECONDS = 1e-4
 
 
-def run_server(model: ModelOptions, search: Mapping[str, Any], settings: ServeSettings) -> None:
+def run_server(
+    model: ModelOptions, search: Mapping[str, Any], embedder: str, settings: ServeSettings
+) -> None:
     """Whatever can be refused is, before the model is loaded."""
     if not all(map(importlib.util.find_spec, ("starlette", "uvicorn"))):
         raise UsageError("The server needs Starlette and uvicorn: pip install 'beamchat[serve]'.")
     from beamchat.chat.server.app import make_app
+    from beamchat.chat.server.exchange import Service
     from beamchat.chat.server.http import HttpServer
 
     fit_search(SearchOptions.of(search), search, settings)
     with listen(settings) as listener:
-        engine = load_engine(model, notice)
-        server = HttpServer(make_app(engine, search, settings))
+        models = Models(model, settings)
+        server = HttpServer(make_app(Service(models, search, embedder, settings)))
         sys.setswitchinterval(_SWITCH_SECONDS)
         # uvicorn raises the signal again once the last answer is out, which is no failure.
         signal.signal(signal.SIGTERM, server.handle_exit)
         host, port = listener.getsockname()[:2]
-        report(f"Serving {engine.name} at http://{f'[{host}]' if ':' in host else host}:{port}/v1")
+        names = ", ".join(served.id for served in models.all)
+        report(f"Serving {names} at http://{f'[{host}]' if ':' in host else host}:{port}/v1")
         server.run([listener])
 
 

@@ -20,8 +20,17 @@ class ServeSettings:
     api_key: str | None = option(
         None, text("KEY"), f"The key that clients must send; else ${KEY_VARIABLE}."
     )
+    allow_host: tuple[str, ...] = option(
+        (), TEXTS, "Let clients without a key call it by this name, such as host.docker.internal."
+    )
     allow_origin: tuple[str, ...] = option(
-        (), TEXTS, "Let web pages from this origin call it, such as http://localhost:3000."
+        (), TEXTS, "Let pages or apps from this origin call it: http://localhost:3000, app://*."
+    )
+    also: tuple[str, ...] = option(
+        (), TEXTS, "A further model that a request may name. It is loaded when one does."
+    )
+    memory_mb: int | None = option(
+        None, integer(1), "Megabytes for the loaded models' weights; else there is no limit."
     )
     limit_beams: int = option(32, integer(1), "The most beams that a request may ask for.")
     limit_tokens: int = option(8192, integer(1), "The longest answer that a request may ask for.")
@@ -36,16 +45,31 @@ class ServeSettings:
             )
         if self.key is not None and not re.fullmatch(r"[!-~]+", self.key):
             raise UsageError("The API key must be ASCII, not empty, and without spaces.")
+        for host in self.allow_host:
+            if not re.fullmatch(r"[^/*\s]+", host):
+                raise UsageError(f"--allow-host needs one machine's name, not {host!r:.80}.")
         for origin in self.allow_origin:
-            if not re.fullmatch(r"[a-z][a-z\d+.-]*://[^/*\s]+", origin):
+            if origin in ("*", "null"):  # any page can have a frame whose origin is null
+                if self.key is None:
+                    raise UsageError(
+                        f"--allow-origin {origin!r} admits every web page, so it needs a key: "
+                        f"set {KEY_VARIABLE}, or give --api-key."
+                    )
+            elif not re.fullmatch(r"(?i)[a-z][a-z\d+.-]*://[^/\s]*", origin):
                 raise UsageError(
-                    "--allow-origin needs a scheme and a host, with no path or wildcard, such as "
-                    f"http://localhost:3000, not {origin!r:.80}."
+                    "--allow-origin needs a scheme, and no path, such as http://localhost:3000 "
+                    f"or app://*, not {origin!r:.80}."
                 )
 
     @property
     def key(self) -> str | None:
         return (os.environ.get(KEY_VARIABLE) or None) if self.api_key is None else self.api_key
+
+    @property
+    def origins(self) -> str:
+        """A regular expression for those that are allowed."""
+        patterns = (re.escape(origin).replace(r"\*", ".{0,255}") for origin in self.allow_origin)
+        return f"(?i){'|'.join(patterns) or '(?!)'}"
 
 
 def is_loopback(host: str) -> bool:

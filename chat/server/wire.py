@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import re
 from collections.abc import Coroutine, Iterable
 from typing import Any
 
@@ -10,6 +11,7 @@ from starlette.responses import Response
 from starlette.types import Receive, Send
 
 from beamchat.chat.openai.errors import ApiError
+from beamchat.chat.openai.requests import without_nulls
 from beamchat.chat.server import limits
 
 DONE = b"data: [DONE]\n\n"
@@ -18,6 +20,7 @@ _HEADERS = {
     408: {"Connection": "close"},
     429: {"Retry-After": "1"},
 }
+_STRING = re.compile(rb'"(?:[^"\\]++|\\.)*+"?')
 
 
 async def read_bounded(request: Request, megabytes: int) -> bytes:
@@ -35,14 +38,30 @@ async def read_bounded(request: Request, megabytes: int) -> bytes:
     raise ApiError(413, message, code="request_too_large")
 
 
-async def while_connected(receive: Receive, work: Coroutine[Any, Any, None]) -> None:
+def json_object(sent: bytes) -> dict[str, Any]:
+    """No other thread runs while JSON is parsed, and lists and objects take most of that time."""
+    most = limits.MAX_CONTAINERS
+    if _openings(sent) > most and _openings(_STRING.sub(b"", sent)) > most:
+        raise ApiError(400, f"The body has more than {most:,} lists and objects.")
+    try:
+        body = json.loads(sent)
+    except ValueError as error:
+        raise ApiError(400, f"The body is not valid JSON: {error}.") from None
+    except RecursionError:
+        raise ApiError(400, "The body is nested too deeply.") from None
+    if not isinstance(body, dict):
+        raise ApiError(400, "The body must be a JSON object.")
+    return without_nulls(body)
+
+
+async def while_connected(receive: Receive, work: Coroutine[Any, Any, str]) -> str:
     """Once a body has been read, the only thing still to receive is that its client has left."""
     working, leaving = asyncio.ensure_future(work), asyncio.ensure_future(receive())
     try:
         await asyncio.wait([working, leaving], return_when=asyncio.FIRST_COMPLETED)
         if not working.done():
             raise ClientDisconnect
-        working.result()
+        return working.result()
     finally:
         working.cancel()
         leaving.cancel()
@@ -56,8 +75,13 @@ def error_response(error: ApiError) -> Response:
     return json_response(error.body(), error.status)
 
 
-def events(values: Iterable[object]) -> bytes:
-    return b"".join(b"data: %b\n\n" % _encoded(value) for value in values)
+def events(values: Iterable[dict[str, Any]]) -> bytes:
+    """One that has a type, as a response's do, is named for it."""
+    return b"".join(
+        (f"event: {value['type']}\n".encode() if "type" in value else b"")
+        + b"data: %b\n\n" % _encoded(value)
+        for value in values
+    )
 
 
 class EventStream:
@@ -71,6 +95,10 @@ class EventStream:
             headers = [(b"content-type", b"text/event-stream"), (b"cache-control", b"no-cache")]
             await self._send({"type": "http.response.start", "status": 200, "headers": headers})
         await self._send({"type": "http.response.body", "body": data, "more_body": not last})
+
+
+def _openings(text: bytes) -> int:
+    return text.count(b"[") + text.count(b"{")
 
 
 def _encoded(value: object) -> bytes:

@@ -1,38 +1,61 @@
-"""The thread that steps the scheduler, so that a pass never holds the event loop up."""
+"""The thread that runs the models, so that a pass never holds the event loop up.
+
+Calls share its time equally, whatever each asks for: the one that has had least goes next. It reads
+some of its prompts or, if they are read, takes a step, in a pass that it shares with the calls that
+are not far ahead of it.
+"""
 
 import asyncio
 import threading
 import traceback
-from collections import Counter, deque
+from collections import deque
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import dataclass, field
 from functools import partial
 from queue import SimpleQueue
+from time import perf_counter
 
 from beamchat.chat.display.messages import error as log_error
 from beamchat.chat.engine.job import Job
-from beamchat.chat.engine.scheduler import Scheduler
+from beamchat.chat.engine.scheduler import ROWS_AT_ONCE, Scheduler
 from beamchat.chat.errors import BeamchatError, OutOfMemoryError
 from beamchat.chat.openai.errors import ApiError, failure
 from beamchat.chat.results import Progress, Result
+from beamchat.models.transformer import PREFILL_CHUNK
 
 # A call's events, each with the place of its job among the call's.
 Mailbox = asyncio.Queue[tuple[int, Progress | Result | ApiError]]
+
+_TURN_SECONDS = 0.1  # about how long a call reads at a time, and how far it may get ahead
+_LEAST_READ = 24  # tokens; fewer would not repay a pass over the weights
+_CHEAP_ROWS = 8  # a pass of this many costs little more than a pass of one
+
+
+@dataclass(eq=False)
+class Share:
+    """A call's jobs, and the time that they have had."""
+
+    scheduler: Scheduler
+    waiting: deque[tuple[int, Job]]
+    ended: Callable[[], None]
+    running: dict[Hashable, int] = field(default_factory=dict)  # each with its place
+    seconds: float = 0.0  # counted from where the others were when it began
+    chunk: int = 2 * _LEAST_READ
 
 
 class Worker:
     """Its state is its own thread's. The event loop only sends it orders."""
 
-    def __init__(self, scheduler: Scheduler) -> None:
-        self._scheduler = scheduler
+    def __init__(self) -> None:
         self._orders: SimpleQueue[Callable[[], None]] = SimpleQueue()
-        self._waiting: dict[Mailbox, deque[tuple[int, Job]]] = {}  # oldest first
-        self._running: dict[Hashable, tuple[Mailbox, int]] = {}
+        self._shares: dict[Mailbox, Share] = {}  # oldest first
         self._stopped = False
 
     @contextmanager
     def working(self) -> Iterator[None]:
-        thread = threading.Thread(target=self._work, args=[asyncio.get_running_loop()], daemon=True)
+        self._on_loop = asyncio.get_running_loop().call_soon_threadsafe
+        thread = threading.Thread(target=self._work, daemon=True)
         thread.start()
         try:
             yield
@@ -41,64 +64,113 @@ class Worker:
             thread.join()
 
     @contextmanager
-    def answering(self, jobs: Sequence[Job]) -> Iterator[Mailbox]:
-        """Leaving it cancels whichever of the jobs have not ended."""
+    def answering(
+        self, scheduler: Scheduler, jobs: Sequence[Job], ended: Callable[[], None]
+    ) -> Iterator[Mailbox]:
+        """Leaving it cancels the jobs that have not ended. Once all have, `ended` is called."""
         mailbox = Mailbox()
-        self._orders.put(partial(self._add, mailbox, jobs))
+        share = Share(scheduler, deque(enumerate(jobs)), ended)
+        self._orders.put(partial(self._add, mailbox, share))
+        del scheduler, share  # a client that is slow to read its reply must not keep a model alive
         try:
             yield mailbox
         finally:
-            self._orders.put(partial(self._cancel, mailbox))
+            self._orders.put(partial(self._remove, mailbox))
 
-    def _work(self, loop: asyncio.AbstractEventLoop) -> None:
+    def _work(self) -> None:
         while not self._stopped:
-            if not self._orders.empty() or (self._scheduler.idle and not self._waiting):
-                self._orders.get()()
+            if self._orders.empty() and self._shares:
+                self._take_turn()
             else:
-                self._admit()
-                self._step(loop)
+                self._orders.get()()
 
-    def _add(self, mailbox: Mailbox, jobs: Sequence[Job]) -> None:
-        self._waiting[mailbox] = deque(enumerate(jobs))
+    def _add(self, mailbox: Mailbox, share: Share) -> None:
+        self._shares[mailbox] = share
+        self._admit()
 
-    def _cancel(self, mailbox: Mailbox) -> None:
-        self._waiting.pop(mailbox, None)
-        for id in [id for id, (its, _) in self._running.items() if its is mailbox]:
-            self._scheduler.cancel(id)
-            del self._running[id]
+    def _remove(self, mailbox: Mailbox) -> None:
+        if share := self._shares.pop(mailbox, None):
+            share.scheduler.drop(share.running)
+            self._on_loop(share.ended)
+            self._admit()
 
     def _stop(self) -> None:
         self._stopped = True
 
     def _admit(self) -> None:
         """The call with the fewest jobs running goes first, so many prompts hold no other up."""
-        while self._waiting and self._scheduler.has_room(self._running):
-            running = Counter(mailbox for mailbox, _ in self._running.values())
-            mailbox = min(self._waiting, key=running.__getitem__)
-            place, job = self._waiting[mailbox].popleft()
-            if not self._waiting[mailbox]:
-                del self._waiting[mailbox]
-            self._running[job.id] = mailbox, place
-            self._scheduler.enqueue(job)
+        ids = {id for share in self._shares.values() for id in share.running}
+        waiting = [share for share in self._shares.values() if share.waiting]
+        while waiting:
+            share = min(waiting, key=lambda share: (len(share.running), share.seconds))
+            if not (share.waiting and share.scheduler.has_room(ids, newcomer=not share.running)):
+                waiting.remove(share)
+                continue
+            if not share.running and (others := self._in_turn()):
+                share.seconds = max(share.seconds, others[0].seconds)
+            place, job = share.waiting.popleft()
+            share.running[job.id] = place
+            ids.add(job.id)
+            share.scheduler.enqueue(job)
 
-    def _step(self, loop: asyncio.AbstractEventLoop) -> None:
-        events: Sequence[tuple[Hashable, Progress | Result | BaseException]]
+    def _in_turn(self) -> list[Share]:
+        """In a tie the newest is first, since it has had no time at all."""
+        running = (share for share in reversed(self._shares.values()) if share.running)
+        return sorted(running, key=lambda share: share.seconds)
+
+    def _take_turn(self) -> None:
+        queue = self._in_turn()
+        scheduler = queue[0].scheduler
+        queue = [share for share in queue if share.scheduler is scheduler]
+        events: list[tuple[Hashable, Progress | Result | BaseException]] = []
         try:
-            events = self._scheduler.step()
+            if not _read(queue[0]):
+                _decode(queue)
         except BaseException as error:  # such as a panic in Rust, which would come again
-            events = [(id, error) for id in self._running]
-            for id in self._running:
-                self._scheduler.cancel(id)
+            events = [(id, error) for share in queue for id in share.running]
+            scheduler.drop(dict(events), whole=False)
+        self._deliver([*scheduler.take_events(), *events])
+
+    def _deliver(self, events: list[tuple[Hashable, Progress | Result | BaseException]]) -> None:
+        owners = {id: mailbox for mailbox, share in self._shares.items() for id in share.running}
         for id, event in events:
-            if id not in self._running:
+            if not (mailbox := owners.get(id)):
                 continue
-            mailbox, place = self._running[id]
+            share = self._shares[mailbox]
+            if not isinstance(event, Progress) or event.settled or event.reasoning:
+                told = as_api_error(event) if isinstance(event, BaseException) else event
+                self._on_loop(mailbox.put_nowait, (share.running[id], told))
             if not isinstance(event, Progress):
-                del self._running[id]
-            elif not (event.settled or event.reasoning):
-                continue
-            told = as_api_error(event) if isinstance(event, BaseException) else event
-            loop.call_soon_threadsafe(mailbox.put_nowait, (place, told))
+                del share.running[id], owners[id]
+                self._admit()
+                if not (share.running or share.waiting):
+                    self._remove(mailbox)
+
+
+def _read(share: Share) -> bool:
+    """Whether there was anything to. Tokens cost more the further on they are, so chunks shrink."""
+    began = perf_counter()
+    if count := share.scheduler.read(share.running, share.chunk):
+        seconds = perf_counter() - began
+        share.seconds += seconds
+        fitting = min(count * _TURN_SECONDS / max(seconds, 1e-6), PREFILL_CHUNK)
+        share.chunk = _LEAST_READ * max(1, round(fitting / _LEAST_READ))
+    return bool(count)
+
+
+def _decode(queue: list[Share]) -> None:
+    """One pass for the first calls of the queue, which pay for it by their rows."""
+    scheduler, horizon = queue[0].scheduler, queue[0].seconds + _TURN_SECONDS
+    rows_of, weights, rows = scheduler.rows(), dict[Share, int](), 0
+    for share in queue:
+        own = sum(rows_of.get(id, 0) for id in share.running)
+        if own and rows < ROWS_AT_ONCE and share.seconds <= horizon:
+            weights[share], rows = max(own, _CHEAP_ROWS), rows + own
+    began = perf_counter()
+    scheduler.decode({id for share in weights for id in share.running})
+    seconds = perf_counter() - began
+    for share, weight in weights.items():
+        share.seconds += seconds * weight / sum(weights.values())
 
 
 def as_api_error(error: BaseException) -> ApiError:

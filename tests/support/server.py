@@ -10,9 +10,11 @@ from http.client import HTTPConnection
 
 import openai
 
-from beamchat import Chatbot
+from beamchat.chat.options.declarations import ModelOptions
 from beamchat.chat.server.app import make_app
+from beamchat.chat.server.exchange import Service
 from beamchat.chat.server.http import HttpServer
+from beamchat.chat.server.models import Models
 from beamchat.chat.server.run import listen
 from beamchat.chat.server.settings import ServeSettings
 from support.command import BEAMCHAT
@@ -52,7 +54,7 @@ def reply_on(connection):
         return response.status, json.loads(data)
     *events, done, rest = data.split("\n\n")
     assert (done, rest) == ("data: [DONE]", "")
-    return response.status, [json.loads(event.removeprefix("data: ")) for event in events]
+    return response.status, [json.loads(event.partition("data: ")[2]) for event in events]
 
 
 def until(condition):
@@ -64,13 +66,13 @@ def until(condition):
 
 @contextmanager
 def serving(model, search=None, model_options=None, **settings):
-    """The address also has the server's `engine`."""
+    """The address also has the server's `models`, and the main one's `engine`."""
     settings = ServeSettings(port=0, **settings)
-    engine = Chatbot.load(model, **model_options or {})._engine
-    server = HttpServer(make_app(engine, search or {}, settings))
+    models = Models(ModelOptions.of({"model": model, **(model_options or {})}), settings)
+    server = HttpServer(make_app(Service(models, search or {}, "some/embedder", settings)))
     with listen(settings) as listener:
         address = Address(listener.getsockname()[1])
-        address.engine = engine
+        address.models, address.engine = models, models.main.engine
         thread = threading.Thread(target=server.run, args=[[listener]], daemon=True)
         thread.start()
         try:

@@ -13,6 +13,7 @@ from pydantic import BaseModel
 from support.models import load_oracle, log_softmax, oracle_logits, random_ids
 from support.server import CHAT, HI, TEXT, serving
 
+SHIFTED = {"frequency_penalty": 1.5, "presence_penalty": -0.5, "logit_bias": {"270": 3}}
 SAMPLED = {"temperature": 0.9, "seed": 7}
 
 
@@ -44,6 +45,8 @@ def joined(chunks, field="content"):
         ({"choice": ["a", "the"], "calibrate": True}, {"choice": ["a", "the"], "calibrate": True}),
         ({"stop": None, "tools": None, "n": None, "stream_options": None, "seed": None}, {}),
         ({"frequency_penalty": 0.0, "presence_penalty": 0, "logit_bias": {}, "tools": []}, {}),
+        (SHIFTED, SHIFTED),
+        ({"prompt_cache_options": {"mode": "implicit"}, "keep_alive": "5m"}, {}),
         ({"user": "u", "model": "gpt-4o", "store": True, "logprobs": False, "metadata": {}}, {}),
     ],
     ids=str,

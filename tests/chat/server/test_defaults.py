@@ -1,7 +1,10 @@
 """The command's options give way to a request's, and the built-in ones to the limits."""
 
+import dataclasses
+
 import pytest
 
+from beamchat.chat.options.declarations import SearchOptions
 from support.server import CHAT, HI, TEXT, serving
 
 
@@ -29,6 +32,7 @@ def test_a_request_can_switch_a_default_off(tiny_model, solo):
         ({"json_schema": {"const": 7}}, {"response_format": {"type": "text"}}),
         ({"stop": [free[1:3]]}, {"stop": []}),
         ({"logprobs": 1}, {"logprobs": False}),
+        ({"logit_bias": {"270": 50}}, {"logit_bias": {}}),
     ]:
         with serving(tiny_model, {"max_new_tokens": 12, **default}) as server:
             without, usual = chat(server, **off), chat(server)
@@ -46,6 +50,81 @@ def test_what_no_one_named_is_lowered_to_its_limit(tiny_model, solo, named, fitt
         answers = solo(HI, **named, **fitted, max_new_tokens=6, top=3).answers
         choices = chat(server, n=3)["choices"]
     assert [each["message"]["content"] for each in choices] == [each.text for each in answers]
+
+
+@pytest.fixture(scope="module")
+def plain(tiny_model):
+    """With no options of its own, and a limit above the other commands' 512 tokens."""
+    with serving(tiny_model, limit_tokens=1200) as server:
+        yield server
+
+
+@pytest.fixture
+def searched(plain, monkeypatch):
+    """The options that a request would be searched with, and its notices. It writes nothing."""
+    scheduler, seen = plain.engine.scheduler, []
+
+    def enqueue(job):
+        seen.append(job.task.options)
+        type(scheduler).enqueue(scheduler, scheduler.prepare(declined(job.request), job.id))
+
+    def declined(request):
+        return dataclasses.replace(request, options=SearchOptions(), declined="-")
+
+    def searched(**body):
+        notices = chat(plain, **body)["notices"][:-1]
+        return seen[-1], " ".join(notices)
+
+    monkeypatch.setattr(scheduler, "enqueue", enqueue)
+    return searched
+
+
+@pytest.mark.parametrize(
+    ("body", "length", "notice"),
+    [
+        ({}, 1200, ""),
+        ({"max_tokens": 700}, 700, ""),
+        ({"preset": "classic"}, 200, ""),
+        ({"max_tokens": 32000}, 1200, '"max_tokens" is lowered to the server\'s limit, 1,200.'),
+        ({"max_completion_tokens": -1}, 1200, '"max_completion_tokens" is lowered'),
+        ({"n": 12}, 600, ""),  # whose beams would hold too much at 1,200
+        ({"n": 12, "max_tokens": 32000}, 600, "600"),
+    ],
+    ids=str,
+)
+def test_an_answer_may_run_to_the_servers_limit(searched, body, length, notice):
+    options, said = searched(**body)
+    assert (options.max_new_tokens, bool(said)) == (length, bool(notice))
+    assert notice in said
+
+
+def test_a_length_that_no_one_named_gives_way_to_the_budget(tiny_model):
+    with serving(tiny_model, {}, {"kv_budget": 4000}) as server:
+        assert text(chat(server, regex="a")) == "a"
+        assert server.ask(CHAT, {"messages": HI, "regex": "a", "max_tokens": 8192})[0] == 400
+
+
+def test_an_effort_is_a_share_of_the_tokens_for_a_model_that_reasons(tiny_model, tmp_path):
+    (template := tmp_path / "reasons.jinja").write_text(
+        "{% for m in messages %}{{ m.content }}{% endfor %}"
+        "{% if enable_thinking is not false %}<think>{% endif %}"
+    )
+    with serving(tiny_model, {"max_new_tokens": 40}, {"chat_template": template}) as server:
+
+        def message(**body):
+            return chat(server, **body)["choices"][0]["message"]
+
+        low, high, none = (message(reasoning_effort=each) for each in ("low", "high", "none"))
+        assert low == message(think=True, think_budget=8)
+        assert low == message(reasoning_effort="high", think_budget=8)
+        assert len(high["reasoning_content"]) > len(low["reasoning_content"])
+        assert "reasoning_content" not in none
+
+
+def test_hints_that_a_model_cannot_take_stop_no_message(server, solo):
+    reply = chat(server, reasoning_effort="medium", verbosity="low")
+    assert (text(reply), len(reply["notices"])) == (solo(HI).text, 2)
+    assert chat(server, reasoning_effort="medium", stream=True)[-1]["notices"]
 
 
 def test_a_model_that_cannot_chat_is_served_for_completions(tiny_model, monkeypatch):

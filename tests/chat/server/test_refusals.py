@@ -1,6 +1,7 @@
 """What is refused, and how the client is told."""
 
 import json
+import re
 import sys
 from contextlib import closing
 from unittest import mock
@@ -30,22 +31,23 @@ def refused(reply, status=400):
 @pytest.mark.parametrize(
     ("body", "named"),
     [
-        ({"tools": [{"type": "function", "function": {"name": "f"}}]}, '"tools"'),
+        ({"tools": [{"type": "web_search"}]}, '"tools"'),
         ({"messages": IMAGE}, "image_url"),
-        ({"messages": [{"role": "tool", "content": "4"}]}, "tool"),
+        ({"messages": [{"role": "critic", "content": "4"}]}, "critic"),
         ({"messages": None}, "Messages"),
-        ({"frequency_penalty": 0.5}, '"frequency_penalty"'),
-        ({"logit_bias": {"5": 10}}, '"logit_bias"'),
+        ({"frequency_penalty": 2.5}, '"frequency_penalty"'),
+        ({"logit_bias": {"50000": 10}}, '"logit_bias"'),
+        ({"reasoning_effort": "keen"}, "none, minimal, low"),
         ({"top_logprobs": 2}, '"logprobs": true'),
         ({"beam": 2}, 'Did you mean "beams"'),
-        ({"max_tokens": -1}, '"max_tokens"'),
+        ({"max_tokens": -7}, '"max_tokens"'),
         ({"top_p": 7}, '"top_p"'),
         ({"regex": "("}, '"regex"'),
         (JSON | {"stop": "}"}, '"stop"'),
         ({"response_format": {"type": "json_object", "regex": "a"}}, '"regex"'),
         ({"beams": 33}, "--limit-beams"),
         ({"n": 33}, '"n" is above'),
-        ({"max_tokens": 8193}, "--limit-tokens"),
+        ({"max_tokens": 9000, "min_new_tokens": 8193}, '"min_new_tokens"'),
         ({"n": 32, "max_tokens": 2000, "logprobs": 20}, "500,000"),
         ({"choice": [*map(str, range(1001))]}, "1,000"),
         ({"choice": "a" * 501}, "500"),
@@ -70,7 +72,8 @@ def test_a_400_names_its_cause(server, body, named, stream):
     ("path", "body", "param"),
     [
         (TEXT, {"think": True}, "think"),
-        (CHAT, {"max_completion_tokens": 8193}, "max_completion_tokens"),
+        (TEXT, {"tools": [{"name": "f"}]}, "tools"),
+        (CHAT, {"max_completion_tokens": 0}, "max_completion_tokens"),
         (CHAT, {"logprobs": True, "top_logprobs": 25}, "top_logprobs"),
         (CHAT, {"top": 33}, "top"),
         (CHAT, {"min_new_tokens": 13}, "min_new_tokens"),
@@ -129,6 +132,14 @@ def test_a_body_must_be_a_json_object(server, body):
     assert "body" in refused(server.ask(CHAT, body))["message"]
 
 
+@pytest.mark.parametrize("empty", ["[]", "{}"])
+def test_a_body_that_would_be_slow_to_parse_never_is(server, monkeypatch, empty):
+    many = ",".join([empty] * 300_000)
+    assert server.ask(CHAT, {"messages": HI, "user": f'\\"{many}'})[0] == 200  # text is not
+    monkeypatch.setattr("beamchat.chat.server.wire.json", mock.Mock(wraps=json, loads=None))
+    assert "100,000" in refused(server.ask(CHAT, f'{{"messages": [{many}]}}'))["message"]
+
+
 def test_no_depth_of_nesting_is_a_failure(server):
     for depth in range(sys.getrecursionlimit() - 30, sys.getrecursionlimit()):
         deep = "[" * depth + "]" * depth
@@ -147,7 +158,7 @@ def test_the_client_raises_its_own_errors(server, client):
         client.chat.completions.create(model="any", messages=HI * 500)
     assert caught.value.code == "context_length_exceeded"
     with pytest.raises(openai.NotFoundError, match=CHAT):
-        client.embeddings.create(model="any", input="fox")
+        client.moderations.create(input="fox")
 
 
 def test_a_large_body_is_refused_whether_or_not_its_size_is_declared(server):
@@ -231,6 +242,23 @@ def test_a_web_page_is_turned_away(server, headers):
     refused(server.ask("/health", **headers), 403)
 
 
+def test_the_flag_that_a_403_names_admits_that_client_and_no_other(server, tiny_model):
+    origins = ("app://.", "tauri://localhost", "vscode-webview://1a2b", "file://", PAGE)
+    clients = [{"Host": "host.docker.internal:8000"}, *({"Origin": each} for each in origins)]
+    advice = [refused(server.ask("/health", **client), 403)["message"] for client in clients]
+    [host, *named] = (re.search(r"--allow-(host|origin) '(.*)'", text)[2] for text in advice)
+    named = [each.replace("1a2b", "*") for each in named]
+    with serving(tiny_model, allow_host=(host,), allow_origin=tuple(named)) as opened:
+        for client in clients:
+            with closing(opened.send("/v1/models", **client)) as connection:
+                response = connection.getresponse()
+            assert response.status == 200
+            assert response.headers["Access-Control-Allow-Origin"] == client.get("Origin")
+        for origin in ("app://x", f"{PAGE}0", "https://vscode-webview", "null", ""):
+            refused(opened.ask("/health", Origin=origin), 403)
+        refused(opened.ask("/health", Host=f"{host}.example.test"), 403)
+
+
 def test_with_a_key(tiny_model):
     key = {"Authorization": "Bearer s3cret"}
     with serving(tiny_model, api_key="s3cret", allow_origin=(PAGE,)) as server:
@@ -249,7 +277,12 @@ def test_with_a_key(tiny_model):
 
 
 @pytest.mark.parametrize(
-    "given", [{"host": "0.0.0.0"}, {"host": ""}, {"api_key": ""}, {"allow_origin": ("*",)}], ids=str
+    "given",
+    [
+        *({"host": "0.0.0.0"}, {"host": ""}, {"api_key": ""}, {"allow_host": ("*",)}),
+        *({"allow_origin": (origin,)} for origin in ("*", "null", "*://*")),
+    ],
+    ids=str,
 )
 def test_settings_that_would_leave_it_open_are_refused(given):
     with pytest.raises(UsageError):
