@@ -25,6 +25,7 @@ from beamchat.chat.options.sources import read_files
 from beamchat.chat.passages.library import Library
 from beamchat.chat.prompt.messages import check_messages, with_system
 from beamchat.chat.results import Labelled, Progress, Result
+from beamchat.chat.tools.offer import TOOL_FIELDS, read_tools
 
 if TYPE_CHECKING:
     from torch import nn
@@ -40,7 +41,7 @@ SolvedRows = str | os.PathLike[str] | Iterable[Mapping[str, Any] | tuple[str, An
 Files = str | os.PathLike[str] | Sequence[str | os.PathLike[str]]
 
 _notify = logging.getLogger("beamchat").warning
-_NOT_SEARCH = {*EXAMPLE_OPTIONS, *PASSAGE_OPTIONS}
+_NOT_SEARCH = {*EXAMPLE_OPTIONS, *PASSAGE_OPTIONS, *TOOL_FIELDS}
 _BATCH_SIZE = Option("batch_size", None, integer(1), "", None)
 _SYSTEM = MODEL_OPTIONS["system"]
 _FILE = Option("file", None, PATHS, "", None)
@@ -93,6 +94,7 @@ class Chatbot:
 
         `system` takes the place of the bot's system prompt, and of a message list's. The text of
         each `file` goes before the user's last message or, if that is too long, its best passages.
+        `tools`, `tool_choice` and `parallel_tool_calls` are as in OpenAI's API.
         """
         return self._engine.answer(
             self._requester(raw, system, file, options, prompt_cache)(prompt)
@@ -112,6 +114,8 @@ class Chatbot:
         request = self._requester(raw, system, file, options, prompt_cache)(prompt)
         if request.options.logprobs is not None:
             raise UsageError("stream() gives only text: for logprobs, use generate().")
+        if request.tools:
+            raise UsageError("stream() gives only text: for tool calls, use generate().")
         return self._pieces(request)
 
     @overload
@@ -203,10 +207,17 @@ class Chatbot:
         return _raising(_texts(texts), lambda asked: extractor.answerer(lambda: model)(asked))
 
     def tokenize(
-        self, prompt: Prompt, *, system: str | None = None, file: Files = (), raw: bool = False
+        self,
+        prompt: Prompt,
+        *,
+        system: str | None = None,
+        file: Files = (),
+        raw: bool = False,
+        tools: Sequence[Mapping[str, Any]] = (),
     ) -> list[int]:
         """The ids that the model reads for this prompt, up to where its answer begins."""
         request = _request(prompt, raw, SearchOptions(), system=_SYSTEM.parse(system))
+        request = dataclasses.replace(request, tools=read_tools(tools))
         if library := _library(file, {}):
             tasks = dataclasses.replace(self._engine.tasks, context=None)
             request = WithFiles(library, tasks, _unchanged)(request)
@@ -232,7 +243,10 @@ class Chatbot:
             complete = Examples(answered_examples(chosen, _notify), chosen, _notify).shown
         if library:
             complete = WithFiles(library, self._engine.tasks, complete)
-        return lambda prompt: complete(_request(prompt, raw, search, cache, given))
+        tools = read_tools(*map(options.get, TOOL_FIELDS))
+        return lambda prompt: complete(
+            dataclasses.replace(_request(prompt, raw, search, cache, given), tools=tools)
+        )
 
     def _pieces(self, request: Request) -> Generator[str, None, None]:
         with closing(self._engine.events(request)) as events:

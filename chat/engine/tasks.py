@@ -15,7 +15,7 @@ from beamchat.chat.prompt.messages import Message, PromptTooLong, last_from_user
 from beamchat.chat.prompt.prompter import ChatPrompt, Prompter
 from beamchat.chat.prompt.reasoning import END_TAG, START_TAG, Reasoning
 from beamchat.chat.search import tokens_to_state
-from beamchat.chat.search.protocol import ReasoningBlock, Task
+from beamchat.chat.search.protocol import Calling, ReasoningBlock, Task
 from beamchat.models.cache.cache import shared_length
 from beamchat.models.cache.window import FIRST_TOKENS
 
@@ -65,6 +65,7 @@ class Tasks:
             reasoning=block,
             allow_unfinished=request.allow_unfinished,
             notices=tuple(_notices(request, block, bool(shown))),
+            calling=Calling(self.prompter.dialect.syntax, request.tools) if request.tools else None,
         )
 
     def blanked(self, request: Request) -> Request:
@@ -83,7 +84,8 @@ class Tasks:
             return request.opening or FIRST_TOKENS
         system = [message for message in request.prompt[:1] if message["role"] == "system"]
         # Whatever two different chats start with is the system prompt, or the template's own.
-        chats = (Request([*system, _user(text)], request.options) for text in ("a", "1"))
+        bare = Request("", request.options, tools=request.tools)
+        chats = (dataclasses.replace(bare, prompt=[*system, _user(text)]) for text in ("a", "1"))
         return max(FIRST_TOKENS, shared_length(*map(self.prompt_ids, chats)))
 
     def _with_schema(self, request: Request) -> ChatPrompt | None:
@@ -104,8 +106,12 @@ class Tasks:
         prompt, options = request.prompt, request.options
         if options.code and request.continue_answer:
             raise UsageError("--code begins the answer itself, so not with --continue-answer.")
+        if request.tools and (options.judged or options.calibrate):
+            judge = "--vote" if options.vote else "--check" if options.check else "--calibrate"
+            raise UsageError(f'{judge} judges texts, so it can\'t be combined with "tools".')
         if not isinstance(prompt, list):
             for flag, given in (
+                ('"tools"', request.tools is not None),
                 ("--continue-answer", request.continue_answer),
                 ("--code", options.code),
                 ("--show-schema", options.show_schema),
@@ -119,14 +125,16 @@ class Tasks:
         ignored = request.ignore_reasoning and (options.think, options.think_budget) == (None, None)
         made = self.prompter.prompt(
             with_system(prompt, self.system),
-            think=None if ignored else self._think(options),
+            think=None if ignored else self._think(request),
             continuing=request.continue_answer,
             context=self.context,
+            tools=request.tools.shown if request.tools else (),
         )
         return ChatPrompt(made.ids, Reasoning.NONE) if ignored else made
 
-    def _think(self, options: SearchOptions) -> bool | None:
+    def _think(self, request: Request) -> bool | None:
         """Whether the model is asked to reason. None leaves it to its template."""
+        options = request.options
         think = self.prompter.think if options.think is None else options.think
         if think and not self.prompter.reasons:
             raise UsageError(
@@ -135,7 +143,7 @@ class Tasks:
             )
         if think and options.calibrate:
             raise UsageError("--calibrate scores the choices with no reasoning: add --no-think.")
-        return False if think is None and options.constrained else think
+        return False if think is None and (options.constrained or _must_call(request)) else think
 
     def _reasoning_block(self, request: Request, reasoning: Reasoning) -> ReasoningBlock | None:
         options, markers = request.options, self.prompter.tokenizer.markers
@@ -152,7 +160,7 @@ class Tasks:
             markers=tuple((tag, markers[tag]) for tag in (START_TAG, END_TAG) if tag in markers),
             opened=reasoning is Reasoning.OPEN,
             # A model that opens a block when told not to has it closed at once.
-            budget=0 if self._think(options) is False else options.think_budget,
+            budget=0 if self._think(request) is False else options.think_budget,
         )
 
 
@@ -160,7 +168,7 @@ def _showing_schema(request: Request) -> list[Message] | None:
     schema, messages = request.options.json_schema, request.prompt
     if schema is None or request.options.show_schema is False or not isinstance(messages, list):
         return None
-    if (last := last_from_user(messages)) is None:
+    if (last := last_from_user(messages)) is None or _must_call(request):
         return None
     asking = "Answer in JSON."
     if schema.keys() - {"type"}:  # a model would copy a schema that says no more
@@ -183,6 +191,10 @@ def _notices(request: Request, block: ReasoningBlock | None, shown: bool) -> Ite
         )
     if request.options.think_budget and not (block and block.budget):
         yield "--think-budget has no effect: the model does not reason here. See --think."
+
+
+def _must_call(request: Request) -> bool:
+    return bool(request.tools and request.tools.required)
 
 
 def _user(text: str) -> Message:

@@ -16,8 +16,10 @@ class ChatTemplate(Protocol):
     reasons: bool  # whether it is written for a model that reasons
     think: bool | None  # what the user's variables say about reasoning
 
-    def render(self, messages: list[Message], *, opening: bool, think: bool | None) -> Parts:
-        """With `opening`, up to where the assistant's text begins. `think` is passed on."""
+    def render(
+        self, messages: list[Message], *, opening: bool, think: bool | None, tools: object = None
+    ) -> Parts:
+        """With `opening`, up to where the assistant's text begins. The rest is passed on."""
 
 
 class _Plain:
@@ -31,7 +33,9 @@ class ChatML(_Plain):
     def __init__(self, tokenizer: Tokenizer) -> None:
         self._start, self._end = _turn_markers(tokenizer, self.name)
 
-    def render(self, messages: list[Message], *, opening: bool, think: bool | None) -> Parts:
+    def render(
+        self, messages: list[Message], *, opening: bool, think: bool | None, tools: object = None
+    ) -> Parts:
         for message in messages:
             yield from (self._start, f"{message['role']}\n{message['content']}", self._end, "\n")
         if opening:
@@ -50,7 +54,9 @@ class CompactChatML(_Plain):
             raise ModelError(f"{self.name} needs a [BOS] marker, which the tokenizer lacks.")
         self._bos = bos
 
-    def render(self, messages: list[Message], *, opening: bool, think: bool | None) -> Parts:
+    def render(
+        self, messages: list[Message], *, opening: bool, think: bool | None, tools: object = None
+    ) -> Parts:
         yield self._bos
         for message in messages:
             role, text = message["role"], message["content"]

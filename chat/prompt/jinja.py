@@ -61,8 +61,10 @@ class JinjaTemplate:
             samples = self._samples() if unsealed else ()
             self._assembled = {(seal, marker) for seal, marker, _ in samples}
 
-    def render(self, messages: list[Message], *, opening: bool, think: bool | None) -> Parts:
-        for seal, marker, text in self._stretches(messages, opening, think):
+    def render(
+        self, messages: list[Message], *, opening: bool, think: bool | None, tools: object = None
+    ) -> Parts:
+        for seal, marker, text in self._stretches(messages, opening, think, tools):
             if marker and (seal == _OPEN or (seal, marker) in self._assembled):
                 yield self._tokenizer.markers[marker]
                 yield text.removeprefix(marker)
@@ -70,9 +72,15 @@ class JinjaTemplate:
                 yield text
 
     def _stretches(
-        self, messages: list[Message], opening: bool, think: bool | None = None
+        self,
+        messages: list[Message],
+        opening: bool,
+        think: bool | None = None,
+        tools: object = None,
     ) -> Iterator[_SealedText]:
         ours = {"messages": _cleared(messages), "add_generation_prompt": opening}
+        if tools:
+            ours["tools"] = _cleared(tools)
         if think is not None and self.reasons:
             ours |= dict.fromkeys(self._switches, think)
         with self._explaining(InputError):

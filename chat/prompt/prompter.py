@@ -1,6 +1,6 @@
 """Turns a chat or a raw text into the ids that a model sees, and knows which ids end an answer."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from functools import cached_property
 from itertools import pairwise
@@ -14,6 +14,8 @@ from beamchat.chat.prompt.messages import Message, check_messages
 from beamchat.chat.prompt.reasoning import END_TAG, START_TAG, Reasoning
 from beamchat.chat.prompt.sources import choose_template
 from beamchat.chat.prompt.variables import Variables
+from beamchat.chat.tools.dialect import ToolDialect
+from beamchat.chat.tools.offer import Tool
 from beamchat.models.checkpoint.base import Checkpoint
 from beamchat.models.tokenizer import Tokenizer
 
@@ -78,6 +80,13 @@ class Prompter:
         )
         return answered.startswith(opened + b" ")
 
+    @cached_property
+    def dialect(self) -> ToolDialect:
+        def render(messages: list[Message], tools: object) -> list[str | int]:
+            return self._render(messages, opening=False, tools=tools)
+
+        return ToolDialect(render, self.tokenizer, self.end_ids)
+
     def chat(self, messages: list[Message]) -> list[int]:
         """The conversation, up to where the assistant's next answer begins."""
         return self.prompt(messages).ids
@@ -89,17 +98,23 @@ class Prompter:
         think: bool | None = None,
         continuing: bool = False,
         context: int | None = None,
+        tools: Sequence[Tool] = (),
     ) -> ChatPrompt:
         """With `continuing`, the prompt ends inside the last message, which is the assistant's."""
         messages = check_messages(messages)
-        require_short(text for m in messages for key, text in m.items() if key != "role")
+        require_short(str(text) for m in messages for key, text in m.items() if key != "role")
+        if continuing and "tool_calls" in messages[-1]:
+            raise UsageError("--continue-answer can't carry on a message that calls a tool.")
+        shown, encode = None, self.tokenizer.encode_parts
+        if tools or any(m["role"] == "tool" or "tool_calls" in m for m in messages):
+            (messages, shown), encode = self.dialect.adapted(messages, tools), self.dialect.encode
         if self.reasons and END_TAG in self.tokenizer.markers:
             # A template that looks for a marker in a message's text would not find it.
             messages[:-1] = map(reasoning.set_apart, messages[:-1])
         if continuing:
-            parts = self._render_unfinished(messages, think)
+            parts = self._render_unfinished(messages, think, shown)
         else:
-            parts = self._render(messages, opening=True, think=think)
+            parts = self._render(messages, opening=True, think=think, tools=shown)
         if not self._may_reason:
             state = Reasoning.NONE
         elif continuing and messages[-1]["content"].strip():
@@ -109,7 +124,7 @@ class Prompter:
         if state is Reasoning.OPEN and think is False:
             parts, state = parts + reasoning.closing(self.tokenizer), Reasoning.NONE
         require_room((p for p in parts if isinstance(p, str)), self.tokenizer.encode, context)
-        if not (ids := self.tokenizer.encode_parts(parts)):
+        if not (ids := encode(parts)):
             raise InputError(f"The chat template {self.name} made an empty prompt.")
         return ChatPrompt(ids, state)
 
@@ -124,22 +139,29 @@ class Prompter:
         return ids
 
     def _render(
-        self, messages: list[Message], *, opening: bool, think: bool | None = None
+        self,
+        messages: list[Message],
+        *,
+        opening: bool,
+        think: bool | None = None,
+        tools: object = None,
     ) -> list[str | int]:
         if self._template is None:
             raise ModelError(
                 "The model has no chat template and no ChatML markers. "
                 "Use --raw to continue text, or give --chat-template a Jinja file."
             )
-        return list(self._template.render(messages, opening=opening, think=think))
+        return list(self._template.render(messages, opening=opening, think=think, tools=tools))
 
-    def _render_unfinished(self, messages: list[Message], think: bool | None) -> list[str | int]:
+    def _render_unfinished(
+        self, messages: list[Message], think: bool | None, tools: object
+    ) -> list[str | int]:
         """The conversation, cut where the template has put the end of its last message."""
         *earlier, last = messages
         if last["role"] != "assistant":
             raise UsageError("--continue-answer needs --messages that end with the assistant's.")
         marked = last | {"content": f"{last['content']}{_CUT_HERE} "}
-        parts = self._render([*earlier, marked], opening=False, think=think)
+        parts = self._render([*earlier, marked], opening=False, think=think, tools=tools)
         while parts:
             text, found, rest = str(parts.pop()).rpartition(_CUT_HERE)
             if found:  # a template that trims the space after it would trim the message too

@@ -3,7 +3,7 @@
 `beams` is the search itself, and `selection` picks the answers to return. `reasoning` runs two
 searches, one after the other, for a model that reasons before it answers, and `code` opens a fence
 before one. `logprobs` watches any search, to tell what the model gave each token. `candidates` runs
-several side by side, for a vote or a check.
+several side by side, for a vote or a check. `calls` lets an answer end in calls of tools.
 """
 
 import dataclasses
@@ -51,6 +51,10 @@ def _search(task: Task, baseline: Sequence[float] | None) -> Search:
 
 
 def _answer_search(task: Task) -> Search:
+    if task.calling:
+        from beamchat.chat.search.calls.loop import ToolSearch  # jsonschema is slow to import
+
+        return ToolSearch(task, task.calling, _answer_search)
     if task.options.code:
         return CodeSearch(task, _beam_search)
     return WorkingSearch(task, _beam_search) if task.shows_working else _beam_search(task)

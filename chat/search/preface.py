@@ -3,7 +3,10 @@
 from abc import ABC, abstractmethod
 from collections.abc import Generator, Sequence
 from dataclasses import replace
+from functools import lru_cache
 from typing import TypeVar
+
+import numpy as np
 
 from beamchat.chat.results import Answer, FinishReason, Progress
 from beamchat.chat.search.protocol import Search, Step, Task, TokenTable
@@ -94,6 +97,33 @@ class PrefacedSearch(ABC):
         self._tokens += tokens
         self._logits = logits[-1:]
 
+    def _follow(
+        self, tags: Sequence[bytes], most: int, text: bytes = b""
+    ) -> Stepping[bytes | None]:
+        """Follow the `most` likeliest tokens while they spell a tag. Returns the text from it on.
+
+        The prompt's row is held as row 1, to go back to if they turn out to spell something else.
+        """
+        first = self._logits[[0]]  # a copy
+        while len(self._tokens) < most and self._room:
+            token, spelled = self._likeliest()
+            text = (text + spelled).lstrip()
+            if any(map(text.startswith, tags)):
+                yield from self._read([token])
+                return text
+            # Another control token is passed over: Llama 3 may put one before a call.
+            if token in self._task.end_ids or not any(tag.startswith(text) for tag in tags):
+                break
+            yield from self._read([token], held=1 if self._tokens else 0)
+        self._row = 1 if self._tokens else 0
+        self._logits, self._tokens, self._logprob = first, [], 0.0
+        return None
+
+    def _rule_out(self, tag: bytes) -> None:
+        """As the next token: what the likeliest beam did not open, no runner-up will."""
+        if tag in self._table.token_bytes:
+            self._logits.values[0, self._table.token_bytes.index(tag)] = -np.inf
+
     def _likeliest(self) -> tuple[int, bytes]:
         token = int(self._logits.values[0, : self._table.size].argmax())
         return token, b"" if token in self._task.end_ids else self._table.token_bytes[token]
@@ -101,3 +131,17 @@ class PrefacedSearch(ABC):
     @property
     def _room(self) -> int:
         return self._task.options.max_new_tokens - len(self._tokens)
+
+
+class _TaggedTokens:
+    """A tokenizer's tokens, with the tags spelled out even where they are markers."""
+
+    def __init__(self, tokenizer: TokenTable, markers: tuple[tuple[str, int], ...]) -> None:
+        self.size, self.encode_fragment = tokenizer.size, tokenizer.encode_fragment
+        self.piece = tokenizer.piece
+        self.token_bytes = list(tokenizer.token_bytes)
+        for tag, token in markers:
+            self.token_bytes[token] = tag.encode()
+
+
+with_tags = lru_cache(maxsize=4)(_TaggedTokens)

@@ -3,11 +3,13 @@
 import math
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 from beamchat.chat.errors import UsageError
 from beamchat.chat.options.declarations import SearchOptions
 from beamchat.chat.results import Answer, Progress
+from beamchat.chat.tools.offer import ToolOffer
+from beamchat.chat.tools.syntax import CallSyntax
 from beamchat.models.logits import Logits
 
 
@@ -36,6 +38,13 @@ class ReasoningBlock:
     budget: int | None  # in tokens
 
 
+class Calling(NamedTuple):
+    """The calls that may end an answer."""
+
+    syntax: CallSyntax
+    offer: ToolOffer
+
+
 @dataclass(frozen=True)
 class Task:
     options: SearchOptions  # max_new_tokens already fits the context
@@ -53,6 +62,7 @@ class Task:
     row: str | None = None  # of a batch, as JSON: for the check
     begins_turn: bool = False  # as against carrying on a text, or an answer
     shows_working: bool = False  # where the question seems to call for it
+    calling: Calling | None = None
 
     @property
     def dummy_space(self) -> str:

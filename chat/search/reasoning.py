@@ -6,7 +6,6 @@ and not the long text before them, and all the answers share one reasoning.
 
 from collections.abc import Callable
 from dataclasses import replace
-from functools import lru_cache
 
 import numpy as np
 
@@ -14,8 +13,8 @@ from beamchat.chat.errors import ConstraintError
 from beamchat.chat.options.declarations import NARROWING, SearchOptions
 from beamchat.chat.results import Answer, Progress
 from beamchat.chat.search.beams.stream import StopStrings
-from beamchat.chat.search.preface import PrefacedSearch, Stepping
-from beamchat.chat.search.protocol import ReasoningBlock, Search, Step, Task, TokenTable
+from beamchat.chat.search.preface import PrefacedSearch, Stepping, with_tags
+from beamchat.chat.search.protocol import ReasoningBlock, Search, Step, Task
 
 _MAX_OPENING = 10  # tokens of the opening tag, with any white space before it
 _MAX_GAP = 4  # tokens of white space between the closing tag and the answer
@@ -30,7 +29,7 @@ _PROSE = (
 
 class ReasoningSearch(PrefacedSearch):
     def __init__(self, task: Task, block: ReasoningBlock, start: Callable[[Task], Search]) -> None:
-        super().__init__(task, _with_tags(task.tokenizer, block.markers))
+        super().__init__(task, with_tags(task.tokenizer, block.markers))
         self._block, self._start = block, start
         end = dict(block.markers).get(block.end)
         tag = task.tokenizer.encode_fragment(block.end) if end is None else [end]
@@ -80,24 +79,12 @@ class ReasoningSearch(PrefacedSearch):
             yield Step([self._row], [])
 
     def _open(self) -> Stepping[bytes | None]:
-        """Follow the likeliest tokens while they spell the opening tag. Returns the text after it.
-
-        The prompt's row is held as row 1, to go back to if they turn out to spell something else.
-        """
-        first, tag, text = self._logits[[0]], self._block.start.encode(), b""  # `first` is a copy
-        while len(self._tokens) < _MAX_OPENING and self._room:
-            token, spelled = self._likeliest()
-            text = (text + spelled).lstrip()
-            if text.startswith(tag):
-                yield from self._read([token])
-                return text.removeprefix(tag)
-            if not spelled or not tag.startswith(text):
-                break
-            yield from self._read([token], held=1 if self._tokens else 0)
-        self._row = 1 if self._tokens else 0
-        self._logits, self._tokens, self._logprob = first, [], 0.0
-        if not self._task.options.constrained and tag in self._table.token_bytes:
-            first.values[0, self._table.token_bytes.index(tag)] = -np.inf  # nor will a runner-up
+        """The text after the opening tag, if the model begins with that."""
+        tag = self._block.start.encode()
+        if text := (yield from self._follow([tag], _MAX_OPENING)):
+            return text.removeprefix(tag)
+        if not self._task.options.constrained:
+            self._rule_out(tag)
         return None
 
     def _reason(self, text: bytes) -> Stepping[bytes | None]:
@@ -168,17 +155,3 @@ _NO_ANSWER = {
     "Raise --max-new-tokens (-n), set a --think-budget below it, or use --no-think.",
     "stop": "The model ended its turn while reasoning, so there is no answer. Try --no-think.",
 }
-
-
-class _TaggedTokens:
-    """A tokenizer's tokens, with the tags spelled out even where they are markers."""
-
-    def __init__(self, tokenizer: TokenTable, markers: tuple[tuple[str, int], ...]) -> None:
-        self.size, self.encode_fragment = tokenizer.size, tokenizer.encode_fragment
-        self.piece = tokenizer.piece
-        self.token_bytes = list(tokenizer.token_bytes)
-        for tag, token in markers:
-            self.token_bytes[token] = tag.encode()
-
-
-_with_tags = lru_cache(maxsize=2)(_TaggedTokens)

@@ -36,6 +36,12 @@ class Beam:
         """Whether the answer may end here."""
         return self.constraint is None or self.constraint.complete
 
+    def distance(self, other: "Beam") -> int:
+        """The most tokens that either has after those that both begin with."""
+        both = min(self.length, other.length)
+        differing = (self.tokens[:both] != other.tokens[:both]).nonzero()[0]
+        return max(self.length, other.length) - int(differing[0] if differing.size else both)
+
     def answer(self) -> Answer:
         return Answer(
             text=self.text.decode(errors="replace"),

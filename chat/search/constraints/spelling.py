@@ -50,9 +50,10 @@ class Spelling:
 
     def encode_what_it_can(self, text: str) -> list[int]:
         """The tokenizer's own tokens or, if it would alter the text, the longest that match."""
-        tokens, rest = self._tokenizer.encode_fragment(text), text.encode()
-        if self._spell(tokens) == rest:
-            return tokens
+        tokens, exact = self._tokenizer.encode_fragment(text), text.encode()
+        return tokens if self._spell(tokens) == exact else self.longest_tokens(exact)
+
+    def longest_tokens(self, rest: bytes) -> list[int]:
         tokens = []
         while size := self._longest_token(rest):
             tokens.append(self.tokens[rest[:size]][-1])

@@ -29,10 +29,13 @@ _HELD = {
 }
 
 
-def loosen(root: Schema, *, slots: bool = False) -> Schema:
-    """With `slots`, each string that must be a quote is held to SLOT alone."""
+def loosen(root: Schema, *, slots: bool = False, unordered: bool = False) -> Schema:
+    """With `slots`, each string that must be a quote is held to SLOT alone.
+
+    An object whose keys are all required has them in their order, unless `unordered`.
+    """
     for any_order, intersect in (True, True), (False, True), (True, False), (False, False):
-        loosened: Schema = _Loosener(root, slots, any_order, intersect).loosen(root)
+        loosened: Schema = _Loosener(root, slots, unordered, any_order, intersect).loosen(root)
         problem = json_problem(loosened)
         if not problem or "Unsatisfiable" in problem:
             break
@@ -43,6 +46,7 @@ def loosen(root: Schema, *, slots: bool = False) -> Schema:
 class _Loosener:
     root: Schema
     slots: bool
+    unordered: bool
     any_order: bool  # for optional properties, whose patterns may overlap those of another branch
     intersect: bool  # rules with one another; it can't where they are recursive or intricate
 
@@ -83,7 +87,8 @@ class _Loosener:
         elif not names and not patterns and (key := self._key_pattern(schema)):
             patterns, others = {key: others}, NOTHING
         any_order = self.any_order and len(names) <= MAX_UNORDERED
-        if optional and any_order and not any(matches(p, n) for p in patterns for n in names):
+        any_order &= bool(names if self.unordered else optional)
+        if any_order and not any(matches(p, n) for p in patterns for n in names):
             # llguidance keeps `properties` in order, but takes patterns in any, and any number of
             # times. Which keys are missing and which are used up is then for `prefixes` to say.
             patterns = patterns | {_literal(name): part for name, part in names.items()}

@@ -44,6 +44,11 @@ class JsonPlace:
         return bool(self._containers[0].members)
 
     @property
+    def depth(self) -> int:
+        """How many objects and arrays are open."""
+        return len(self._containers) - 1
+
+    @property
     def at_key(self) -> bool:
         members, key = self._containers[-1]
         return isinstance(members, dict) and key is None
