@@ -21,7 +21,7 @@ test: lint types
 
 # Other people's clients on the server. They bring many packages, so they get their own environment.
 clients: $(CLIENTS)/.installed-clients
-	$(CLIENTS)/bin/pytest -q -rP --tb=short --show-capture=stdout tests/clients/check_clients.py
+	$(CLIENTS)/bin/pytest -q -rP --tb=short --show-capture=stdout tests/clients/check_*.py
 
 lint: $(VENV)/.installed-dev
 	$(BIN)/ruff check .
@@ -49,6 +49,8 @@ $(VENV)/.installed-dev: setup.cfg $(NATIVE) | $(BIN)/pip
 
 $(CLIENTS)/.installed-clients: setup.cfg $(NATIVE)
 	$(PYTHON) -m venv $(CLIENTS)
-	$(CLIENTS)/bin/pip install --quiet --no-compile $(TORCH) --editable '.[serve,transformers]' \
-		hypothesis pytest langchain-openai llm 'lm-eval[api]' openai
+	$(CLIENTS)/bin/pip install --quiet --no-compile $(TORCH) --editable '.[embeddings,serve,transformers]' \
+		hypothesis pytest instructor langchain-openai llm 'lm-eval[api]' openai openai-agents \
+		'pydantic-ai-slim[openai]'
+	$(CLIENTS)/bin/pip install --quiet --no-compile --no-deps open-webui
 	touch $@
