@@ -10,7 +10,7 @@ from beamchat.chat.results import Source
 MOST_SOURCES = 3
 MOST_SENTENCES = 2
 STEM = 5  # letters, which tell a word well enough whatever its ending
-LEAST_SHARE = 0.5  # of what the best passage, or sentence, has of the answer
+LEAST_SHARE = 0.7  # of what the best passage has of the answer
 
 
 @dataclasses.dataclass(frozen=True)

@@ -11,12 +11,13 @@ from typing import NamedTuple
 
 from beamchat.chat.errors import InputError
 from beamchat.chat.home import cache_folder
-from beamchat.chat.passages.terms import searchable
+from beamchat.chat.passages.terms import defined_names, searchable
 from beamchat.chat.prompt.attachments import Attachment
 
 VERSION = 1  # of the tables, and of how files are read and cut
 INDEXES_KEPT = 16
 CHARS_A_COMMIT = 2_000_000  # what Ctrl-C can undo, beside the file in hand
+DEFINITION_WEIGHT = 3  # in uses of the name
 WAIT_SECONDS = 600  # for another run, which is indexing the same files
 
 _TABLES = """
@@ -118,7 +119,7 @@ class Index:
     def _add(self, file: int | None, path: str, passage: Attachment) -> None:
         row = (file, passage.line, passage.page, passage.text)
         id = self._db.execute("INSERT INTO passages VALUES (NULL, ?, ?, ?, ?)", row).lastrowid
-        given = (id, _title(path), searchable(passage.text))
+        given = (id, _title(path, passage.text), searchable(passage.text))
         self._db.execute("INSERT INTO words (rowid, title, text) VALUES (?, ?, ?)", given)
 
     def _remove(self, path: str) -> None:
@@ -127,7 +128,7 @@ class Index:
             rows = self._db.execute("SELECT id, text FROM passages WHERE file = ?", file)
             self._db.executemany(
                 "INSERT INTO words (words, rowid, title, text) VALUES ('delete', ?, ?, ?)",
-                ((id, _title(path), searchable(text)) for id, text in rows),
+                ((id, _title(path, text), searchable(text)) for id, text in rows),
             )
             self._db.execute("DELETE FROM passages WHERE file = ?", file)
 
@@ -183,8 +184,9 @@ def _connected(path: Path | str) -> sqlite3.Connection:
     return db
 
 
-def _title(path: str) -> str:
-    return searchable(PurePath(path).stem.encode(errors="replace").decode())
+def _title(path: str, text: str) -> str:
+    name = PurePath(path).stem.encode(errors="replace").decode()
+    return searchable(" ".join([name, *defined_names(text) * DEFINITION_WEIGHT]))
 
 
 def _quoted(phrase: str) -> str:

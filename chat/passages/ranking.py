@@ -12,20 +12,23 @@ from beamchat.chat.errors import BeamchatError, Notify
 from beamchat.chat.options.passages import PassageOptions
 from beamchat.chat.passages.encoders import ONE_AT_A_TIME, has_library, load_encoder
 from beamchat.chat.passages.index import Hit, Index
-from beamchat.chat.passages.terms import PRONOUNS, code_names, is_unspaced, words
+from beamchat.chat.passages.terms import PRONOUNS, code_names, defined_names, is_unspaced, words
 from beamchat.models.tokenizer.tokenizer import well_formed
 
 RERANKED = 8  # each takes about as long as 30 tokens of a prompt
 MOST_SHOWN = 3
 MARGIN = 2.0  # in the reranker's logits: a passage further behind the best only distracts
+# The reranker doubts a manual's terse prose even where it has every word of the question.
+WORDS_WEIGHT, USUAL_SHARE = 8.0, 0.7
 MAX_WORDS = 48  # of a question
 MAX_QUESTION_CHARS = 600
 TOPIC_WORDS = 12
 # The defaults of --min-relevance. Many pairs of letters span two words, and so are in no passage.
-RERANKED_RELEVANCE, WORDS_RELEVANCE, PAIRS_RELEVANCE = 0.4, 0.5, 0.35
+RERANKED_RELEVANCE, WORDS_RELEVANCE, PAIRS_RELEVANCE = 0.3, 0.5, 0.35
 
 _NOT_LATIN = regex.compile(r"[\p{L}--\p{Latin}]", regex.V1)
 _GOES_ON = re.compile(r"(?i)\W*(and|also|but|so|what about|how about)\b|.*[它他她这那]")
+_CODE_FILE = re.compile(r"\.(pyi?|[jt]sx?|[ch](pp)?|cc|cs|java|kt|go|rs|rb|php|swift|sh|sql|lua)\Z")
 _NAME = re.compile(r"(?<=[^.?!]\s)[A-Z]\w")
 
 Scorer = Callable[[str, Sequence[Hit]], list[float]]  # logits
@@ -70,18 +73,18 @@ class Ranker:
         names = code_names(question)
         phrases = [*names, *words(question)][:MAX_WORDS]
         hits = index.best(phrases, max(RERANKED, 2 * count))
-        # The usual reranker knows English prose only.
-        is_foreign = len(_NOT_LATIN.findall(question)) > len(question) / 4
-        has_name = any(name in hit.text for name in names if "_" in name for hit in hits)
-        if self.scorer and not (self._is_usual and (is_foreign or has_name)):
-            logits = self.scorer(question, hits) if hits else []
+        shares = index.coverage(phrases, hits)
+        if self.scorer and hits and (not self._is_usual or _is_english_prose(question, hits)):
+            pairs = zip(self.scorer(question, hits), shares, strict=True)
+            logits = [logit + WORDS_WEIGHT * (share - USUAL_SHARE) for logit, share in pairs]
             scored = sorted(zip(logits, hits, strict=True), key=lambda pair: -pair[0])
-            close = [hit for logit, hit in scored if logit >= scored[0][0] - MARGIN]
-            hits = close if asked == "auto" else [hit for _, hit in scored]
-            relevance, least = max(map(_sigmoid, logits), default=0.0), RERANKED_RELEVANCE
+            hits = [h for logit, h in scored if asked != "auto" or logit >= max(logits) - MARGIN]
+            relevance, least = _sigmoid(max(logits)), RERANKED_RELEVANCE
         else:
-            relevance = max(index.coverage(phrases, hits[:count]), default=0.0)
-            least = 0 if has_name else PAIRS_RELEVANCE if is_unspaced(question) else WORDS_RELEVANCE
+            relevance = max(shares[:count], default=0.0)
+            least = PAIRS_RELEVANCE if is_unspaced(question) else WORDS_RELEVANCE
+        if any(name in defined_names(hit.text) for name in names for hit in hits[:count]):
+            relevance = 1.0
         least = least if self._options.min_relevance is None else self._options.min_relevance
         return Ranked(hits[:count] if relevance >= least else [], relevance, least)
 
@@ -98,6 +101,13 @@ def reranker(name: str) -> Scorer:
         return [float(each) for each in logits.reshape(len(hits), -1)[:, -1]]
 
     return scores
+
+
+def _is_english_prose(question: str, hits: Sequence[Hit]) -> bool:
+    """The usual reranker knows nothing else."""
+    is_foreign = len(_NOT_LATIN.findall(question)) > len(question) / 4
+    in_code = sum(bool(_CODE_FILE.search(hit.path)) for hit in hits)
+    return not is_foreign and in_code <= len(hits) / 2
 
 
 def _topic(question: str, earlier: Sequence[str]) -> list[str]:

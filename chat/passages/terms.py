@@ -11,6 +11,9 @@ _WORD = regex.compile(r"[\p{L}\p{M}\p{N}]+")
 _HUMP = re.compile(r"(?<=[a-z0-9])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z])")
 _HUMPED = re.compile(r"\b\w{0,80}?(?:[a-z0-9][A-Z]|[A-Z][A-Z][a-z])\w*")
 _CODE_NAME = re.compile(r"\b\w{0,80}?(?:[a-z0-9]_[a-z0-9]|[A-Z]_[A-Z]|[a-z][A-Z])\w*", re.ASCII)
+_DEFINED = re.compile(
+    r"\b(?:def|class|function|func|fn|struct|interface) (\w+) ?[(:{<]|^(\w+) = ", re.MULTILINE
+)
 
 _PRONOUNS = "it its he him his she her they them their this that these those there then"
 _OTHERS = """a about an and any are as at be been but by can could did do does for from had has have
@@ -41,6 +44,11 @@ def is_unspaced(text: str) -> bool:
 def code_names(text: str) -> list[str]:
     """Such as max_lag and readFile."""
     return _CODE_NAME.findall(text)
+
+
+def defined_names(text: str) -> list[str]:
+    """Those that code gives a meaning to here, and only uses elsewhere."""
+    return [named or assigned for named, assigned in _DEFINED.findall(text)]
 
 
 def _pairs(run: regex.Match[str]) -> str:

@@ -141,7 +141,7 @@ def test_the_reranker_orders_and_judges(folder, monkeypatch):
     [best] = opened(folder, reranker="mine").search("rain day").passages
     assert best.text.startswith("Roses")
     assert len(opened(folder, reranker="mine", passages=4).search("rain day").passages) == 4
-    assert "0.02, below" in opened(folder, reranker="mine").search("rain").declined
+    assert "0.17, below" in opened(folder, reranker="mine").search("rain").declined
     assert opened(folder, reranker="mine", min_relevance=0).search("rain").passages
 
 
@@ -157,3 +157,10 @@ def test_the_real_reranker_tells_a_question_that_only_shares_words(folder):
         files.search("How big is the deposit for the flat?").passages[0].name.endswith("lease.txt")
     )
     assert not files.search("Which bank takes the deposit of March roses?").passages
+
+
+def test_a_name_is_found_where_it_is_defined_before_where_it_is_used(tmp_path):
+    (tmp_path / "uses.py").write_text("print(load_config(), load_config())")
+    (tmp_path / "setup.py").write_text("def load_config(path):\n    return read(path) or DEFAULTS")
+    found = opened(tmp_path).search("Whatever could load_config be returning today?").passages
+    assert Path(found[0].name).name == "setup.py"
