@@ -92,10 +92,10 @@ class PrefacedSearch(ABC):
     def _read(self, tokens: Sequence[int], held: int | None = None) -> Stepping[None]:
         """Add tokens that no search chose, in one step. Row `held` is kept behind theirs."""
         self._logprob += Scores(self._logits, 0).score(tokens[0])
-        logits = yield Step([0] if held is None else [0, held], [tuple(tokens)])
+        logits = yield Step([self._row] if held is None else [self._row, held], [tuple(tokens)])
         self._logprob += sum(Scores(logits, row).score(t) for row, t in enumerate(tokens[1:]))
         self._tokens += tokens
-        self._logits = logits[-1:]
+        self._logits, self._row = logits[-1:], 0
 
     def _follow(
         self, tags: Sequence[bytes], most: int, text: bytes = b""
@@ -114,8 +114,8 @@ class PrefacedSearch(ABC):
             # Another control token is passed over: Llama 3 may put one before a call.
             if token in self._task.end_ids or not any(tag.startswith(text) for tag in tags):
                 break
-            yield from self._read([token], held=1 if self._tokens else 0)
-        self._row = 1 if self._tokens else 0
+            yield from self._read([token], held=1 if self._tokens else self._row)
+        self._row = 1 if self._tokens else self._row
         self._logits, self._tokens, self._logprob = first, [], 0.0
         return None
 

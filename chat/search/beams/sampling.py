@@ -26,9 +26,15 @@ class Sampler:
         self._options = task.options
         self._temperature = max(task.options.temperature, _COLDEST)
         self._seed = _seed(task.options, task)
+        self._task = task
 
     def extensions(self, beam: Beam, row: Scores) -> Iterator[Extension]:
         """The beam's continuations, in the order in which they are drawn."""
+        if self._task.calling and beam.constraint:  # or narrowing might leave only dead ends
+            for token in descending(row.values.copy()):
+                if token in self._task.end_ids or beam.constraint.after(token):
+                    break
+                row.values[token] = -np.inf
         peak = row.values.max()
         if peak == -np.inf:
             return

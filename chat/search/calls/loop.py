@@ -5,14 +5,15 @@ constraint bind it alone: arguments have their schema, and repeat by nature.
 """
 
 import hashlib
-from collections.abc import Callable
+import math
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 
 import numpy as np
 
 from beamchat.chat.options.declarations import NARROWING, SearchOptions
 from beamchat.chat.results import Answer, FunctionCall, Progress, ToolCall
-from beamchat.chat.search.beams.beam import by_score
+from beamchat.chat.search.beams.beam import Beam, by_score
 from beamchat.chat.search.beams.loop import MAX_FORCED, BeamSearch
 from beamchat.chat.search.beams.stream import StopStrings
 from beamchat.chat.search.calls.arguments import schema_notices
@@ -20,9 +21,15 @@ from beamchat.chat.search.calls.constraint import CallGrammar, Calls
 from beamchat.chat.search.constraints.spelling import spelling_of
 from beamchat.chat.search.preface import PrefacedSearch, Stepping, with_tags
 from beamchat.chat.search.protocol import Calling, Search, Step, Task
+from beamchat.chat.search.scores import Scores
 
 _MAX_OPENING = 32  # tokens, which may include a tool's name
 _KEPT = ("beams", "top", "max_lag", "guard", "temperature", "seed", *NARROWING)  # for the calls
+# Probabilities, for the trial of a call.
+_PLAUSIBLE, _SURE_TAG = 0.1, 0.99  # of its tag
+_SURE_OPENING = 0.9  # of all up to its name
+_LIKELY_CALL = 0.3  # of the rest
+_LONG_CALL = 60  # tokens; it then has text of the model's own, of which no wording is likely
 _CUT_OFF = "A tool call was cut off, and is left out. Raise --max-new-tokens (-n)."
 
 
@@ -49,8 +56,10 @@ class ToolSearch(PrefacedSearch):
 
         both = self._writer, self._call_search()  # a later one is no larger
         self.max_live_rows = max(search.max_live_rows for search in both)
-        self.max_rows = max(2, *(search.max_rows for search in both))
-        self.max_tail = max(_MAX_OPENING, *(search.max_tail for search in both))
+        self.max_rows = 1 + max(search.max_rows for search in both)
+        self.max_tail = max(
+            _MAX_OPENING + _LONG_CALL + MAX_FORCED, *(search.max_tail for search in both)
+        )
 
     @property
     def notices(self) -> list[str]:
@@ -76,20 +85,50 @@ class ToolSearch(PrefacedSearch):
     def _run(self) -> Stepping[None]:
         if not self._offer.required:
             tags = [each.encode() for each in self._openings]
+            is_token = tags[0] in self._table.token_bytes and not self._task.text_so_far
+            if is_token and self._room > _MAX_OPENING:
+                yield from self._try_call(self._table.token_bytes.index(tags[0]))
+                self._rule_out(tags[0])
             opening = yield from self._follow(tags, _MAX_OPENING, self._task.text_so_far)
-            if opening is None:
-                opening = yield from self._write()
-            start, text = self._grammar.start(), opening.decode(errors="ignore")
-            known = next(filter(text.startswith, self._openings))  # a token may bring more than it
-            self._opened = start.after_text(text) or start.after_text(known) or start
+            self._open(opening or (yield from self._write()))
         if self._room:
             yield from self._answer(self._call_search())
         yield Step([self._row], [])
 
+    def _open(self, opening: bytes) -> None:
+        start, text = self._grammar.start(), opening.decode(errors="ignore")
+        known = next(filter(text.startswith, self._openings))  # a token may bring more than it
+        self._opened = start.after_text(text) or start.after_text(known) or start
+
+    def _try_call(self, tag: int) -> Stepping[None]:
+        """Begin with a call, if that is plausible. Returns only if it is not, or is taken back.
+
+        A small model opens calls that it can't make, and the grammar would have it invent their
+        arguments. So where it hesitates, the prompt's row is held until the call proves likely.
+        """
+        first, chance = self._logits[[0]], math.exp(Scores(self._logits, 0).score(tag))
+        if chance < _PLAUSIBLE:
+            return
+        yield from self._read([tag], held=0)
+        self._open(self._table.token_bytes[tag])
+        if forced := self._opened.forced()[: _MAX_OPENING - 1]:
+            yield from self._read(forced, held=1)
+            self._opened = self._after(forced)
+        search, held = self._call_search(), 1
+        if chance >= _SURE_TAG or math.exp(self._logprob) >= _SURE_OPENING:
+            yield from self._answer(search)
+        step = search.advance(self._logits)
+        while not step.done and search.length <= _LONG_CALL:
+            logits = yield replace(step, parents=[*step.parents, held])
+            held, step = len(step.parents), search.advance(logits)
+        if search.probability >= _LIKELY_CALL if step.done else chance > 0.5:
+            self._answerer = search
+            yield step
+        self._tokens, self._logprob, self._logits, self._row = [], 0.0, first, held
+
     def _write(self) -> Stepping[bytes]:
         """Search for the text. Returns only if a call follows, with what there is of that."""
         self._is_writing = True
-        self._rule_out(self._openings[0].encode())
         step = self._writer.advance(self._logits)
         step = replace(step, parents=[self._row] * len(step.parents))
         while not step.done:
@@ -117,7 +156,7 @@ class ToolSearch(PrefacedSearch):
         cut = StopStrings([*self._task.options.stop, tag]).find(spelled, 0)
         return spelled[cut:] if cut is not None and spelled.startswith(tag.encode(), cut) else b""
 
-    def _call_search(self) -> Search:
+    def _call_search(self) -> "_CallBeams":
         given = self._task.options
         options = SearchOptions(
             **{name: getattr(given, name) for name in _KEPT},
@@ -130,11 +169,16 @@ class ToolSearch(PrefacedSearch):
         rest = replace(self._rest(b"", strip_space=False), options=options, allow_unfinished=True)
         return _CallBeams(rest, self._opened)
 
-    def _with_calls(self, answer: Answer) -> Answer:
+    def _after(self, tokens: Sequence[int]) -> Calls:
+        """Where tokens lead that the grammar has allowed."""
         calls: Calls | None = self._opened
-        for token in answer.token_ids[len(self._tokens) :]:
+        for token in tokens:
             calls = calls if token in self._task.end_ids else calls and calls.after(token)
         assert calls
+        return calls
+
+    def _with_calls(self, answer: Answer) -> Answer:
+        calls = self._after(answer.token_ids[len(self._tokens) :])
         if not calls.complete:
             self._notices[_CUT_OFF] = None
         # The same request gets the same ids, and no other does.
@@ -155,14 +199,33 @@ class _CallBeams(BeamSearch):
 
     def __init__(self, task: Task, calls: Calls) -> None:
         super().__init__(task, calls)
-        options = task.options
+        options, self._end_ids = task.options, np.array([*task.end_ids], np.intp)
         self._reach = options.max_lag if options.top == 1 and options.beams > 1 else None
+
+    @property
+    def length(self) -> int:
+        return max(beam.length for beam in self._live + self._finished)
+
+    @property
+    def probability(self) -> float:
+        """Of the best answer, after the last step."""
+        return math.exp(self._answers[0].logprob) if self._answers else 0.0
 
     @property
     def max_tail(self) -> int:
         if self._reach is None:
             return super().max_tail
         return min(super().max_tail, 2 * self._reach + MAX_FORCED + 1)
+
+    def _with_scores(self, beams: list[Beam], rows: Iterator[Scores]) -> dict[Beam, Scores]:
+        """Where the model would sooner call again than end, it does: any call costs probability."""
+        pairs = super()._with_scores(beams, rows)
+        for beam, row in pairs.items():
+            if beam.constraint and beam.complete and not self._options.temperature:
+                onward = row.values[np.flatnonzero(beam.constraint.allowed())]
+                if onward.max(initial=-np.inf) > row.values[self._end_ids].max(initial=-np.inf):
+                    row.ban(self._end_ids)
+        return pairs
 
     def _next_step(self) -> Step:
         """Forced tokens make beams unequal, so the lag is counted from where two of them part."""
