@@ -36,12 +36,13 @@ from beamchat.chat.options.declarations import (
 from beamchat.chat.options.overrides import idle_narrowing, is_foreign, overridable, overridden
 from beamchat.chat.prompt.messages import Message, check_messages, with_system
 from beamchat.chat.textfiles import UNDECODED
+from beamchat.chat.tools.offer import TOOL_FIELDS, read_tools
 
 LOOK_AHEAD = 100  # rows searched for a readable one, which shows what kind of file this is
 MAX_ROW_TEMPERATURE = 5  # above it the answer is noise, so the field must mean something else
 CHOICES = "choices"  # the hole that lists the search's choices
 
-_SETTABLE = {*SEARCH_OPTIONS, "system"}  # by a JSON row, for itself
+_SETTABLE = {*SEARCH_OPTIONS, *TOOL_FIELDS, "system"}  # by a JSON row, for itself
 _BRACES = re.compile(r'\{\{|\}\}|\{([^{}"\n]+)\}|[{}]')
 
 
@@ -85,6 +86,7 @@ class RowOptions:
         younger: Collection[str] = (),
     ) -> None:
         self.younger = younger
+        self.heeds_tools = "logit_bias" not in younger  # which came in the same release
         self._named = overridable(named)
         self._today = SearchOptions.of(named)
         self._kept = dict(kept or {})
@@ -203,13 +205,14 @@ class RowReader:
         fields = {**fields, **{name: text for name, text in shown.items() if text}}
         spare = self._spare(fields)
         options, system = self._options_of(spare), spare.get("system")
+        tools = read_tools(*map(spare.get, TOOL_FIELDS))
         if self._template:
-            return self._filled(fields, options, system)
+            return dataclasses.replace(self._filled(fields, options, system), tools=tools)
         if self._is_chat(fields):
             if fields.get("prompt") is not None and not self._wanted:
                 raise InputError('The row has both "prompt" and "messages". Keep one of them.')
-            return Request(_chat(fields["messages"], system), options)
-        return Request(_turn(self._prompt(fields), system), options)
+            return Request(_chat(fields["messages"], system), options, tools=tools)
+        return Request(_turn(self._prompt(fields), system), options, tools=tools)
 
     def _openai_request(self, fields: Mapping[str, Any]) -> Request:
         if not _is_openai(fields):
@@ -220,7 +223,11 @@ class RowReader:
             raise InputError(f"Only /v1/chat/completions is supported, not {url!r:.60}.")
         if not isinstance(fields["body"], dict) or "messages" not in fields["body"]:
             raise InputError('The "body" should be an object with "messages".')
-        messages, own, tools = read_body(fields["body"], self._notify)
+        body = fields["body"]
+        if body.get("tools") and not self.options.heeds_tools:
+            self._notify('The requests\' "tools" is ignored, as it was when this batch began.')
+            body = {name: value for name, value in body.items() if name not in TOOL_FIELDS}
+        messages, own, tools = read_body(body, self._notify)
         if not self._settings.writes_json and own.pop("logprobs", None) is not None:
             self._notify('The requests\' "logprobs" is ignored: only a .jsonl output has them.')
         options = self.options.with_own(own, self._notify, widen=True)
@@ -236,6 +243,8 @@ class RowReader:
         used = {key for name in names for key in matching(name, fields)}
         if not settings.writes_json:
             used.add("logprobs")  # a table has no place for them
+        if not (self.options.heeds_tools and _are_tools(fields.get("tools"))):
+            used.update(TOOL_FIELDS)
         if "check" in fields.keys() - used:
             self._notify('The rows\' "check" is kept as data: only --check can name a command.')
         spare = {key: v for key, v in fields.items() if key not in used and not _is_data(key, v)}
@@ -324,6 +333,12 @@ class RowReader:
 
 def _is_data(key: str, value: object) -> bool:
     return value is None or key in CHECKING or is_foreign(key, value)
+
+
+def _are_tools(value: object) -> bool:
+    """As against data, such as a list of hammers."""
+    first = value[0] if isinstance(value, list) and value else None
+    return isinstance(first, dict) and not first.keys().isdisjoint(("function", "parameters"))
 
 
 def _taken_as_options(fields: Iterable[str]) -> str:

@@ -66,11 +66,17 @@ def answer_values(answers: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
     values = {"finish_reason": answers[0]["finish_reason"]} if answers else {}
     for rank, answer in enumerate(answers, 1):
         suffix = f"_{rank}" if rank > 1 else ""
-        values |= {f"answer{suffix}": answer["text"], f"score{suffix}": answer["score"]}
+        text = _with_calls(answer["text"], answer.get("tool_calls", ()))
+        values |= {f"answer{suffix}": text, f"score{suffix}": answer["score"]}
         values |= {name + suffix: answer.get(name) for name in _OF_A_VOTE}
         for source in answer.get("sources", [])[:1]:
             values[f"source{suffix}"] = "\n".join(citations(Source(**source), answer["text"]))
     return values
+
+
+def _with_calls(text: str, calls: Iterable[object]) -> str:
+    """A table's cell has each call as a line of JSON, after the text."""
+    return "\n".join(filter(None, [text, *map(to_json, calls)]))
 
 
 def header_of(columns: Sequence[str], added: Sequence[str]) -> list[str]:
@@ -130,6 +136,9 @@ class JsonLines:
         verb = self._verb
         held = (fields.get(verb.key) or {}) if verb.key else fields
         values = {name: held.get(name) for name in verb.columns or ["answer"]}
+        match fields:
+            case {"answer": str(text), "answers": [{"tool_calls": list(calls)}, *_]}:
+                values["answer"] = _with_calls(text, calls)
         failed = fields.get("error") is not None and not any(values.values())
         notes = fields.keys() - _KEYS - {verb.key, *verb.columns}
         return Entry(written, failed, bool(notes), values)
@@ -230,7 +239,7 @@ class Csv:
     def may_be_torn(self, tail: bytes) -> bool:
         """Whether these bytes could be the start of an entry, rather than a spoilt one."""
         if self._is_plain:
-            return not re.search(rb"\.\d{4},(stop|length),(\r?\n|\Z)", tail)
+            return not re.search(rb"\.\d{4},(stop|length|tool_calls),(\r?\n|\Z)", tail)
         if b"\n" not in tail:
             return True
         # It must break off in a quoted cell, and no stray quote must have swallowed a row's end.

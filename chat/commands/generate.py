@@ -49,6 +49,8 @@ def generate(
             watch=settings.watch,
             separator=settings.separator,
         )
+        for call in (call for answer in result.answers for call in answer.tool_calls or ()):
+            print_json(call.to_dict())
         cut_off_notice(result, "--max-new-tokens (-n)")
     if settings.stats:
         notice(stats_line(result))
