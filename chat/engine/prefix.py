@@ -33,6 +33,11 @@ class CacheSpec:
     kept: int  # the prompt's first tokens, which a budget must not forget
     rows_go_on: bool = True  # or every step starts from the prompt again
 
+    @property
+    def room(self) -> int:
+        """The slots that it may need beyond the prompt's."""
+        return self.new_tokens + (self.rows - 1) * self.tail
+
 
 class Caches(Protocol):
     chunk: int | None  # the most tokens that the model reads into one at a time; None for all
@@ -107,10 +112,9 @@ class PrefixStore:
             del self._idle[earlier.pop(0)]
 
     def _size(self, spec: CacheSpec) -> tuple[int, Window | None]:
-        length = len(spec.prompt) + spec.new_tokens
-        other_tails = (spec.rows - 1) * spec.tail
         if not self._kv_budget:
-            return length + other_tails, None
+            return len(spec.prompt) + spec.room, None
+        length, other_tails = len(spec.prompt) + spec.new_tokens, spec.room - spec.new_tokens
         limit = min(self._kv_budget - other_tails, self._model.context)
         window = Window.of(limit, spec.kept, spec.tail)
         if window is None and length > limit:

@@ -31,7 +31,7 @@ from beamchat.chat.options.declarations import (
     SearchOptions,
     merge,
 )
-from beamchat.chat.options.overrides import overridable, overridden
+from beamchat.chat.options.overrides import overridden
 from beamchat.chat.prompt.sources import NO_TEMPLATE
 from beamchat.chat.server import limits
 from beamchat.chat.server.models import Served
@@ -68,7 +68,7 @@ class CallReader:
 
     def __init__(self, served: Served, search: Mapping[str, Any], settings: ServeSettings) -> None:
         self._served, self._settings = served, settings
-        self._defaults = overridable(merge({"max_new_tokens": settings.limit_tokens}, search))
+        self._defaults = merge({"max_new_tokens": settings.limit_tokens}, search)
         self._stream = self._include_usage = False
         self._too_long = False  # whether the request asks for more than the limit
         self._may_shorten = "max_new_tokens" not in search  # whether no one has named the length
@@ -184,16 +184,19 @@ class CallReader:
         options = requests[0].options
         longest, least = options.max_new_tokens, max(options.min_new_tokens, _ORDINARY_LENGTH)
         while True:
+            may_shorten = self._may_shorten and longest > least
             budget = round(self._effort * longest) if self._effort else options.think_budget
             fitted = replace(options, max_new_tokens=longest, think_budget=budget)
             try:
                 jobs = [self._job(replace(request, options=fitted)) for request in requests]
                 limits.check_jobs(jobs, self._settings)
-                break
+                room = max(job.spec.room for job in jobs) * self.engine.caches.token_bytes
+                if not may_shorten or room <= limits.MAX_UNASKED_BYTES:
+                    break
             except SearchTooLarge:
-                if not self._may_shorten or longest <= least:
+                if not may_shorten:
                     raise
-                longest = max(longest // 2, least)
+            longest = max(longest // 2, least)
         if self._too_long:
             self.notices.append(f"--max-new-tokens is lowered to the server's limit, {longest:,}.")
         return jobs

@@ -32,7 +32,7 @@ class Service:
     """What all requests share."""
 
     models: Models
-    search: Mapping[str, Any]  # the command's options
+    search: Mapping[str, Any]  # the command's options, as `overridable` gives them
     embedder: str
     settings: ServeSettings
     worker: Worker = field(default_factory=Worker)

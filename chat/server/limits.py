@@ -19,6 +19,7 @@ MAX_CHOICE_CHARS = 500  # a choice's tokens can all be in one pass, each with a 
 MAX_SCHEMA_CHARS = 100_000  # the time to compile one can grow with the square of its size
 MAX_LOGPROBS = 500_000  # in a reply, alternatives included
 MAX_UNSETTLED = 8  # times --limit-tokens, in all of a search's beams: each has its keys and values
+MAX_UNASKED_BYTES = 4 << 30  # of cache set aside for an answer whose length the server chose
 BODY_SECONDS = 30.0  # for a body to arrive
 
 

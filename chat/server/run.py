@@ -11,6 +11,7 @@ from typing import Any
 from beamchat.chat.display.messages import report
 from beamchat.chat.errors import BeamchatError, UsageError
 from beamchat.chat.options.declarations import ModelOptions, SearchOptions
+from beamchat.chat.options.overrides import overridable
 from beamchat.chat.server.limits import fit_search
 from beamchat.chat.server.models import Models
 from beamchat.chat.server.settings import ServeSettings
@@ -33,7 +34,7 @@ def run_server(
     fit_search(SearchOptions.of(search), search, settings)
     with listen(settings) as listener:
         models = Models(model, settings)
-        server = HttpServer(make_app(Service(models, search, embedder, settings)))
+        server = HttpServer(make_app(Service(models, overridable(search), embedder, settings)))
         sys.setswitchinterval(_SWITCH_SECONDS)
         # uvicorn raises the signal again once the last answer is out, which is no failure.
         signal.signal(signal.SIGTERM, server.handle_exit)

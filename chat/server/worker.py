@@ -28,7 +28,7 @@ from beamchat.models.transformer import PREFILL_CHUNK
 Mailbox = asyncio.Queue[tuple[int, Progress | Result | ApiError]]
 
 _TURN_SECONDS = 0.1  # about how long a call reads at a time, and how far it may get ahead
-_LEAST_READ = 24  # tokens; fewer would not repay a pass over the weights
+_LEAST_READ = 48  # tokens; fewer would not repay a pass over the weights
 _CHEAP_ROWS = 8  # a pass of this many costs little more than a pass of one
 
 
@@ -41,7 +41,7 @@ class Share:
     ended: Callable[[], None]
     running: dict[Hashable, int] = field(default_factory=dict)  # each with its place
     seconds: float = 0.0  # counted from where the others were when it began
-    chunk: int = 2 * _LEAST_READ
+    chunk: int = _LEAST_READ
 
 
 class Worker:

@@ -4,19 +4,18 @@ Their packages are many and large, so they get an environment of their own and n
 """
 
 import json
-import os
-import subprocess
-import sys
-from pathlib import Path
+from functools import partial
 from typing import Literal
 
 import numpy as np
 import pytest
-from langchain_openai import ChatOpenAI
-from pydantic import BaseModel
+from langchain_openai import ChatOpenAI, OpenAIEmbeddings
+from pydantic import BaseModel, Field
+from sentence_transformers import SentenceTransformer
 from transformers import AutoTokenizer
 
 from beamchat import Chatbot
+from beamchat.chat.options.declarations import ExampleOptions
 from beamchat.models.checkpoint.find import find_checkpoint
 from support.models import load_oracle, log_softmax, oracle_logits
 from support.server import serve_command
@@ -39,7 +38,7 @@ class City(BaseModel, extra="forbid"):
 
 
 class Person(BaseModel, extra="forbid"):
-    name: str
+    name: str = Field(max_length=20)  # or so small a model rambles
     city: City
 
 
@@ -65,19 +64,6 @@ def person(bot):
     return Person.model_validate_json(answer.text)
 
 
-def command(name, *arguments, **variables):
-    program = Path(sys.executable).with_name(name)
-    done = subprocess.run(
-        [program, *map(str, arguments)],
-        input="",
-        stdout=subprocess.PIPE,
-        text=True,
-        check=True,
-        env=os.environ | variables,
-    )
-    return done.stdout
-
-
 def test_openai(server, expected, person):
     chat, request = server.client(KEY).chat.completions, {"model": MODEL, "messages": CHAT}
     assert chat.create(**request).choices[0].message.content == expected
@@ -90,8 +76,17 @@ def test_openai(server, expected, person):
         assert stream.get_final_completion().choices[0].message.parsed == person
 
 
-def test_langchain(server, expected, person, monkeypatch):
-    monkeypatch.setenv("LANGSMITH_TRACING", "false")
+def test_embeddings(server):
+    texts = [QUESTION, "東京", "It rains. " * 200]
+    expected = SentenceTransformer(ExampleOptions.embedder).encode(texts, normalize_embeddings=True)
+    reply = server.client(KEY).embeddings.create(model="all-MiniLM-L6-v2", input=texts)
+    np.testing.assert_allclose([each.embedding for each in reply.data], expected, atol=1e-6)
+    assert "only the start of 1 " in " ".join(reply.model_extra["notices"])
+    langchain = OpenAIEmbeddings(base_url=server.url, api_key=KEY, check_embedding_ctx_length=False)
+    np.testing.assert_allclose(langchain.embed_documents(texts), expected, atol=1e-6)
+
+
+def test_langchain(server, expected, person):
     chat = ChatOpenAI(base_url=server.url, api_key=KEY, model=MODEL, stream_usage=True)
     whole = chat.invoke(CHAT)
     first, *rest = chat.stream(CHAT)
@@ -105,22 +100,15 @@ def test_langchain(server, expected, person, monkeypatch):
 
 
 @pytest.mark.parametrize("flags", [[], ["--no-stream"]], ids=["streamed", "whole"])
-def test_llm(server, expected, tmp_path, flags):
-    model = {"model_id": "beamchat", "model_name": MODEL, "api_base": server.url}
-    model |= {"api_key_name": "beamchat", "supports_schema": True}
-    (tmp_path / "extra-openai-models.yaml").write_text(json.dumps([model]))  # JSON is YAML
-    (tmp_path / "keys.json").write_text(json.dumps({"beamchat": KEY}))
-
-    def llm(*arguments):
-        return command("llm", "-m", "beamchat", *flags, *arguments, LLM_USER_PATH=str(tmp_path))
-
+def test_llm(server, expected, llm_on, flags):
+    llm = partial(llm_on(server, MODEL, KEY), *flags)
     assert llm("-s", SYSTEM, QUESTION) == expected + "\n"
     assert "Madrid" in llm("--continue", "And the capital of Spain?")
     assert json.loads(llm("--schema", "name, city", ABOUT)) == {"name": "Ada", "city": "London"}
 
 
 @pytest.mark.parametrize(("batch_size", "concurrent"), [(1, 1), (4, 2)], ids=str)
-def test_lm_evaluation_harness(server, tmp_path, batch_size, concurrent):
+def test_lm_evaluation_harness(server, command, tmp_path, batch_size, concurrent):
     (tmp_path / "quiz.jsonl").write_text("\n".join(map(json.dumps, QUIZ)))
     task = {
         "task": "quiz",

@@ -98,6 +98,12 @@ def test_an_answer_may_run_to_the_servers_limit(searched, body, length, notice):
     assert notice in said
 
 
+def test_a_large_model_sets_no_vast_cache_aside_unasked(plain, searched, monkeypatch):
+    monkeypatch.setattr(plain.engine.caches, "token_bytes", 1 << 20)
+    bodies = ({}, {"regex": "a"}, {"regex": "a", "max_tokens": 1200})
+    assert [searched(**body)[0].max_new_tokens for body in bodies] == [1200, 600, 1200]
+
+
 def test_a_length_that_no_one_named_gives_way_to_the_budget(tiny_model):
     with serving(tiny_model, {}, {"kv_budget": 4000}) as server:
         assert text(chat(server, regex="a")) == "a"

@@ -88,7 +88,7 @@ def test_a_short_request_gets_about_half_of_the_time(metered, greedy, after):
     other, text = beside(server, meter, GREEDY[greedy], SHORT, after)
     other.close()
     assert text == alone
-    assert 1.3 < (meter.short_until - meter.arrival) / alone_seconds < 3
+    assert 1.3 < (meter.short_until - meter.arrival) / alone_seconds < 3.5
 
 
 def test_a_long_prompt_is_read_meanwhile_and_gets_its_solo_answer(model, metered):

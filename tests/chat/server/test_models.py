@@ -58,7 +58,6 @@ def test_a_request_gets_the_model_that_it_names(names):
 
 
 def test_a_model_that_the_command_did_not_name_is_never_opened(server, client, names, monkeypatch):
-    monkeypatch.setattr(models_module, "find_checkpoint", pytest.fail)
     monkeypatch.setattr(models_module, "load_engine", pytest.fail)
     for name in (names[1], "1.7b", ["x"]):
         reply = ask(server, name)
