@@ -8,7 +8,7 @@ TORCH := torch==2.13.0
 # Few of the installed modules are ever imported, so each is compiled on first use instead.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: chat serve test clients lint types docs
+.PHONY: chat serve test clients templates lint types docs
 
 chat: $(VENV)/.installed
 	@$(BIN)/beamchat chat
@@ -22,6 +22,10 @@ test: lint types
 # Other people's clients on the server. They bring many packages, so they get their own environment.
 clients: $(CLIENTS)/.installed-clients
 	$(CLIENTS)/bin/pytest -q -rP --tb=short --show-capture=stdout tests/clients/check_*.py
+
+# Tool calls under real models' chat templates: make templates TEMPLATES=llama.cpp/models/templates
+templates: $(VENV)/.installed-dev
+	TEMPLATES=$(TEMPLATES) $(BIN)/pytest -q tests/chat/tools/check_templates.py
 
 lint: $(VENV)/.installed-dev
 	$(BIN)/ruff check .

@@ -102,11 +102,14 @@ class Prompter:
     ) -> ChatPrompt:
         """With `continuing`, the prompt ends inside the last message, which is the assistant's."""
         messages = check_messages(messages)
-        require_short(str(text) for m in messages for key, text in m.items() if key != "role")
+        texts = [str(text) for m in messages for key, text in m.items() if key != "role"]
+        texts += (tool.description + tool.parameters for tool in tools)
+        require_short(texts)
         if continuing and "tool_calls" in messages[-1]:
             raise UsageError("--continue-answer can't carry on a message that calls a tool.")
         shown, encode = None, self.tokenizer.encode_parts
         if tools or any(m["role"] == "tool" or "tool_calls" in m for m in messages):
+            require_room(texts, self.tokenizer.encode, context)  # adapting them takes a while
             (messages, shown), encode = self.dialect.adapted(messages, tools), self.dialect.encode
         if self.reasons and END_TAG in self.tokenizer.markers:
             # A template that looks for a marker in a message's text would not find it.
