@@ -173,6 +173,8 @@ def _showing_schema(request: Request) -> list[Message] | None:
     asking = "Answer in JSON."
     if schema.keys() - {"type"}:  # a model would copy a schema that says no more
         asking = f"Answer in JSON that fits this schema:\n{json.dumps(schema, ensure_ascii=False)}"
+    if request.tools:
+        asking = f"Call any tools that you need first. Then {asking[0].lower()}{asking[1:]}"
     asked = _user(f"{messages[last]['content']}\n\n{asking}")
     return [*messages[:last], asked, *messages[last + 1 :]]
 

@@ -35,14 +35,18 @@ _TOLD = (
     PLAIN,
     CallSyntax('<|tool_call|>[{"name": "', '", "arguments": ', Ending("}]", '}, {"name": "')),
 )
-_INSTRUCTIONS = """You can call these tools:
+# A model that was never taught to call follows an example, and ignores a description.
+_INSTRUCTIONS = """You answer by calling tools. For example, given a tool set_timer, the answer to \
+"Set a timer for 5 minutes" is:
+<tool_call>
+{{"name": "set_timer", "arguments": {{"minutes": 5}}}}
+</tool_call>
+
+Your tools:
 {}
 
-To call a tool, answer like this:
-<tool_call>
-{{"name": "the tool's name", "arguments": {{"an argument's name": "its value"}}}}
-</tool_call>
-If no tool is needed, answer in words."""
+If a tool can do what the user asks, begin your answer with <tool_call>. Otherwise answer in \
+words."""
 
 _SCHEMA = {
     "type": "object",

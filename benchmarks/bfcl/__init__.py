@@ -1,0 +1,1 @@
+"""Tool calls on the Berkeley Function Calling Leaderboard, from any OpenAI server."""
