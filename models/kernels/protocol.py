@@ -1,6 +1,6 @@
 """What the forward pass asks of a backend."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple, Protocol
@@ -56,13 +56,40 @@ class Layout(NamedTuple):
 
 @dataclass(frozen=True)
 class Attention:
-    """One layer's attention."""
+    """One layer's attention.
+
+    Its keys may have another shape than the buffer's, where a model's layers differ. Each head is
+    then cut into strips of the buffer's head_dim, and these fill as many of its layers as they
+    need, from `layer` on. Likewise its values.
+    """
 
     layer: int
     heads: int
     scale: float
     window: int | None  # how many positions a token sees, its own included
     head_norms: tuple[Norm, Norm] | None  # for queries and for keys
+    value_norm: Norm | None = None
+    key_shape: tuple[int, int] | None = None  # kv_heads and head_dim, if not the buffer's
+    stores: bool = True  # or qkv has only queries, for the keys that an earlier layer stored
+    sinks: Array | None = None  # [heads]: one more score in each softmax, which has no value
+    # (beta, period): `scale` is multiplied by 1 + beta * log(1 + position // period).
+    growth: tuple[float, int] | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Experts:
+    """Gated MLPs, of which each row takes those with its best scores, weighted by their softmax."""
+
+    gates: Matrix  # each of the three from `stack`
+    values: Matrix
+    downs: Matrix
+    chosen: int
+    activation: str
+    renormalize: bool = True  # the softmax is over the chosen experts, or else over all
+    scales: Array | None = None  # [experts], which multiply those weights
+    # (slope, limit), in place of the activation: g * sigmoid(slope * g) * (v + 1), where gates g
+    # are at most the limit, and values v within it on both sides.
+    clamp: tuple[float, float] | None = None
 
 
 # (qkv [rows, (heads + 2 * kv_heads) * head_dim], attention, cos, sin) -> [rows, heads * head_dim]
@@ -85,6 +112,9 @@ class Kernels(Protocol):
     def matrix(self, parts: Sequence[Weight], role: Role = "plain") -> Matrix:
         """Lay out layers that share their inputs as one, with their outputs side by side."""
 
+    def stack(self, experts: Iterable[Weight], count: int) -> Matrix:
+        """Lay out one layer of each of `count` experts. All have the same shape and format."""
+
     def embed(self, table: Matrix, tokens: Sequence[int], width: int) -> Array: ...
 
     def norm(self, x: Array, norm: Norm) -> Array: ...
@@ -98,8 +128,14 @@ class Kernels(Protocol):
     def add_linear(self, residual: Array, x: Array, matrix: Matrix) -> None:
         """residual += matrix(x)"""
 
+    def activate(self, x: Array, activation: str) -> Array:
+        """silu, gelu or sigmoid"""
+
+    def mix_experts(self, x: Array, norm: Norm, scores: Array, experts: Experts) -> Array:
+        """The weighted sum of the chosen experts' outputs for norm(x). scores: [rows, experts]"""
+
     def attention(self, layouts: Sequence[Layout]) -> Attend:
         """For every layer of one pass: rotate, store the new keys and values, and attend."""
 
-    def logits(self, scores: Array) -> Logits:
-        """Normalise the scores and bring them to the host."""
+    def logits(self, scores: Array, cap: float | None = None) -> Logits:
+        """Normalise the scores, or cap * tanh(scores / cap), and bring them to the host."""

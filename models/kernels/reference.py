@@ -1,6 +1,6 @@
 """The kernels in torch: the reference for the C ones, and what runs on every other device."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import cache, partial
 from typing import Any, NamedTuple, cast
@@ -13,12 +13,13 @@ from torch.nn import functional
 
 from beamchat.models.errors import OutOfMemoryError
 from beamchat.models.formats import BFLOAT16, Weight
-from beamchat.models.kernels.protocol import Attend, Attention, Layout, Norm, Role
+from beamchat.models.kernels.protocol import Attend, Attention, Experts, Layout, Norm, Role
 from beamchat.models.logits import Floats, Logits
 
 _ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
     "silu": functional.silu,
     "gelu": partial(functional.gelu, approximate="tanh"),
+    "sigmoid": torch.sigmoid,
 }
 
 
@@ -75,6 +76,9 @@ class TorchKernels:
             return TorchMatrix(_from_numpy(stored) if role == "table" else None, None, packed)
         return TorchMatrix(values, bias)
 
+    def stack(self, experts: Iterable[Weight], count: int) -> list[TorchMatrix]:
+        return [self.matrix([expert]) for expert in experts]
+
     def embed(self, table: TorchMatrix, tokens: Sequence[int], width: int) -> Tensor:
         assert table.weight is not None
         return table.weight[self.array(np.array(tokens))].to(self._dtype)
@@ -97,8 +101,31 @@ class TorchKernels:
     def add_linear(self, residual: Tensor, x: Tensor, matrix: TorchMatrix) -> None:
         residual += self.linear(x, matrix)
 
+    def activate(self, x: Tensor, activation: str) -> Tensor:
+        return _ACTIVATIONS[activation](x)
+
+    def mix_experts(self, x: Tensor, norm: Norm, scores: Tensor, experts: Experts) -> Tensor:
+        x, scores = self.norm(x, norm), scores.float()
+        best, chosen = (a[:, : experts.chosen] for a in scores.sort(descending=True, stable=True))
+        weights = best.softmax(1) if experts.renormalize else scores.softmax(1).gather(1, chosen)
+        if experts.scales is not None:
+            weights = weights * experts.scales[chosen]
+        out, on_host = torch.zeros_like(x, dtype=torch.float32), chosen.cpu().numpy()
+        for expert in np.unique(on_host):
+            rows, ranks = map(self.array, np.nonzero(on_host == expert))
+            gates = self.linear(x[rows], experts.gates[expert])
+            values = self.linear(x[rows], experts.values[expert])
+            if experts.clamp:
+                slope, limit = experts.clamp
+                gates, values = gates.clamp(max=limit), values.clamp(-limit, limit)
+                hidden = gates * torch.sigmoid(slope * gates) * (values + 1)
+            else:
+                hidden = self.activate(gates, experts.activation) * values
+            out[rows] += self.linear(hidden, experts.downs[expert]) * weights[rows, ranks, None]
+        return out.to(self._dtype)
+
     def attention(self, layouts: Sequence[Layout]) -> Attend:
-        _, _, kv_heads, _, head_dim = layouts[0].kv.shape
+        _, _, buffer_heads, _, strip = layouts[0].kv.shape
         counts = [len(layout.trunks) for layout in layouts]
         own_slots = [self.array(_own_slots(layout)) for layout in layouts]
 
@@ -113,35 +140,47 @@ class TorchKernels:
             """What a head, and the head with its halves swapped, are multiplied by."""
             return torch.cat([cos, cos], dim=1), torch.cat([-sin, sin], dim=1)
 
+        @cache
+        def growths(beta: float, period: int) -> Tensor:
+            positions = np.concatenate([layout.positions for layout in layouts])[:, None]
+            return self.array(1 + beta * np.log1p(positions // period, dtype=np.float32))
+
         def attend(qkv: Tensor, at: Attention, cos: Tensor, sin: Tensor) -> Tensor:
+            kv_heads, head_dim = at.key_shape or (buffer_heads, strip)
+            layers = slice(at.layer, at.layer + kv_heads * head_dim // (buffer_heads * strip))
             heads = qkv.contiguous().view(len(qkv), -1, head_dim).transpose(0, 1)
-            rotated = heads[:-kv_heads]  # queries and keys: [heads + kv_heads, rows, head_dim]
-            if at.head_norms:
-                rotated[: at.heads] = self.norm(rotated[: at.heads], at.head_norms[0])
-                rotated[at.heads :] = self.norm(rotated[at.heads :], at.head_norms[1])
+            parts = heads.tensor_split([at.heads, at.heads + kv_heads])  # [heads, rows, head_dim]
+            norms = *(at.head_norms or (None, None)), at.value_norm
+            for part, norm in zip(parts, norms, strict=True):
+                if norm and len(part):
+                    part.copy_(self.norm(part, norm))
             straight, across = rotations(cos, sin)
-            rotated = rotated[..., : straight.shape[1]]
+            rotated = heads[: at.heads + kv_heads, :, : straight.shape[1]]
             swapped = rotated.roll(cos.shape[1], dims=2)
             rotated.mul_(straight).addcmul_(swapped, across)
+            if at.growth:
+                parts[0].mul_(growths(*at.growth))
 
             mixed, end = [], 0
             for layout, count, slots, mask in zip(
                 layouts, counts, own_slots, masks(at.window, at.heads // kv_heads), strict=True
             ):
-                own, end = heads[None, :, end : end + count], end + count
-                # Not index_copy_, which MPS lacks before torch 2.8.
-                buffer = layout.kv[at.layer].view(1, 2 * kv_heads, -1, head_dim)
-                buffer[:, :, slots] = own[:, at.heads :]
-                seen = [kv[at.layer, :, :, :length] for kv, length in layout.prefix]
+                own, end = heads[:, end : end + count], end + count
+                if at.stores:  # not by index_copy_, which MPS lacks before torch 2.8
+                    strips = own[at.heads :].unflatten(2, (-1, strip)).transpose(1, 2)
+                    strips = strips.reshape(2, -1, buffer_heads, count, strip)
+                    layout.kv[layers, :, :, slots] = strips.transpose(0, 1)
                 in_use = mask.shape[1] - sum(length for _, length in layout.prefix)
-                seen.append(layout.kv[at.layer, :, :, :in_use])
-                mixed.append(_attend(own[:, : at.heads], seen, mask, at.scale))
+                segments = *layout.prefix, (layout.kv, in_use)
+                seen = [_joined(kv[layers, :, :, :length], kv_heads) for kv, length in segments]
+                mixed.append(_attend(own[: at.heads], seen, mask, at))
             return torch.cat(mixed) if len(mixed) > 1 else mixed[0]
 
         return attend
 
-    def logits(self, scores: Tensor) -> Logits:
+    def logits(self, scores: Tensor, cap: float | None = None) -> Logits:
         scores = scores.float().contiguous()
+        scores = cap * torch.tanh(scores / cap) if cap else scores
         # One transfer, and with it the step's one wait for the device.
         both = self.host(torch.cat([scores, scores.logsumexp(dim=1, keepdim=True)], dim=1))
         return Logits(np.ascontiguousarray(both[:, :-1]), both[:, -1].copy())
@@ -167,16 +206,26 @@ def _pack(weight: Tensor, bias: Tensor | None) -> Any:
     return None
 
 
-def _attend(queries: Tensor, segments: list[Tensor], mask: Tensor, scale: float) -> Tensor:
+def _joined(strips: Tensor, kv_heads: int) -> Tensor:
+    """Some layers of a buffer as [2, kv_heads, slots, head_dim]: a view, if no head was cut."""
+    heads = strips.transpose(0, 1).reshape(2, kv_heads, -1, *strips.shape[3:])
+    return heads.transpose(2, 3).flatten(3)
+
+
+def _attend(queries: Tensor, segments: list[Tensor], mask: Tensor, at: Attention) -> Tensor:
     """Grouped heads become more rows of their key head, so that keys are never repeated."""
-    _, heads, rows, head_dim = queries.shape
+    heads, rows, head_dim = queries.shape
     grouped = queries.reshape(1, segments[0].shape[1], -1, head_dim)
-    if len(segments) == 1:  # each is [2, kv_heads, slots, head_dim]
+    if len(segments) == 1 and at.sinks is None:  # each is [2, kv_heads, slots, head_dim]
         keys, values = segments[0].chunk(2)
-        out = functional.scaled_dot_product_attention(grouped, keys, values, mask, scale=scale)
+        out = functional.scaled_dot_product_attention(grouped, keys, values, mask, scale=at.scale)
     else:  # joining them would copy the shared keys for every row at every step
-        scores = torch.cat([grouped * scale @ kv[0].mT for kv in segments], dim=-1) + mask
-        weights = torch.split(scores.softmax(-1), [kv.shape[2] for kv in segments], dim=-1)
+        scores = torch.cat([grouped * at.scale @ kv[0].mT for kv in segments], dim=-1) + mask
+        if at.sinks is not None:
+            sinks = at.sinks.repeat_interleave(rows).view(*scores.shape[:-1], 1)
+            scores = torch.cat([scores, sinks], dim=-1)
+        shares = scores.softmax(-1)[..., : mask.shape[1]]
+        weights = torch.split(shares, [kv.shape[2] for kv in segments], dim=-1)
         out = torch.stack([w @ kv[1] for w, kv in zip(weights, segments, strict=True)]).sum(0)
     return out.reshape(heads, rows, head_dim).transpose(0, 1).reshape(rows, -1)
 
