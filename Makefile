@@ -8,7 +8,7 @@ TORCH := torch==2.13.0
 # Few of the installed modules are ever imported, so each is compiled on first use instead.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: chat serve test clients lint types docs
+.PHONY: chat serve test clients oracle vocabularies lint types docs
 
 chat: $(VENV)/.installed
 	@$(BIN)/beamchat chat
@@ -22,6 +22,15 @@ test: lint types
 # Other people's clients on the server. They bring many packages, so they get their own environment.
 clients: $(CLIENTS)/.installed-clients
 	$(CLIENTS)/bin/pytest -q -rP --tb=short --show-capture=stdout tests/clients/check_clients.py
+
+# These two take llama.cpp's SOURCE and BUILD folders, which benchmarks/setup.py makes.
+# Records llama.cpp's files and logits as fixtures, for the FAMILIES named or those that have none.
+oracle: $(VENV)/.installed-dev
+	PYTHONPATH=tests $(BIN)/python tests/oracle/record.py $(SOURCE) $(BUILD) $(FAMILIES)
+
+# Our tokenizer and prompts on the real vocabularies and chat templates that come with llama.cpp.
+vocabularies: $(VENV)/.installed-dev
+	LLAMA_CPP=$(SOURCE) $(BIN)/pytest -q tests/oracle/check_vocabularies.py
 
 lint: $(VENV)/.installed-dev
 	$(BIN)/ruff check .
