@@ -12,6 +12,8 @@ from beamchat.models.logits import Floats
 
 Parameters = Mapping[str, Any]  # named as in config.json
 
+_NEVER = 1e29  # GGUF files stop a pair from turning with a divisor above this
+
 
 @dataclass(frozen=True, eq=False)
 class Rope:
@@ -22,8 +24,11 @@ class Rope:
 
     @classmethod
     def of(cls, parameters: Parameters, head_dim: int) -> "Rope":
+        share = parameters.get("partial_rotary_factor") or 1
         # A little is added because a share that came from a division may fall just short.
-        width = int(head_dim * (parameters.get("partial_rotary_factor") or 1) + 1e-9)
+        width = (
+            head_dim if parameters["rope_type"] == "proportional" else int(head_dim * share + 1e-9)
+        )
         if width % 2 or not 0 < width <= head_dim:
             raise ValueError(f"RoPE would turn {width} of {head_dim} dimensions")
         if not (theta := float(parameters["rope_theta"])) > 0:
@@ -57,12 +62,18 @@ def _divided(frequencies: Floats, listed: ArrayLike) -> Floats:
     divisors = np.asarray(listed, np.float32)
     if divisors.shape != frequencies.shape or not (divisors > 0).all():
         raise ValueError(f"RoPE needs {len(frequencies)} positive factors")
-    divided: Floats = frequencies / divisors
-    return divided
+    return np.where(divisors < _NEVER, frequencies / divisors, np.float32(0))
 
 
 def _linear(parameters: Parameters, frequencies: Floats) -> Rope:
     return Rope(_slowed(frequencies, parameters["factor"], np.ones_like(frequencies)))
+
+
+def _proportional(parameters: Parameters, frequencies: Floats) -> Rope:
+    """Only the fastest pairs turn, and as fast as they would if all did."""
+    turning = int((parameters["partial_rotary_factor"] or 1) * len(frequencies))
+    stopped = frequencies * (np.arange(len(frequencies)) < turning)
+    return _linear({"factor": 1.0, **parameters}, stopped)
 
 
 def _llama3(parameters: Parameters, frequencies: Floats) -> Rope:
@@ -114,6 +125,7 @@ def _longrope(parameters: Parameters, frequencies: Floats) -> Rope:
 _SCALINGS: dict[str, Callable[[Parameters, Floats], Rope]] = {
     "default": lambda _, frequencies: Rope(frequencies),
     "linear": _linear,
+    "proportional": _proportional,
     "llama3": _llama3,
     "yarn": _yarn,
     "longrope": _longrope,

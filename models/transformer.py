@@ -2,7 +2,7 @@
 
 import dataclasses
 import itertools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
@@ -12,10 +12,9 @@ from beamchat.models.cache.states import Transition
 from beamchat.models.cache.window import Window
 from beamchat.models.checkpoint.tensors import Tensors
 from beamchat.models.config import ModelConfig
-from beamchat.models.kernels.protocol import Array, Kernels, Layout, Matrix, Norm
+from beamchat.models.kernels.protocol import Array, Kernels, Layout
 from beamchat.models.layers.layer import SelfAttention
 from beamchat.models.layers.loader import LayerLoader
-from beamchat.models.layers.recurrent import sigmoid
 from beamchat.models.logits import Logits
 
 PREFILL_CHUNK = 240  # tokens a pass, so that a long prompt needs no more memory than a short one
@@ -33,10 +32,16 @@ class Transformer:
         load = LayerLoader(config, weights, kernels)
         with kernels.running():
             self._embeddings, self._head = load.embeddings_and_head()
+            self._per_layer_inputs = load.per_layer_inputs()
             self._layers = [load.layer(index) for index in range(len(config.layers))]
             self._final_norm = load.final_norm()
+        load.refuse_leftovers()
         self._impressed = self._layers[int(_IMPRESSION_DEPTH * len(self._layers))]
-        self._residual_multiplier = config.multipliers.residual
+        self._last_to_store = next(
+            layer
+            for layer in reversed(self._layers)
+            if not isinstance(layer.mixer, SelfAttention) or layer.mixer.attention.stores
+        )
         self._ropes = {layer.rope for layer in config.attention_layers}
 
     def init_cache(self, slots: int, window: Window | None = None) -> Cache:
@@ -96,44 +101,51 @@ class Transformer:
         impressions: list[Array] | None = None,
     ) -> Array:
         """Of the last `outputs` tokens."""
-        kernels, config = self.kernels, self.config
-        positions = np.concatenate([layout.positions for layout in layouts])
-        angles = {rope: [*map(kernels.array, rope.at(positions))] for rope in self._ropes}
-        attend = kernels.attention(layouts)
+        kernels, config, scale = self.kernels, self.config, self.config.multipliers.residual
+        attend = self._attention(layouts)
         transitions = _transitions(caches, layouts)
 
         x = kernels.embed(self._embeddings, tokens, config.hidden_size)  # [tokens, hidden]
         x *= config.multipliers.embedding
+        inputs = self._per_layer_inputs and self._per_layer_inputs(kernels, tokens, x)
         for layer in self._layers:
             mixer = layer.mixer
             projected = kernels.linear(x, mixer.projection, layer.mixer_norm)
             if isinstance(mixer, SelfAttention):
-                mixed = attend(projected, mixer.attention, *angles[mixer.rope])
+                mixed = attend(projected, mixer)
                 if mixer.gate is not None:
                     gate = kernels.linear(x, mixer.gate, layer.mixer_norm)
-                    mixed = mixed * kernels.array(sigmoid(kernels.host(gate)))
+                    mixed = mixed * kernels.activate(gate, "sigmoid")
             else:
-                on_host = np.ascontiguousarray(kernels.host(projected))
-                mixed = kernels.array(mixer.mix(on_host, transitions))
-            if layer is self._layers[-1]:  # no later layer needs the other tokens
+                mixed = mixer.mix(kernels, projected, transitions)
+            if layer is self._last_to_store and outputs < len(x):  # the others are done with
                 x, mixed = x[-outputs:], mixed[-outputs:]
-            self._add(x, mixed, mixer.out, layer.mixer_out_norm)
+                if layer is not self._layers[-1]:
+                    attend = self._attention([_last_tokens(layouts[-1], outputs)])
+            kernels.add_linear(x, mixed, mixer.out, layer.mixer_out_norm, scale)
             if impressions is not None and layer is self._impressed:
                 impressions.append(x[-1:] * 1)  # a copy
-            hidden = kernels.gated_linear(x, layer.gate_up, layer.mlp_norm, config.activation)
-            self._add(x, hidden, layer.down, layer.down_norm)
+            layer.mlp.add_to(kernels, x, layer.mlp_out_norm, scale)
+            if layer.own_input:
+                layer.own_input.add_to(kernels, x, inputs)
+            if layer.scale != 1:
+                x *= layer.scale
         return x
 
-    def _add(self, residual: Array, x: Array, matrix: Matrix, norm: Norm | None) -> None:
-        if norm is None and self._residual_multiplier == 1:
-            self.kernels.add_linear(residual, x, matrix)
-            return
-        output = self.kernels.linear(x, matrix)
-        output = self.kernels.norm(output, norm) if norm else output
-        residual += output * self._residual_multiplier
+    def _attention(self, layouts: Sequence[Layout]) -> Callable[[Array, SelfAttention], Array]:
+        positions = np.concatenate([layout.positions for layout in layouts])
+        angles = {rope: [*map(self.kernels.array, rope.at(positions))] for rope in self._ropes}
+        attend = self.kernels.attention(layouts)
+        return lambda qkv, mixer: attend(qkv, mixer.attention, *angles[mixer.rope])
 
     def _logits(self, x: Array) -> Logits:
-        return self.kernels.logits(self.kernels.linear(x, self._head, self._final_norm))
+        scores = self.kernels.linear(x, self._head, self._final_norm)
+        return self.kernels.logits(scores, self.config.multipliers.logit_cap)
+
+
+def _last_tokens(layout: Layout, count: int) -> Layout:
+    trunks, depths, tails = layout.trunks[-count:], layout.depths[-count:], layout.tails[-count:]
+    return layout._replace(trunks=trunks, depths=depths, tails=tails)
 
 
 def _transitions(caches: Sequence[Cache], layouts: Sequence[Layout]) -> list[Transition]:

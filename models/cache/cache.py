@@ -15,7 +15,7 @@ from weakref import WeakKeyDictionary
 import numpy as np
 from numpy.typing import NDArray
 
-from beamchat.models.cache.window import Window, reverse_rotation, rotate
+from beamchat.models.cache.window import Window, reverse_rotation, rotated_strips
 from beamchat.models.config import ModelConfig
 from beamchat.models.kernels.protocol import MAX_SEGMENTS, Array, Kernels, Layout, Segment
 
@@ -277,13 +277,12 @@ class Cache:
             start, end = window.kept + window.block, max([self.trunk - 1, *self._token_in]) + 1
             with self._kernels.running():
                 survivors = self._index(range(start, end))
-                for kv, layer in zip(self.kv, self._config.attention_layers, strict=True):
-                    moved = kv[:, :, survivors]
-                    rotate(
-                        moved[0],
-                        *map(self._kernels.array, reverse_rotation(layer.rope, window.block)),
-                    )
-                    kv[:, :, window.kept : end - window.block] = moved
+                config = self._config
+                for place, layer in zip(config.cache_places, config.attention_layers, strict=True):
+                    moved = self.kv[place][:, :, :, survivors]
+                    angles = map(self._kernels.array, reverse_rotation(layer.rope, window.block))
+                    moved[:, 0] = rotated_strips(moved[:, 0], layer.kv_heads, *angles)
+                    self.kv[place, :, :, window.kept : end - window.block] = moved
             self._rename({slot: slot - window.block for slot in self._token_in})
             self.forgotten += window.block
             self.commit()

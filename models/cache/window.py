@@ -42,3 +42,12 @@ def rotate(keys: Any, cos: Any, sin: Any) -> None:
     pairs = cos.shape[-1]
     first, second = keys[..., :pairs], keys[..., pairs : 2 * pairs]
     first[...], second[...] = first * cos - second * sin, second * cos + first * sin
+
+
+def rotated_strips(strips: Any, kv_heads: int, cos: Any, sin: Any) -> Any:
+    """Rotate one layer's keys as a buffer has them: [layers, heads, slots, width], in which each
+    of its `kv_heads` may have been cut into several strips."""
+    slots, width = strips.shape[2:]
+    keys = strips.reshape(kv_heads, -1, slots, width).swapaxes(1, 2).reshape(kv_heads, slots, -1)
+    rotate(keys, cos, sin)
+    return keys.reshape(kv_heads, slots, -1, width).swapaxes(1, 2).reshape(strips.shape)

@@ -24,10 +24,11 @@ _BLOCKS = {format.ggml_type: format for format in BLOCK_FORMATS.values()}
 _REFUSED = {
     9: "Q8_1", 15: "Q8_K", 16: "IQ2_XXS", 17: "IQ2_XS", 18: "IQ3_XXS", 19: "IQ1_S", 21: "IQ3_S",
     22: "IQ2_S", 24: "I8", 25: "I16", 26: "I32", 27: "I64", 28: "F64", 29: "IQ1_M", 34: "TQ1_0",
-    35: "TQ2_0", 39: "MXFP4", 40: "NVFP4", 41: "Q1_0",
+    35: "TQ2_0", 40: "NVFP4", 41: "Q1_0",
 }
 # fmt: on
-_NOT_TEXT = ("v.", "a.", "mm.")  # Ollama keeps vision and audio encoders in the model's own file
+# Ollama keeps encoders of images and sound in the model's own file, and layers that guess ahead.
+_NOT_TEXT = ("v.", "a.", "mm.", "model.vision_tower.", "mtp.")
 
 
 class GgufTensors(Tensors):

@@ -2,7 +2,9 @@
 
 import hashlib
 import json
-from collections.abc import Callable, Mapping, Sequence
+import re
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -12,7 +14,7 @@ from numpy.typing import DTypeLike, NDArray
 from safetensors import SafetensorError, safe_open
 
 from beamchat.models.errors import ModelError
-from beamchat.models.formats import BFLOAT16, BlockFormat, Weight
+from beamchat.models.formats import BFLOAT16, BLOCK_FORMATS, BlockFormat, Weight
 from beamchat.models.logits import Floats
 
 _STORED_TYPES: dict[str, DTypeLike] = {
@@ -20,13 +22,26 @@ _STORED_TYPES: dict[str, DTypeLike] = {
     "F16": np.float16,
     "BF16": BFLOAT16,
     "I8": np.int8,
+    "U8": np.uint8,
 }
+_FLOAT_TYPES = np.float32, np.float16, BFLOAT16
 
 
 class StoredTensor(NamedTuple):
     shape: tuple[int, ...]  # outermost first, in weights
     read: Callable[[], NDArray[Any]]
     format: BlockFormat | None = None  # if so, `read` gives each row's bytes
+
+
+@dataclass(frozen=True)
+class ExpertWeights:
+    """One layer of each expert. Each is mapped only when its turn comes, and then let go."""
+
+    count: int
+    read: Callable[[int], Weight]
+
+    def __iter__(self) -> Iterator[Weight]:
+        return map(self.read, range(self.count))
 
 
 class Tensors:
@@ -40,6 +55,14 @@ class Tensors:
         """Without `stored`, the files are safetensors or torch's."""
         self.files = files
         self.stored = _index(files) if stored is None else stored
+        self.used: set[str] = set()  # the names that have been asked for
+
+    def rename(self, aliases: Mapping[str, str]) -> None:
+        """Replace each pattern in the names, unless that would hide another tensor."""
+        for pattern, ours in aliases.items():
+            matching = filter(re.compile(pattern).search, self.stored)
+            new = {n: to for n in matching if (to := re.sub(pattern, ours, n)) not in self}
+            self.stored = {new.get(name, name): tensor for name, tensor in self.stored.items()}
 
     def __contains__(self, name: str) -> bool:
         return name in self.stored
@@ -48,8 +71,42 @@ class Tensors:
         return self._find(name).shape
 
     def linear(self, name: str, outputs: int, inputs: int) -> Weight:
+        return self.prepared(name, self.exact(name, outputs, inputs))
+
+    def prepared(self, name: str, weight: Weight) -> Weight:
+        """What the kernels get in place of a stored layer."""
+        return weight
+
+    def exact(self, name: str, outputs: int, inputs: int) -> Weight:
+        """A layer as it is stored, whatever becomes of the others."""
         values, format = self._checked(f"{name}.weight", outputs, inputs)
         return Weight(values, self.bias(name, outputs), format=format)
+
+    def experts(
+        self, name: str, count: int, outputs: int, inputs: int, *, transposed: bool = False
+    ) -> ExpertWeights:
+        """As they are stored: each in a tensor of its own, or all in one, perhaps as MXFP4."""
+        parent, _, leaf = name.rpartition(".")
+        if f"{parent}.0.{leaf}.weight" in self:
+            names = [f"{parent}.{index}.{leaf}" for index in range(min(count, len(self.stored)))]
+            for each in names:
+                self._find(f"{each}.weight")
+            return ExpertWeights(count, lambda index: self.exact(names[index], outputs, inputs))
+
+        biases = self.vector(f"{name}.bias", count, outputs) if f"{name}.bias" in self else None
+        in_mxfp4 = f"{name}.blocks" in self
+
+        def read(index: int) -> Weight:
+            bias = None if biases is None else biases[index]
+            if in_mxfp4:
+                blocks = self._mxfp4(name, index, (count, outputs, inputs // 32))
+                return Weight(blocks, bias, format=BLOCK_FORMATS["MXFP4"])
+            shape = (inputs, outputs) if transposed else (outputs, inputs)
+            values, format = self._checked(f"{name}.weight", count, *shape)
+            return Weight(values[index].T if transposed else values[index], bias, format=format)
+
+        read(0)  # so that a fault shows now
+        return ExpertWeights(count, read)
 
     def bias(self, name: str, outputs: int) -> Floats | None:
         """Some families have biases that no config key announces, so the weights decide."""
@@ -72,12 +129,26 @@ class Tensors:
         if name not in self:
             place = self.files[0] if len(self.files) == 1 else self.files[0].parent
             raise ModelError(f"The weights in {place} lack {name}.")
+        self.used.add(name)
         return self.stored[name]
 
-    def _checked(self, name: str, *shape: int) -> tuple[NDArray[Any], BlockFormat | None]:
+    def _mxfp4(self, name: str, index: int, blocks: tuple[int, ...]) -> NDArray[np.uint8]:
+        """One expert's, in GGUF's blocks: the exponent, and then codes i and i + 16 in byte i.
+        Here the exponents lie apart, and a byte holds neighbouring codes."""
+        exponents = self._checked(f"{name}.scales", *blocks, types=[np.uint8])[0][index]
+        pairs = self._checked(f"{name}.blocks", *blocks, 16, types=[np.uint8])[0][index]
+        first, second = pairs[..., :8], pairs[..., 8:]
+        joined = np.empty((*exponents.shape, 17), np.uint8)
+        joined[..., 0] = exponents
+        joined[..., 1::2], joined[..., 2::2] = first & 15 | second << 4, first >> 4 | second & 240
+        return joined.reshape(len(joined), -1)
+
+    def _checked(
+        self, name: str, *shape: int, types: Sequence[DTypeLike] = _FLOAT_TYPES
+    ) -> tuple[NDArray[Any], BlockFormat | None]:
         stored = self._find(name)
         values = stored.read()
-        if not stored.format and values.dtype not in (np.float32, np.float16, BFLOAT16):
+        if not stored.format and values.dtype not in types:
             raise ModelError(f"{name} is stored as {values.dtype}, which is not supported.")
         if stored.shape != shape:
             raise ModelError(

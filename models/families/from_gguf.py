@@ -1,22 +1,29 @@
 """A GGUF file's metadata, turned back into the config.json that it was converted from."""
 
 from collections.abc import Mapping
-from typing import Any, Protocol
+from typing import Any
 
 import numpy as np
 
 from beamchat.models.errors import ModelError
-from beamchat.models.families.family import ConfigJson, Family, GgufKeys
+from beamchat.models.families.family import ConfigJson, Family, GgufKeys, TensorIndex
 from beamchat.models.families.names import TensorNames
 from beamchat.models.families.records import FAMILIES
 from beamchat.models.logits import Floats
 
 _REQUIRED = {
     "hidden_size": "embedding_length",
-    "intermediate_size": "feed_forward_length",
     "num_attention_heads": "attention.head_count",
     "max_position_embeddings": "context_length",
     "rms_norm_eps": "attention.layer_norm_rms_epsilon",
+}
+_OPTIONAL = {
+    "intermediate_size": "feed_forward_length",
+    "rope_theta": "rope.freq_base",
+    "num_experts": "expert_count",
+    "num_experts_per_tok": "expert_used_count",
+    "moe_intermediate_size": "expert_feed_forward_length",
+    "shared_expert_intermediate_size": "expert_shared_feed_forward_length",
 }
 _ROPE = {
     "factor": "rope.scaling.factor",
@@ -27,7 +34,6 @@ _ROPE = {
     "truncate": "rope.scaling.yarn_truncate",
 }
 _UNSUPPORTED = {
-    "expert_count": "Mixtures of experts are not supported.",
     "final_logit_softcapping": "Soft-capped logits are not supported.",
     "attn_logit_softcapping": "Soft-capped attention is not supported.",
 }
@@ -35,26 +41,25 @@ _UNSUPPORTED = {
 _PER_LAYER = ("feed_forward_length", "attention.head_count", "attention.head_count_kv")
 
 
-class TensorIndex(Protocol):
-    def __contains__(self, name: str) -> bool: ...
-
-    def shape(self, name: str) -> tuple[int, ...]: ...
-
-    def vector(self, name: str, size: int) -> Floats: ...
-
-
 def translate(
     metadata: Mapping[str, Any], tensors: TensorIndex
 ) -> tuple[Family, TensorNames, ConfigJson]:
     architecture = metadata["general.architecture"]
     known = {family.gguf.architecture: (family, family.gguf) for family in FAMILIES if family.gguf}
+    known |= {d.in_ollama: (family, d) for family, d in known.values() if d.in_ollama}
     if architecture not in known:
         raise ModelError(
             f"Architecture {architecture!r} is not supported, only {', '.join(known)}."
         )
     family, dialect = known[architecture]
-    keys = _checked(dialect.amend(_own_keys(metadata, architecture)), architecture)
+    keys = _checked(dialect.amend(_own_keys(metadata, architecture), tensors), architecture)
+    if keys.get("expert_count") and not dialect.names.experts:
+        raise ModelError(
+            f"This GGUF file sets {architecture}.expert_count. "
+            "Mixtures of experts are not supported in this architecture."
+        )
     config = {ours: keys[theirs] for ours, theirs in _REQUIRED.items()}
+    config |= {ours: keys[theirs] for ours, theirs in _OPTIONAL.items() if theirs in keys}
     heads = config["num_attention_heads"]
     head_dim = keys.get("attention.key_length") or config["hidden_size"] // heads
     draft_layers = keys.get("nextn_predict_layers", 0)
@@ -72,8 +77,6 @@ def translate(
         "partial_rotary_factor": keys.get("rope.dimension_count", head_dim) / head_dim,
         "rope_scaling": _rope_scaling(keys, tensors),
     }
-    if "rope.freq_base" in keys:
-        config["rope_theta"] = keys["rope.freq_base"]
     if "original_max_position_embeddings" in config["rope_scaling"]:
         config["original_max_position_embeddings"] = None  # or a family's default would prevail
     return family, dialect.names, {**config, **dialect.settings(keys)}
@@ -117,6 +120,8 @@ def _rope_scaling(keys: GgufKeys, tensors: TensorIndex) -> ConfigJson:
         }
     elif kind != "none" and (factor or kind != "linear"):
         scaling |= {"rope_type": kind, "factor": factor}
-    if "rope_freqs.weight" in tensors:  # Llama 3's scaling, worked out by the converter
+    if (
+        "rope_freqs.weight" in tensors
+    ):  # Llama 3's or Gemma 4's scaling, worked out by the converter
         scaling["divisors"] = vector("rope_freqs.weight")
     return scaling

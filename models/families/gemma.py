@@ -10,6 +10,7 @@ from beamchat.models.families.family import (
     GgufDialect,
     GgufKeys,
     Multipliers,
+    TensorIndex,
     every,
 )
 from beamchat.models.families.names import (
@@ -18,7 +19,7 @@ from beamchat.models.families.names import (
 )
 
 
-def _amend_for_ollama(keys: GgufKeys) -> GgufKeys:
+def _amend_for_ollama(keys: GgufKeys, _: TensorIndex) -> GgufKeys:
     """Ollama's converter leaves out some keys, renames others, and kept Gemma 2's soft cap."""
     if "rope.freq_base" in keys:
         return keys
@@ -44,6 +45,15 @@ def _gemma3_from_gguf(keys: GgufKeys) -> ConfigJson:
         "sliding_window_pattern": keys.get("attention.sliding_window_pattern", 6) if window else 1,
         "rope_local_base_freq": keys.get("rope.freq_base_swa", 10_000.0),
     }
+
+
+def sliding_by_pattern(config: ConfigJson, index: int) -> str:
+    """The pattern is the period of the full layers, or says of each layer whether it slides."""
+    pattern = config["sliding_window_pattern"]
+    if isinstance(pattern, list) and len(pattern) != config["num_hidden_layers"]:
+        raise ValueError(f"sliding_window_pattern is {pattern}")
+    slides = pattern[index] if isinstance(pattern, list) else not every(index, pattern)
+    return SLIDING if slides else FULL
 
 
 GEMMA3 = Family(
@@ -85,9 +95,7 @@ GEMMA3 = Family(
     multipliers=lambda config: Multipliers(
         attention=config["query_pre_attn_scalar"] ** -0.5, embedding=config["hidden_size"] ** 0.5
     ),
-    layer_type=lambda config, index: (
-        FULL if every(index, config["sliding_window_pattern"]) else SLIDING
-    ),
+    layer_type=sliding_by_pattern,
     windowed=lambda _: True,
     sliding_theta="rope_local_base_freq",
 )

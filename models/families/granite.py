@@ -8,11 +8,15 @@ from beamchat.models.families.family import (
     Family,
     GgufDialect,
     GgufKeys,
+    MlpConfig,
     Multipliers,
+    routed,
 )
 from beamchat.models.families.names import (
+    GGUF_EXPERTS,
     GGUF_INTERLEAVED,
     TRANSFORMERS,
+    ExpertNames,
 )
 
 
@@ -44,6 +48,29 @@ GRANITE = Family(
     ),
 )
 
+GRANITE_MOE = replace(
+    GRANITE,
+    model_type="granitemoe",
+    defaults={**GRANITE.defaults, "num_experts": 8, "num_experts_per_tok": 2},
+    names=replace(
+        TRANSFORMERS,
+        experts=ExpertNames(
+            "block_sparse_moe.router.layer",
+            ("block_sparse_moe.input_linear",),
+            "block_sparse_moe.output_linear",
+        ),
+        aliases={  # as transformers holds them, and saves them if told to
+            r"router\.weight": "router.layer.weight",
+            r"experts\.gate_up_proj": "input_linear.weight",
+            r"experts\.down_proj": "output_linear.weight",
+        },
+    ),
+    gguf=GgufDialect(
+        "granitemoe", replace(GGUF_INTERLEAVED, experts=GGUF_EXPERTS), _granite_from_gguf
+    ),
+    mlp=lambda config, _: MlpConfig(None, routed(config, "intermediate_size")),
+)
+
 
 def _granite4_spelling(config: ConfigJson) -> ConfigJson:
     listed = config.get("layer_types") or []
@@ -59,7 +86,7 @@ GRANITE4 = replace(
     model_type="granitemoehybrid",
     defaults={**GRANITE.defaults, "num_local_experts": 8, "shared_intermediate_size": 1024},
     respell=_granite4_spelling,
-    unsupported={"num_local_experts": "Mixtures of experts are not supported."},
+    unsupported={"num_local_experts": "Mixtures of experts are not supported in Granite 4."},
     names=replace(
         TRANSFORMERS, gate_up=("shared_mlp.input_linear",), down="shared_mlp.output_linear"
     ),

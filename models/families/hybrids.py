@@ -11,10 +11,16 @@ from beamchat.models.families.family import (
     Family,
     GgufDialect,
     GgufKeys,
+    MlpConfig,
+    TensorIndex,
     every,
+    routed,
+    size,
 )
 from beamchat.models.families.names import (
+    EXPERTS,
     GGUF,
+    GGUF_EXPERTS,
     GGUF_HEAD_NORMS,
     HEAD_NORMS,
     TRANSFORMERS,
@@ -53,6 +59,11 @@ def _lfm2_from_gguf(keys: GgufKeys) -> ConfigJson:
     }
 
 
+def _amend_lfm2_for_ollama(keys: GgufKeys, tensors: TensorIndex) -> GgufKeys:
+    """Ollama's converter states the MLP's width as it was before `block_auto_adjust_ff_dim`."""
+    return {**keys, "feed_forward_length": tensors.shape("blk.0.ffn_gate.weight")[0]}
+
+
 LFM2 = Family(
     model_type="lfm2",
     defaults={
@@ -85,8 +96,10 @@ LFM2 = Family(
             GGUF_HEAD_NORMS,
             final_norm="token_embd_norm",
             recurrence=ShortConvNames("shortconv.in_proj", "shortconv.conv", "shortconv.out_proj"),
+            aliases={"^output_norm": "token_embd_norm"},  # Ollama's
         ),
         _lfm2_from_gguf,
+        _amend_lfm2_for_ollama,
     ),
     layer_types=(FULL, CONV),
     layer_type=_lfm2_layer_type,
@@ -108,6 +121,27 @@ def _qwen3_5_from_gguf(keys: GgufKeys) -> ConfigJson:
         "tiled_value_heads": True,
     }
 
+
+_QWEN3_5_GGUF = replace(
+    GGUF_HEAD_NORMS,
+    attention_gate=True,
+    mlp_norm="post_attention_norm",
+    recurrence=DeltaNetNames(
+        qkv_and_gate=("attn_qkv", "attn_gate"),
+        beta_and_step=("ssm_beta", "ssm_alpha"),
+        conv="ssm_conv1d",
+        norm="ssm_norm",
+        out="ssm_out",
+        step_bias=("ssm_dt.bias", "ssm_dt"),  # llama.cpp's, Ollama's
+        rate="ssm_a",
+        rate_is_log=False,
+    ),
+    fusions={
+        **GGUF.fusions,
+        ("attn_qkv", "attn_gate"): "attn_qkv_gate",
+        ("ssm_beta", "ssm_alpha"): "ssm_beta_alpha",
+    },
+)
 
 QWEN3_5 = Family(
     model_type="qwen3_5_text",
@@ -139,33 +173,43 @@ QWEN3_5 = Family(
             rate_is_log=True,
         ),
     ),
-    gguf=GgufDialect(
-        "qwen35",
-        replace(
-            GGUF_HEAD_NORMS,
-            attention_gate=True,
-            mlp_norm="post_attention_norm",
-            recurrence=DeltaNetNames(
-                qkv_and_gate=("attn_qkv", "attn_gate"),
-                beta_and_step=("ssm_beta", "ssm_alpha"),
-                conv="ssm_conv1d",
-                norm="ssm_norm",
-                out="ssm_out",
-                step_bias=("ssm_dt.bias", "ssm_dt"),  # llama.cpp's, Ollama's
-                rate="ssm_a",
-                rate_is_log=False,
-            ),
-            fusions={
-                **GGUF.fusions,
-                ("attn_qkv", "attn_gate"): "attn_qkv_gate",
-                ("ssm_beta", "ssm_alpha"): "ssm_beta_alpha",
-            },
-        ),
-        _qwen3_5_from_gguf,
-    ),
+    gguf=GgufDialect("qwen35", _QWEN3_5_GGUF, _qwen3_5_from_gguf),
     layer_types=(FULL, LINEAR),
     layer_type=lambda config, index: (
         FULL if every(index, config["full_attention_interval"]) else LINEAR
     ),
     partial_rotation=True,
+)
+
+QWEN3_5_MOE = replace(
+    QWEN3_5,
+    model_type="qwen3_5_moe_text",
+    wrapper="qwen3_5_moe",
+    defaults={
+        **QWEN3_5.defaults,
+        "num_key_value_heads": 2,
+        "num_experts": 256,
+        "num_experts_per_tok": 8,
+        "moe_intermediate_size": 512,
+        "shared_expert_intermediate_size": 512,
+    },
+    names=replace(
+        QWEN3_5.names,
+        gate_up=("mlp.shared_expert.gate_proj", "mlp.shared_expert.up_proj"),
+        down="mlp.shared_expert.down_proj",
+        experts=EXPERTS._replace(shared_gate="mlp.shared_expert_gate"),
+    ),
+    gguf=GgufDialect(
+        "qwen35moe",
+        replace(
+            _QWEN3_5_GGUF,
+            gate_up=("ffn_gate_shexp", "ffn_up_shexp"),
+            down="ffn_down_shexp",
+            experts=GGUF_EXPERTS._replace(shared_gate="ffn_gate_inp_shexp"),
+        ),
+        _qwen3_5_from_gguf,
+    ),
+    mlp=lambda config, _: MlpConfig(
+        size(config, "shared_expert_intermediate_size"), routed(config)
+    ),
 )

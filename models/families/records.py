@@ -8,13 +8,21 @@ from beamchat.models.families.family import (
     ConfigJson,
     Family,
     GgufDialect,
+    MlpConfig,
+    dense,
     every,
+    routed,
 )
 from beamchat.models.families.gemma import GEMMA3
-from beamchat.models.families.granite import GRANITE, GRANITE4
-from beamchat.models.families.hybrids import LFM2, QWEN3_5
+from beamchat.models.families.gemma4 import GEMMA4, GEMMA4_UNIFIED
+from beamchat.models.families.gpt_oss import GPT_OSS
+from beamchat.models.families.granite import GRANITE, GRANITE4, GRANITE_MOE
+from beamchat.models.families.hybrids import LFM2, QWEN3_5, QWEN3_5_MOE
+from beamchat.models.families.mistral import MINISTRAL3, MISTRAL
 from beamchat.models.families.names import (
+    EXPERTS,
     GGUF,
+    GGUF_EXPERTS,
     GGUF_HEAD_NORMS,
     GGUF_INTERLEAVED,
     HEAD_NORMS,
@@ -25,13 +33,6 @@ LLAMA = Family(
     model_type="llama",
     defaults={"max_position_embeddings": 2048},
     gguf=GgufDialect("llama", GGUF_INTERLEAVED),
-)
-
-MISTRAL = Family(
-    model_type="mistral",
-    defaults={"num_key_value_heads": 8, "max_position_embeddings": 131_072, "sliding_window": 4096},
-    layer_type=lambda _, __: SLIDING,
-    windowed=lambda _: True,
 )
 
 QWEN2 = Family(
@@ -54,6 +55,36 @@ QWEN3 = replace(
     defaults={**QWEN2.defaults, "head_dim": 128},
     names=HEAD_NORMS,
     gguf=GgufDialect("qwen3", GGUF_HEAD_NORMS),
+)
+
+
+def _qwen3_moe_mlp(config: ConfigJson, index: int) -> MlpConfig:
+    listed = config.get("mlp_only_layers") or ()
+    if index in listed or not every(index, config["decoder_sparse_step"]):
+        return dense(config)
+    return MlpConfig(None, routed(config)._replace(renormalize=bool(config["norm_topk_prob"])))
+
+
+QWEN3_MOE = Family(
+    model_type="qwen3_moe",
+    defaults={
+        **QWEN2.defaults,
+        "num_key_value_heads": 4,
+        "num_experts": 128,
+        "num_experts_per_tok": 8,
+        "moe_intermediate_size": 768,
+        "decoder_sparse_step": 1,
+        "norm_topk_prob": False,
+    },
+    names=replace(HEAD_NORMS, experts=EXPERTS),
+    gguf=GgufDialect(
+        "qwen3moe",
+        replace(GGUF_HEAD_NORMS, experts=GGUF_EXPERTS),
+        lambda _: {"norm_topk_prob": True},
+    ),
+    mlp=_qwen3_moe_mlp,
+    layer_type=lambda _, __: SLIDING,
+    windowed=lambda config: config["use_sliding_window"],
 )
 
 
@@ -111,4 +142,7 @@ PHI3 = Family(
     partial_rotation=True,
 )
 
-FAMILIES = (LLAMA, MISTRAL, QWEN2, QWEN3, GEMMA3, GRANITE, GRANITE4, SMOLLM3, PHI3, LFM2, QWEN3_5)
+FAMILIES = (
+    LLAMA, MISTRAL, MINISTRAL3, QWEN2, QWEN3, QWEN3_MOE, QWEN3_5, QWEN3_5_MOE, GEMMA3, GEMMA4,
+    GEMMA4_UNIFIED, GPT_OSS, GRANITE, GRANITE_MOE, GRANITE4, SMOLLM3, PHI3, LFM2,
+)  # fmt: skip

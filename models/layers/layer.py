@@ -3,6 +3,8 @@
 from dataclasses import dataclass
 
 from beamchat.models.kernels.protocol import Attention, Matrix, Norm
+from beamchat.models.layers.mlp import Mixture, Mlp
+from beamchat.models.layers.per_layer import InputGate
 from beamchat.models.layers.recurrent import DeltaNet, ShortConv
 from beamchat.models.rope import Rope
 
@@ -24,7 +26,7 @@ class Layer:
     mixer_norm: Norm
     mixer: Mixer
     mixer_out_norm: Norm | None
-    mlp_norm: Norm
-    gate_up: Matrix
-    down: Matrix
-    down_norm: Norm | None
+    mlp: Mlp | Mixture
+    mlp_out_norm: Norm | None
+    own_input: InputGate | None
+    scale: float  # on the hidden state, at the layer's end

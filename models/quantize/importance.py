@@ -3,8 +3,8 @@
 An error in a weight costs as much as its input is large, and a few inputs are very large.
 """
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, cast
 
@@ -14,12 +14,13 @@ from beamchat.models.checkpoint.tensors import Tensors
 from beamchat.models.config import ModelConfig
 from beamchat.models.formats import Weight
 from beamchat.models.kernels.choice import Backend
-from beamchat.models.kernels.protocol import Kernels, Norm, Role
+from beamchat.models.kernels.protocol import Experts, Kernels, Norm, Role
 from beamchat.models.logits import Floats
 from beamchat.models.transformer import Transformer
 
 MAX_SAMPLE_TOKENS = 768
 _FLOOR = 0.2  # of the median: the sample is short, and an input that it left idle may yet matter
+_STRAY_ROWS = 16
 
 # Prose, chat, code, data, sums and other languages, so that no one kind of text is favoured.
 SAMPLE = '''\
@@ -66,8 +67,7 @@ class _NamedWeight(Weight):
 
 
 class _NamingTensors(Tensors):
-    def linear(self, name: str, outputs: int, inputs: int) -> Weight:
-        weight = super().linear(name, outputs, inputs)
+    def prepared(self, name: str, weight: Weight) -> Weight:
         return _NamedWeight(weight.values, weight.bias, name=name)
 
 
@@ -77,6 +77,7 @@ class _Observer:
 
     def __init__(self, backend: Backend, dtype: str) -> None:
         self.mean_squares: dict[str, Floats] = {}
+        self.expected: set[str] = set()  # the layers that a pass must show to it
         self._new_kernels = partial(backend.kernels, dtype)
         self._kernels = self._new_kernels()
 
@@ -84,7 +85,12 @@ class _Observer:
         return getattr(self._kernels, name)
 
     def matrix(self, parts: Sequence[Weight], role: Role = "plain") -> Sequence[Weight]:
+        self.expected |= _names(parts if role != "table" else [])
         return parts
+
+    def stack(self, experts: Iterable[Weight], count: int) -> Iterable[Weight]:
+        self.expected |= _names(experts)
+        return experts
 
     def embed(self, table: Sequence[Weight], tokens: Sequence[int], width: int) -> Floats:
         return table[0].rows(np.array(tokens)).floats()
@@ -96,13 +102,41 @@ class _Observer:
         matrix = self._observed(x, parts, norm, "gated")
         return self._kernels.gated_linear(x, matrix, norm, activation)
 
-    def add_linear(self, residual: Floats, x: Floats, parts: Sequence[Weight]) -> None:
-        residual += self.linear(x, parts)
+    def add_linear(
+        self,
+        residual: Floats,
+        x: Floats,
+        parts: Sequence[Weight],
+        norm: Norm | None = None,
+        scale: float = 1,
+    ) -> None:
+        output = self.linear(x, parts)
+        residual += (self._kernels.norm(output, norm) if norm else output) * scale
+
+    def mix_experts(self, x: Floats, norm: Norm, scores: Floats, experts: Experts) -> Any:
+        """An expert is judged by the rows that chose it and a few others, as it may get none."""
+        chosen = np.argsort(-scores, axis=1)[:, : experts.chosen]
+        others = np.linspace(0, len(x) - 1, _STRAY_ROWS).astype(int)
+        layers = experts.gates, experts.values, experts.downs
+        for index, (gate, value, down) in enumerate(zip(*layers, strict=True)):
+            rows = x[np.union1d(np.nonzero(chosen == index)[0], others)]
+            # Near enough to a clamped activation too.
+            self._note(self.gated_linear(rows, [gate, value], norm, experts.activation), [down])
+        kernels = self._new_kernels()
+        gates, values, downs = (kernels.stack(layer, scores.shape[1]) for layer in layers)
+        laid_out = replace(experts, gates=gates, values=values, downs=downs)
+        return kernels.mix_experts(x, norm, scores, laid_out)
 
     def _observed(self, x: Floats, parts: Sequence[Weight], norm: Norm | None, role: Role) -> Any:
-        mean_squares = np.square(self._kernels.norm(x, norm) if norm else x).mean(axis=0)
-        self.mean_squares |= {p.name: mean_squares for p in parts if isinstance(p, _NamedWeight)}
+        self._note(self._kernels.norm(x, norm) if norm else x, parts)
         return self._new_kernels().matrix(parts, role)
+
+    def _note(self, inputs: Floats, parts: Sequence[Weight]) -> None:
+        self.mean_squares |= dict.fromkeys(_names(parts), np.square(inputs).mean(axis=0))
+
+
+def _names(weights: Iterable[Weight]) -> set[str]:
+    return {weight.name for weight in weights if isinstance(weight, _NamedWeight)}
 
 
 def measure_importance(
@@ -115,6 +149,8 @@ def measure_importance(
     sample = sample[: min(MAX_SAMPLE_TOKENS, model.context)]
     # As a step, since a prefill would skip most of the last layer and the head.
     model.decode_step([[sample]], [model.init_cache(len(sample))])
+    unseen = observer.expected - observer.mean_squares.keys()
+    assert not unseen, f"_Observer lacks the operation that multiplies by {min(unseen)}"
     return {
         name: squares / (np.median(squares) + 1e-20) + np.float32(_FLOOR)
         for name, squares in observer.mean_squares.items()

@@ -19,10 +19,12 @@ _STRETCHES = np.linspace(-1, 1, 11, dtype=np.float32)  # codes added to a group'
 
 def choose_format(config: ModelConfig, name: str, inputs: int) -> BlockFormat | None:
     """Errors cost most in the head, and in the values and the MLP's output of some layers."""
+    if name.endswith(".router"):  # one wrong choice of an expert costs more than all its bytes
+        return None
     if found := re.search(r"\.(\d+)\.", name):
         layer, layers = int(found[1]), len(config.layers)
         chosen = not layers // 8 <= layer < 7 * layers // 8 or (layer - layers // 8) % 3 == 2
-        delicate = chosen and name.endswith((*config.names.qkv[2:], config.names.down))
+        delicate = chosen and name.endswith((*config.names.qkv[2:], config.names.down, ".down"))
     else:
         delicate = config.tie_word_embeddings or not name.endswith(config.names.embeddings)
     # The K formats need rows in multiples of 256, which small models seldom have.

@@ -62,14 +62,10 @@ class QuantizedTensors(Tensors):
         except (OSError, SafetensorError) as error:
             self._notify(f"Can't keep the {self.scheme} weights in {self._path.parent}: {error}.")
 
-    def _kept(self, name: str, width: int, convert: Callable[[], Weight]) -> list[Any]:
-        """A layer's values, whose rows have `width` items, and its scales if it has any."""
+    def _kept(self, name: str, shape: tuple[int, int], convert: Callable[[], Weight]) -> list[Any]:
+        """A layer's values, which have this shape, and its scales if it has any."""
         names, saved = (name, f"{name}.scales"), self._saved
-        if (
-            saved
-            and name in saved
-            and saved.shape(name) == (self.shape(f"{name}.weight")[0], width)
-        ):
+        if saved and name in saved and saved.shape(name) == shape:
             return [saved.read(each) if each in saved else None for each in names]
         weight = convert()
         arrays = [weight.values.view(np.int8), weight.scales]
@@ -95,10 +91,10 @@ class QuantizedTensors(Tensors):
 class Int8Tensors(QuantizedTensors):
     scheme = "int8"
 
-    def linear(self, name: str, outputs: int, inputs: int) -> Weight:
-        exact, width = super().linear(name, outputs, inputs), inputs + -inputs % int8.GROUP
-        values, scales = self._kept(name, width, lambda: int8.quantize(exact))
-        return Weight(values, exact.bias, scales)
+    def prepared(self, name: str, weight: Weight) -> Weight:
+        shape = len(weight.values), weight.inputs + -weight.inputs % int8.GROUP
+        values, scales = self._kept(name, shape, lambda: int8.quantize(weight))
+        return Weight(values, weight.bias, scales)
 
 
 class Int4Tensors(QuantizedTensors):
@@ -116,17 +112,17 @@ class Int4Tensors(QuantizedTensors):
         super().__init__(exact, cache, notify)
         self._config, self._backend, self._encode = config, backend, encode
 
-    def linear(self, name: str, outputs: int, inputs: int) -> Weight:
-        exact = super().linear(name, outputs, inputs)
+    def prepared(self, name: str, weight: Weight) -> Weight:
+        outputs, inputs = weight.values.shape
         if not (format := int4.choose_format(self._config, name, inputs)):
-            return exact
+            return weight
 
         def convert() -> Weight:
             importance = self._importance.get(name, np.ones(inputs, np.float32))
-            return int4.quantize(exact, format, importance, self._backend.threads)
+            return int4.quantize(weight, format, importance, self._backend.threads)
 
-        values, _ = self._kept(name, format.row_bytes(inputs), convert)
-        return Weight(values.view(np.uint8), exact.bias, format=format)
+        values, _ = self._kept(name, (outputs, format.row_bytes(inputs)), convert)
+        return Weight(values.view(np.uint8), weight.bias, format=format)
 
     @functools.cached_property
     def _importance(self) -> dict[str, Floats]:
