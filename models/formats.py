@@ -18,6 +18,7 @@ from numpy.typing import NDArray
 from beamchat.models.logits import Floats
 
 BFLOAT16 = np.dtype(np.uint16)  # numpy has no such type, so its bits travel as these
+_POWERS = np.ldexp(np.float32(1), np.arange(-128, 128, dtype=np.int32))
 
 Blocks = NDArray[np.uint8]  # [blocks, bytes]
 
@@ -34,7 +35,7 @@ class BitPlane(NamedTuple):
 class BlockScales(NamedTuple):
     """A group's scale is its block's times its own multiplier, and likewise its offset."""
 
-    scale: NDArray[np.float16]  # [blocks, 1]
+    scale: NDArray[np.float16 | np.uint8]  # [blocks, 1]; a byte e stands for 2 ** (e - 128)
     offset: NDArray[np.float16] | None = None
     scale_multipliers: NDArray[np.int8] | None = None  # [blocks, groups]
     offset_multipliers: NDArray[np.int8] | None = None
@@ -128,8 +129,8 @@ def _unpack(blocks: Blocks, count: int, *planes: BitPlane) -> NDArray[np.uint8]:
     return codes
 
 
-def _of_groups(of_block: NDArray[np.float16], multipliers: NDArray[np.int8] | None) -> Floats:
-    wide = of_block.astype(np.float32)
+def _of_groups(of_block: NDArray[Any], multipliers: NDArray[np.int8] | None) -> Floats:
+    wide: Floats = _POWERS[of_block] if of_block.dtype == np.uint8 else of_block.astype(np.float32)
     return (wide if multipliers is None else wide * multipliers)[..., None]
 
 
@@ -139,6 +140,10 @@ def _half(blocks: Blocks, start: int) -> NDArray[np.float16]:
 
 def _scale_first(blocks: Blocks) -> BlockScales:
     return BlockScales(_half(blocks, 0))
+
+
+def _exponent_first(blocks: Blocks) -> BlockScales:
+    return BlockScales(blocks[:, :1])
 
 
 def _scale_and_offset_first(blocks: Blocks) -> BlockScales:
@@ -179,6 +184,7 @@ def _iq4_xs_scales(blocks: Blocks) -> BlockScales:
 
 # As in integers.h.
 IQ4_CODEBOOK = (-127, -104, -83, -65, -49, -35, -22, -10, 1, 13, 25, 38, 53, 69, 89, 113)
+FP4_CODEBOOK = (0, 1, 2, 3, 4, 6, 8, 12, 0, -1, -2, -3, -4, -6, -8, -12)  # twice the values
 _P = BitPlane
 
 # fmt: off
@@ -196,5 +202,6 @@ BLOCK_FORMATS = {format.name: format for format in (
     BlockFormat("Q6_K",   14, 256, 210, (_P(0, 4, 64), _P(128, 2, 32)), _q6_k_scales, 32, 16),
     BlockFormat("IQ4_NL", 20,  32,  18, (_P(2, 4, 16),), _scale_first, codebook=IQ4_CODEBOOK),
     BlockFormat("IQ4_XS", 23, 256, 136, (_P(8, 4, 16),), _iq4_xs_scales, codebook=IQ4_CODEBOOK),
+    BlockFormat("MXFP4",  39,  32,  17, (_P(1, 4, 16),), _exponent_first, codebook=FP4_CODEBOOK),
 )}
 # fmt: on

@@ -64,6 +64,7 @@ class PromptFiles:
         window = cache.window and dataclasses.asdict(cache.window)
         header = {"version": _VERSION, "model": self.fingerprint, "window": window}
         states = cache.states.to_arrays() if isinstance(cache, HybridCache) else {}
+        states = {name: self.model.kernels.host(state) for name, state in states.items()}
         header["crc32"] = _checksum(tokens, kv, states)
         arrays = {"tokens": tokens, "kv": kv, **states}
         try:

@@ -2,6 +2,8 @@
 
 import math
 import mmap
+import weakref
+from collections import defaultdict
 from contextlib import suppress
 from typing import Any
 
@@ -10,6 +12,7 @@ from numpy.typing import DTypeLike, NDArray
 
 _ARENA_BYTES = 256 << 20
 _CACHE_LINE = 64
+_RECYCLED_BYTES = range(128 << 10, 256 << 20)  # malloc keeps smaller arrays; the most that we keep
 
 
 def sparse_array(shape: tuple[int, ...], dtype: np.dtype[Any]) -> NDArray[Any]:
@@ -30,6 +33,29 @@ class Arena:
             self._free = _pages(max(size, _ARENA_BYTES), "MADV_HUGEPAGE")
         taken, self._free = self._free[:size], self._free[size + -size % _CACHE_LINE :]
         return taken.view(dtype).reshape(shape)
+
+
+class Recycler:
+    """Arrays that take the memory of dead ones. Each step replaces a hybrid's states, and fresh
+    pages would cost it several times as much as filling them."""
+
+    def __init__(self) -> None:
+        self._free: dict[int, list[memoryview]] = defaultdict(list)
+
+    def array(self, shape: tuple[int, ...]) -> NDArray[np.float32]:
+        size = math.prod(shape) * 4
+        if size not in _RECYCLED_BYTES:
+            return np.empty(shape, np.float32)
+        free = self._free[size]
+        pages = free.pop() if free else _pages(size, "MADV_HUGEPAGE").data
+        array = np.frombuffer(pages, np.float32)  # its views keep it alive
+        weakref.finalize(array, self._keep, pages)
+        return array.reshape(shape)
+
+    def _keep(self, pages: memoryview) -> None:
+        free = self._free[len(pages)]
+        if (len(free) + 1) * len(pages) in _RECYCLED_BYTES:
+            free.append(pages)
 
 
 def _pages(size: int, advice: str) -> NDArray[np.uint8]:

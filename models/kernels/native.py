@@ -1,6 +1,6 @@
 """The kernels in C (see csrc/), over numpy arrays. Weights keep their format; sums are fp32."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
@@ -10,21 +10,32 @@ from numpy.typing import NDArray
 from beamchat.models.errors import OutOfMemoryError
 from beamchat.models.formats import (
     BFLOAT16,
+    FP4_CODEBOOK,
     IQ4_CODEBOOK,
     BitPlane,
     BlockFormat,
-    BlockScales,
     Weight,
 )
 from beamchat.models.kernels import _native
-from beamchat.models.kernels.memory import Arena, sparse_array
-from beamchat.models.kernels.protocol import Attend, Attention, Layout, Norm, Role
+from beamchat.models.kernels.memory import Arena, Recycler, sparse_array
+from beamchat.models.kernels.protocol import (
+    Attend,
+    Attention,
+    CausalConv,
+    DeltaRule,
+    Experts,
+    Layout,
+    Norm,
+    Role,
+    Stretch,
+)
 from beamchat.models.logits import Floats, Logits
 
 # As in kernels.h. The last is the bytes of any block format.
 _STORAGES = (np.float32, np.float16, BFLOAT16, np.int8, np.uint8)
-_STORE, _ACCUMULATE = 0, 1
-_GATES = {"silu": 2, "gelu": 3}
+_CODEBOOKS = (None, IQ4_CODEBOOK, FP4_CODEBOOK)
+_STORE, _ACCUMULATE, _CLAMPED = 0, 1, 5
+_GATES = {"silu": 2, "gelu": 3, "sigmoid": 4}
 
 _NO_NORM = Norm(None, 0.0)
 _NO_PLANE = BitPlane(0, 0, 0)
@@ -38,7 +49,7 @@ class Coding(NamedTuple):
     block: int = 0
     offsets: bool = False
     multipliers: bool = False
-    codebook: bool = False
+    codebook: int = 0
 
 
 class Packed(NamedTuple):
@@ -59,6 +70,7 @@ class NativeKernels:
         self._cpu = _native.instruction_sets().index(instruction_set), threads
         self._kv_dtype = np.dtype(kv_dtype)
         self._arena = Arena()
+        self._states = Recycler()
 
     @contextmanager
     def running(self) -> Iterator[None]:
@@ -76,25 +88,40 @@ class NativeKernels:
     def empty(self, shape: tuple[int, ...]) -> NDArray[Any]:
         return sparse_array(shape, self._kv_dtype)
 
+    def state(self, shape: tuple[int, ...]) -> Floats:
+        return self._states.array(shape)
+
     def matrix(self, parts: Sequence[Weight], role: Role = "plain") -> PackedMatrix:
         outputs = sum(len(part.values) for part in (parts[:1] if role == "gated" else parts))
-        return PackedMatrix(tuple(map(self._pack, parts)), outputs)
+        return PackedMatrix(tuple(self.stack([part], 1) for part in parts), outputs)
 
-    def _pack(self, weight: Weight) -> Packed:
-        values, outputs = np.ascontiguousarray(weight.values), len(weight.values)
-        coding = Coding()
+    def stack(self, experts: Iterable[Weight], count: int) -> Packed:
+        biases = []
+        for index, weight in zip(range(count), experts, strict=True):
+            if not index:
+                first = self._room_for(weight, count)
+                places = np.split(first.panels, count)
+            self._pack(weight, first._replace(panels=places[index]))
+            biases += [] if weight.bias is None else [weight.bias]
+        return first._replace(bias=np.concatenate(biases) if biases else None)
+
+    def _room_for(self, weight: Weight, count: int) -> Packed:
+        storage, outputs = _STORAGES.index(weight.values.dtype), len(weight.values)
+        coding = _coding(weight.format) if weight.format else Coding()
+        panels, size = _native.panel_shape(self._cpu, storage, coding, outputs, weight.inputs)
+        room = self._arena.array((count * panels, size), np.uint8)
+        return Packed(storage, coding, outputs, room, None)
+
+    def _pack(self, weight: Weight, into: Packed) -> None:
+        values = np.ascontiguousarray(weight.values)
         planes: tuple[BitPlane, ...] = _NO_PLANE, _NO_PLANE
         scales: Sequence[Any] = weight.scales, None, None, None
         if format := weight.format:
             scales = format.scales(values.reshape(-1, format.block_bytes))
-            coding, planes = _coding(format, scales), (*format.planes, _NO_PLANE)[:2]
-        scales = [s if s is None else np.ascontiguousarray(s).reshape(outputs, -1) for s in scales]
-        storage = _STORAGES.index(values.dtype)
-        shape = _native.panel_shape(self._cpu, storage, coding, outputs, weight.inputs)
-        bias = None if weight.bias is None else weight.bias.copy()
-        packed = Packed(storage, coding, outputs, self._arena.array(shape, np.uint8), bias)
-        _native.pack(self._cpu, packed, weight.inputs, values.view(np.uint8), tuple(scales), planes)
-        return packed
+            planes = (*format.planes, _NO_PLANE)[:2]
+        rows = len(values)
+        scales = [s if s is None else np.ascontiguousarray(s).reshape(rows, -1) for s in scales]
+        _native.pack(self._cpu, into, weight.inputs, values.view(np.uint8), tuple(scales), planes)
 
     def embed(self, table: PackedMatrix, tokens: Sequence[int], width: int) -> Floats:
         out = np.empty((len(tokens), width), np.float32)
@@ -103,45 +130,80 @@ class NativeKernels:
 
     def norm(self, x: Floats, norm: Norm) -> Floats:
         out = np.empty_like(x)
-        _native.norm(self._cpu, out, x, *norm)
+        _native.map_rows(self._cpu, out, x, norm, _STORE, 1)
         return out
 
     def linear(self, x: Floats, matrix: PackedMatrix, norm: Norm | None = None) -> Floats:
         out = np.empty((len(x), matrix.outputs), np.float32)
-        _native.linear(self._cpu, out, x, *(norm or _NO_NORM), matrix.parts, _STORE)
+        _native.linear(self._cpu, out, x, norm or _NO_NORM, matrix.parts, _STORE, 1)
         return out
 
     def gated_linear(self, x: Floats, matrix: PackedMatrix, norm: Norm, activation: str) -> Floats:
         out = np.empty((len(x), matrix.outputs), np.float32)
-        _native.linear(self._cpu, out, x, *norm, matrix.parts, _GATES[activation])
+        _native.linear(self._cpu, out, x, norm, matrix.parts, _GATES[activation], 1)
         return out
 
-    def add_linear(self, residual: Floats, x: Floats, matrix: PackedMatrix) -> None:
-        _native.linear(self._cpu, residual, x, *_NO_NORM, matrix.parts, _ACCUMULATE)
+    def add_linear(
+        self,
+        residual: Floats,
+        x: Floats,
+        matrix: PackedMatrix,
+        norm: Norm | None = None,
+        scale: float = 1,
+    ) -> None:
+        if norm:
+            _native.map_rows(self._cpu, residual, self.linear(x, matrix), norm, _ACCUMULATE, scale)
+        else:
+            _native.linear(self._cpu, residual, x, _NO_NORM, matrix.parts, _ACCUMULATE, scale)
+
+    def activate(self, x: Floats, activation: str) -> Floats:
+        out = np.empty_like(x)
+        _native.map_rows(self._cpu, out, x, _NO_NORM, _GATES[activation], 1)
+        return out
+
+    def mix_experts(self, x: Floats, norm: Norm, scores: Floats, experts: Experts) -> Floats:
+        out, gate = np.empty_like(x), _CLAMPED if experts.clamp else _GATES[experts.activation]
+        _native.mix_experts(
+            self._cpu, out, x, norm, (experts.gates, experts.values), gate, experts.clamp or (0, 0),
+            experts.downs, scores, experts.chosen, experts.renormalize, experts.scales,
+        )  # fmt: skip
+        return out
 
     def attention(self, layouts: Sequence[Layout]) -> Attend:
-        frozen, head_dim = tuple(layouts), layouts[0].kv.shape[-1]
+        frozen, (_, _, buffer_heads, _, strip) = tuple(layouts), layouts[0].kv.shape
 
         def attend(qkv: Floats, at: Attention, cos: Floats, sin: Floats) -> Floats:
-            out = np.empty((len(qkv), at.heads * head_dim), np.float32)
-            (query_norm, _), (key_norm, eps) = at.head_norms or (_NO_NORM, _NO_NORM)
+            key_shape = at.key_shape or (buffer_heads, strip)
+            out = np.empty((len(qkv), at.heads * key_shape[1]), np.float32)
             _native.attend(
-                self._cpu, out, qkv, frozen, at.layer, cos, sin,
-                query_norm, key_norm, eps, at.scale, at.window or 0,
+                self._cpu, out, qkv, frozen, at.layer, key_shape, at.stores, cos, sin,
+                at.head_norms or (_NO_NORM, _NO_NORM), at.value_norm or _NO_NORM,
+                at.sinks, at.scale, at.growth or (0, 1), at.window or 0,
             )  # fmt: skip
             return out
 
         return attend
 
-    def logits(self, scores: Floats) -> Logits:
+    def convolve(self, x: Floats, conv: CausalConv, stretches: list[Stretch]) -> Floats:
+        out = np.empty((len(x), conv.weights.shape[1]), np.float32)
+        _native.convolve(self._cpu, out, x, conv, stretches)
+        return out
+
+    def delta_rule(
+        self, qkv: Floats, projected: Floats, rule: DeltaRule, stretches: list[Stretch]
+    ) -> Floats:
+        out = np.empty((len(qkv), len(rule.rate) * len(rule.norm.weight)), np.float32)
+        _native.delta_rule(self._cpu, out, qkv, projected, rule, stretches)
+        return out
+
+    def logits(self, scores: Floats, cap: float | None = None) -> Logits:
         normalizers = np.empty(len(scores), np.float32)
-        _native.log_sum_exp(self._cpu, normalizers, scores)
+        _native.log_sum_exp(self._cpu, normalizers, scores, cap or 0)
         return Logits(scores, normalizers)
 
 
-def _coding(format: BlockFormat, scales: BlockScales) -> Coding:
-    assert format.codebook in (None, IQ4_CODEBOOK), "the C has only this table"
+def _coding(format: BlockFormat) -> Coding:
+    scales = format.scales(np.zeros((1, format.block_bytes), np.uint8))
+    codebook = _CODEBOOKS.index(format.codebook)
     offsets, multipliers = scales.offset is not None, scales.scale_multipliers is not None
-    return Coding(
-        format.bits, format.zero, format.block_size, offsets, multipliers, bool(format.codebook)
-    )
+    return Coding(format.bits, format.zero, format.block_size, offsets, multipliers, codebook)

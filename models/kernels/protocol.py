@@ -9,9 +9,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from beamchat.models.formats import Weight
-from beamchat.models.logits import Logits
+from beamchat.models.logits import Floats, Logits
 
-# A backend's own types. Outside it, arrays are only indexed, sliced, added and multiplied.
+# A backend's own types. Outside it, arrays are only indexed, reshaped, added and multiplied.
 Array = Any
 Matrix = Any
 
@@ -92,6 +92,36 @@ class Experts:
     clamp: tuple[float, float] | None = None
 
 
+class Stretch(NamedTuple):
+    """Rows that follow one another in a text, and take a recurrent layer to its next state."""
+
+    start: int
+    stop: int
+    before: Array  # float32, on the host or from `state`; perhaps an earlier stretch's `after`
+    after: Array  # from `state`, to be filled
+
+
+class CausalConv(NamedTuple):
+    """Each channel has a filter of its own. A state is the last inputs, [taps - 1, channels]."""
+
+    weights: Floats  # [taps, channels], the oldest input's first
+    bias: Floats | None
+
+
+class DeltaRule(NamedTuple):
+    """A state is each head's linear map from keys to values, [heads, key_dim, value_dim].
+
+    A token lets it fade, moves what it gives for the token's key a share `beta` towards the token's
+    value, and applies it to the query.
+    """
+
+    key_heads: int
+    tiled: bool  # the heads take the key heads in the order 0 1 0 1, instead of 0 0 1 1
+    step_bias: Floats  # [heads]
+    rate: Floats  # [heads], of fading in a step of 1
+    norm: Norm  # of each head's output, with its weight on the host
+
+
 # (qkv [rows, (heads + 2 * kv_heads) * head_dim], attention, cos, sin) -> [rows, heads * head_dim]
 # cos and sin are [rows, pairs]: they rotate a head's first 2 * pairs dimensions.
 Attend = Callable[[Array, Attention, Array, Array], Array]
@@ -109,6 +139,9 @@ class Kernels(Protocol):
     def empty(self, shape: tuple[int, ...]) -> Array:
         """Room for keys and values."""
 
+    def state(self, shape: tuple[int, ...]) -> Array:
+        """Room for a recurrent layer's state, in float32."""
+
     def matrix(self, parts: Sequence[Weight], role: Role = "plain") -> Matrix:
         """Lay out layers that share their inputs as one, with their outputs side by side."""
 
@@ -125,8 +158,10 @@ class Kernels(Protocol):
     def gated_linear(self, x: Array, matrix: Matrix, norm: Norm, activation: str) -> Array:
         """activation(gates) * values, both from matrix(norm(x))"""
 
-    def add_linear(self, residual: Array, x: Array, matrix: Matrix) -> None:
-        """residual += matrix(x)"""
+    def add_linear(
+        self, residual: Array, x: Array, matrix: Matrix, norm: Norm | None = None, scale: float = 1
+    ) -> None:
+        """residual += norm(matrix(x)) * scale"""
 
     def activate(self, x: Array, activation: str) -> Array:
         """silu, gelu or sigmoid"""
@@ -136,6 +171,17 @@ class Kernels(Protocol):
 
     def attention(self, layouts: Sequence[Layout]) -> Attend:
         """For every layer of one pass: rotate, store the new keys and values, and attend."""
+
+    def convolve(self, x: Array, conv: CausalConv, stretches: list[Stretch]) -> Array:
+        """[rows, channels], from the first columns of x."""
+
+    def delta_rule(
+        self, qkv: Array, projected: Array, rule: DeltaRule, stretches: list[Stretch]
+    ) -> Array:
+        """[rows, heads * value_dim], normed and gated. qkv has not yet been through SiLU.
+
+        `projected` is as wide as qkv, and then has the gates, each head's beta, and its step.
+        """
 
     def logits(self, scores: Array, cap: float | None = None) -> Logits:
         """Normalise the scores, or cap * tanh(scores / cap), and bring them to the host."""

@@ -13,7 +13,17 @@ from torch.nn import functional
 
 from beamchat.models.errors import OutOfMemoryError
 from beamchat.models.formats import BFLOAT16, Weight
-from beamchat.models.kernels.protocol import Attend, Attention, Experts, Layout, Norm, Role
+from beamchat.models.kernels.protocol import (
+    Attend,
+    Attention,
+    CausalConv,
+    DeltaRule,
+    Experts,
+    Layout,
+    Norm,
+    Role,
+    Stretch,
+)
 from beamchat.models.logits import Floats, Logits
 
 _ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
@@ -21,6 +31,7 @@ _ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
     "gelu": partial(functional.gelu, approximate="tanh"),
     "sigmoid": torch.sigmoid,
 }
+_UNIT_EPS = 1e-6  # in scaling the delta rule's queries and keys to length 1
 
 
 class TorchMatrix(NamedTuple):
@@ -55,10 +66,16 @@ class TorchKernels:
         return tensor.to(self._device, dtype, non_blocking=self._device.type == "cuda")
 
     def host(self, array: Tensor) -> Floats:
-        return array.float().cpu().numpy()
+        return torch.as_tensor(array).float().cpu().numpy()  # a state from a file is numpy's
 
     def empty(self, shape: tuple[int, ...]) -> Tensor:
         return torch.empty(shape, dtype=self._dtype, device=self._device)
+
+    def state(self, shape: tuple[int, ...]) -> Tensor:
+        return torch.empty(shape, dtype=torch.float32, device=self._device)
+
+    def _exact(self, array: Floats | Tensor) -> Tensor:
+        return torch.as_tensor(array, dtype=torch.float32, device=self._device)
 
     def matrix(self, parts: Sequence[Weight], role: Role = "plain") -> TorchMatrix:
         biases = [np.zeros(len(p.values), np.float32) if p.bias is None else p.bias for p in parts]
@@ -98,8 +115,17 @@ class TorchKernels:
         gates, values = self.linear(x, matrix, norm).chunk(2, dim=1)
         return _ACTIVATIONS[activation](gates) * values
 
-    def add_linear(self, residual: Tensor, x: Tensor, matrix: TorchMatrix) -> None:
-        residual += self.linear(x, matrix)
+    def add_linear(
+        self,
+        residual: Tensor,
+        x: Tensor,
+        matrix: TorchMatrix,
+        norm: Norm | None = None,
+        scale: float = 1,
+    ) -> None:
+        out = self.linear(x, matrix)
+        out = self.norm(out, norm) if norm else out
+        residual += out if scale == 1 else out * scale
 
     def activate(self, x: Tensor, activation: str) -> Tensor:
         return _ACTIVATIONS[activation](x)
@@ -167,7 +193,7 @@ class TorchKernels:
             ):
                 own, end = heads[:, end : end + count], end + count
                 if at.stores:  # not by index_copy_, which MPS lacks before torch 2.8
-                    strips = own[at.heads :].unflatten(2, (-1, strip)).transpose(1, 2)
+                    strips = own[at.heads :].reshape(2 * kv_heads, count, -1, strip).transpose(1, 2)
                     strips = strips.reshape(2, -1, buffer_heads, count, strip)
                     layout.kv[layers, :, :, slots] = strips.transpose(0, 1)
                 in_use = mask.shape[1] - sum(length for _, length in layout.prefix)
@@ -177,6 +203,48 @@ class TorchKernels:
             return torch.cat(mixed) if len(mixed) > 1 else mixed[0]
 
         return attend
+
+    def convolve(self, x: Tensor, conv: CausalConv, stretches: list[Stretch]) -> Tensor:
+        weights = self._exact(conv.weights)
+        out = weights.new_zeros(len(x), weights.shape[1])
+        if conv.bias is not None:
+            out += self._exact(conv.bias)
+        for start, stop, before, after in stretches:
+            inputs = torch.cat([self._exact(before), x[start:stop, : weights.shape[1]].float()])
+            for tap, weight in enumerate(weights):
+                out[start:stop] += weight * inputs[tap : tap + stop - start]
+            after.copy_(inputs[stop - start :])
+        return out.to(self._dtype)
+
+    def delta_rule(
+        self, qkv: Tensor, projected: Tensor, rule: DeltaRule, stretches: list[Stretch]
+    ) -> Tensor:
+        rows, (heads, key_dim, value_dim) = len(qkv), stretches[0].after.shape
+        outputs, group = heads * value_dim, heads // rule.key_heads
+        rest = projected[:, qkv.shape[1] :].float().contiguous()
+        gates, betas, steps = torch.split(rest, [outputs, heads, heads], dim=1)
+        steps = steps + self._exact(rule.step_bias)
+        softplus = steps.clamp(min=0) + torch.log1p(torch.exp(-steps.abs()))
+        decays = torch.exp(-self._exact(rule.rate) * softplus)[..., None, None]
+        betas = _sigmoid(betas)[..., None, None]
+
+        qkv = qkv * _sigmoid(qkv.float())
+        values = qkv[:, -outputs:].view(rows, heads, 1, value_dim)
+        qk = qkv[:, :-outputs].view(rows, 2, rule.key_heads, 1, key_dim)
+        qk = qk / (qk.square().sum(4, keepdim=True) + _UNIT_EPS).sqrt()
+        qk = qk.repeat(1, 1, group, 1, 1) if rule.tiled else qk.repeat_interleave(group, dim=2)
+        queries, keys = qk[:, 0] * key_dim**-0.5, qk[:, 1]  # [rows, heads, 1, key_dim]
+
+        mixed = torch.empty_like(values)
+        for start, stop, before, memory in stretches:  # token by token, for recurrent.h's reason
+            memory.copy_(self._exact(before))
+            for row in range(start, stop):
+                memory *= decays[row]
+                memory.addcmul_(keys[row].mT, (values[row] - keys[row] @ memory) * betas[row])
+                mixed[row] = queries[row] @ memory
+        mixed = self.norm(mixed, Norm(self._exact(rule.norm.weight), rule.norm.eps))
+        gated: Tensor = mixed.reshape(rows, outputs) * gates * _sigmoid(gates)
+        return gated.to(self._dtype)
 
     def logits(self, scores: Tensor, cap: float | None = None) -> Logits:
         scores = scores.float().contiguous()
@@ -204,6 +272,11 @@ def _pack(weight: Tensor, bias: Tensor | None) -> Any:
     except (AttributeError, RuntimeError):
         pass
     return None
+
+
+def _sigmoid(x: Tensor) -> Tensor:
+    """The last bit of torch's own depends on where in the tensor a value lies."""
+    return (1 + torch.exp(-x)).reciprocal()
 
 
 def _joined(strips: Tensor, kv_heads: int) -> Tensor:

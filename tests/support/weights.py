@@ -16,6 +16,9 @@ def random_blocks(rng, name, outputs, inputs, size=1.0):
     blocks = rng.integers(0, 256, (count, format.block_bytes), np.uint8)
 
     def scale(by):
+        if name == "MXFP4":
+            blocks[:, 0] = rng.integers(126, 129, count) + round(np.log2(by))
+            return
         for start in HALVES.get(name, (0,)):
             halves = (rng.uniform(-1, 1, (count, 1)) * by).astype(np.float16)
             blocks[:, start : start + 2] = halves.view(np.uint8)

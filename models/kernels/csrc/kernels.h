@@ -1,4 +1,4 @@
-/* What the kernels are given. Shapes are checked in module.c; the kernels trust them.
+/* What the kernels are given. Shapes are checked in bindings/; the kernels trust them.
  *
  * Every sum runs in one fixed order, whatever the number of rows, the threads, or where in the
  * cache a token lies. So a row's result never depends on its neighbours or on what was reused. */
@@ -23,15 +23,19 @@ static inline idx least(idx a, idx b) { return a < b ? a : b; }
 static inline idx most(idx a, idx b) { return a > b ? a : b; }
 
 typedef enum { FLOAT32, FLOAT16, BFLOAT16, INT8, BLOCKS } Storage;
-typedef enum { STORE, ACCUMULATE, GATE_SILU, GATE_GELU } Epilogue;
+typedef enum { STORE, ACCUMULATE, GATE_SILU, GATE_GELU, GATE_SIGMOID, GATE_CLAMPED } Epilogue;
+enum { EVENLY_SPACED, IQ4_CODES, FP4_CODES };
 
 /* A block format of formats.py, as far as a product needs to know it. */
 typedef struct {
     int bits, zero;
     int block;                /* weights that share a scale */
     int offsets, multipliers; /* whether it has them */
-    int codebook;             /* whether the codes are IQ4's */
+    int codebook;             /* one of those three */
 } Coding;
+
+/* FP4's scale is the exponent of a power of two, and any other is a float16. */
+static inline int scale_bytes(int codebook) { return codebook == FP4_CODES ? 1 : 2; }
 
 /* A code's bits lie in two planes, whose widths divide a byte. The high one may be empty. */
 static inline int low_bits(int bits) { return bits == 8 ? 8 : bits >= 4 ? 4 : 2; }
@@ -44,10 +48,12 @@ static inline int group_of(int bits) { return bits == 2 || bits == 3 || bits == 
  *
  *   floats  [inputs][P]. In bfloat16, columns j and j + P/2 share a 32-bit word.
  *   INT8    for each group: P float scales, then [INT8_GROUP / 2][P] pairs of weights.
- *   BLOCKS  for each block: P float16 scales, and P offsets if there are any. Then for each chunk:
+ *   BLOCKS  for each block: P scales, and P offsets if there are any. Then for each chunk:
  *           each group's P int8 multipliers for the scale, and P for the offset, if there are any;
  *           and [bits][P] words. A word's four bytes belong to a quad of consecutive inputs, and
- *           each byte holds one bit plane of as many quads as fit, lowest bits first. */
+ *           each byte holds one bit plane of as many quads as fit, lowest bits first.
+ *
+ * A stack has the panels, and the biases, of one expert after another. */
 typedef struct {
     Storage storage;
     Coding coding;
@@ -63,7 +69,8 @@ static inline idx column_bytes(const Matrix *m, idx inputs) {
     case FLOAT32: return inputs * 4;
     case INT8: return ceil_div(inputs, INT8_GROUP) * (4 + INT8_GROUP);
     case BLOCKS: {
-        const idx of_scales = inputs / c.block * 2 + c.multipliers * inputs / group_of(c.bits);
+        const idx of_scales = inputs / c.block * scale_bytes(c.codebook) +
+                              c.multipliers * inputs / group_of(c.bits);
         return inputs * c.bits / 8 + (1 + c.offsets) * of_scales;
     }
     default: return inputs * 2;
@@ -83,11 +90,24 @@ typedef struct {
     Matrix parts[MAX_PARTS]; /* their outputs lie side by side; or they are gates and values */
     int part_count;
     Epilogue epilogue;
+    float scale;        /* of what ACCUMULATE adds */
+    float slope, limit; /* of GATE_CLAMPED */
 } Linear;
 
-/* One layer of a buffer whose first slots hold consecutive positions. */
+/* As Experts in protocol.py. */
 typedef struct {
-    char *keys, *values; /* [kv_heads, slots, head_dim] */
+    float *out;  /* [rows, up.inputs] */
+    Linear up;   /* of stacks of gates and of values, with no `out` */
+    Matrix down; /* a stack */
+    idx experts, chosen;
+    const float *scores; /* [rows, experts] */
+    const float *scales; /* [experts], or NULL */
+    int renormalize;
+} Mixture;
+
+/* A buffer, from one of its layers on, whose first slots hold consecutive positions. */
+typedef struct {
+    char *kv; /* [layers, 2, buffer_heads, slots, strip] */
     idx slots;
     idx start, count; /* the position in slot 0, and how many slots are shared */
 } Segment;
@@ -105,13 +125,55 @@ typedef struct {
     float *qkv; /* [rows, heads + 2 * kv_heads, head_dim]; normed and rotated in place */
     const Token *tokens;
     idx rows, heads, kv_heads, head_dim;
+    idx buffer_heads, strip; /* a head is cut into strips, which fill the buffer's heads in turn */
+    int stores;              /* or qkv has only the queries */
     Storage storage;        /* of keys and values: FLOAT32 or FLOAT16 */
     idx pairs;              /* of a head's first dimensions, which are rotated */
     const float *cos, *sin; /* [rows, pairs] */
-    Norm query_norm, key_norm;
-    float scale;
+    Norm query_norm, key_norm, value_norm;
+    const float *sinks; /* [heads], or NULL */
+    float scale, growth; /* of the scale, with the logarithm of the periods before a token */
+    idx period;
     idx window; /* how many positions a token sees, its own included; 0 for all */
 } Attention;
+
+/* Rows that follow one another in a text, and take a recurrent layer from one state to the next. */
+typedef struct {
+    idx first, end;
+    const float *before; /* perhaps an earlier stretch's `after` */
+    float *after;
+} Stretch;
+
+typedef struct {
+    float *out;     /* [rows, channels] */
+    const float *x; /* [rows, width], which begin with the channels */
+    idx rows, width, channels, taps;
+    const float *weights, *bias; /* [taps, channels]; [channels], or NULL */
+    const Stretch *stretches;    /* of states [taps - 1, channels] */
+    idx stretch_count;
+} Convolution;
+
+/* As in protocol.py. */
+typedef struct {
+    float *out;         /* [rows, heads, value_dim] */
+    const float *qkv;   /* [rows, 2 * key_heads * key_dim + heads * value_dim] */
+    const float *gates; /* each row's [heads, value_dim], then each head's beta, then its step */
+    idx rows, gate_stride, heads, key_heads, key_dim, value_dim;
+    int tiled;
+    const float *step_bias, *rate; /* [heads] */
+    Norm norm;
+    const Stretch *stretches; /* of states [heads, key_dim, value_dim] */
+    idx stretch_count;
+} DeltaRule;
+
+/* An operation on each row alone. */
+typedef struct {
+    float *out, *x; /* [rows, width]; log_sum_exp gives [rows], and caps x in place */
+    idx rows, width;
+    Norm norm;
+    Epilogue epilogue; /* a norm is stored or accumulated; a gate is only its activation */
+    float scale;       /* of what is accumulated; the cap, or 0 */
+} Rowwise;
 
 typedef struct {
     int start, bits, run; /* as in formats.py */
@@ -136,10 +198,13 @@ typedef struct {
     int panel;
     void (*pack)(const Packing *, int threads);
     bool (*linear)(const Linear *, int threads);
+    bool (*mix_experts)(const Mixture *, int threads);
     void (*embed)(float *out, const Matrix *, idx inputs, idx column);
     bool (*attend)(const Attention *, int threads);
-    void (*norm)(float *out, const float *x, idx rows, idx width, Norm, int threads);
-    void (*log_sum_exp)(float *out, const float *x, idx rows, idx width, int threads);
+    void (*convolve)(const Convolution *, int threads);
+    bool (*delta_rule)(const DeltaRule *, int threads);
+    void (*map_rows)(const Rowwise *, int threads);
+    void (*log_sum_exp)(const Rowwise *, int threads);
 } InstructionSet;
 
 extern const InstructionSet isa_avx512, isa_avx2, isa_dotprod, isa_neon, isa_portable;

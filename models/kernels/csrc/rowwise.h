@@ -2,37 +2,66 @@
 
 #define ROWS_PER_TASK 16 /* a decoding step's few rows are not worth waking a thread for */
 
-static void norm_row(float *out, const float *x, idx width, Norm norm) {
+INLINE float sum_of_squares(const float *x, idx width) {
     vec squares = {0};
     for (idx k = 0; k < width; k += SUM_LANES) {
         vec v = load_some(x + k, least(SUM_LANES, width - k), 0);
         squares = multiply_add(v, v, squares);
     }
-    float scale = 1 / sqrtf(sum_of(squares) / width + norm.eps);
+    return sum_of(squares);
+}
+
+INLINE float norm_scale(const float *x, idx width, Norm norm) {
+    return 1 / sqrtf(sum_of_squares(x, width) / width + norm.eps);
+}
+
+static void norm_row(float *out, const float *x, idx width, Norm norm) {
+    const float scale = norm_scale(x, width, norm);
     for (idx k = 0; k < width; k++) out[k] = x[k] * scale * norm.weight[k];
 }
 
-typedef struct {
-    float *out;
-    const float *x;
-    idx rows, width;
-    Norm norm;
-} Rowwise;
-
-static void norm_rows(const void *context, idx task, UNUSED int thread) {
-    const Rowwise *r = context;
-    for (idx row = task * ROWS_PER_TASK; row < least(r->rows, (task + 1) * ROWS_PER_TASK); row++)
-        norm_row(r->out + row * r->width, r->x + row * r->width, r->width, r->norm);
+static void add_norm_row(float *out, const float *x, idx width, Norm norm, float times) {
+    const float scale = norm_scale(x, width, norm);
+    for (idx k = 0; k < width; k++) out[k] += x[k] * scale * norm.weight[k] * times;
 }
 
-static void norm(float *out, const float *x, idx rows, idx width, Norm by, int threads) {
-    Rowwise job = {out, x, rows, width, by};
-    parallel_for(ceil_div(rows, ROWS_PER_TASK), norm_rows, &job, threads);
+/* SiLU and GELU are x times a sigmoid: of x, or of twice the cubic in GELU's tanh form. */
+INLINE vec activate(vec x, Epilogue gate) {
+    vec slope = gate == GATE_GELU ? 1.5957691216f * (x + 0.044715f * x * x * x) : x;
+    return (gate == GATE_SIGMOID ? splat(1) : x) / (1 + exponential(-slope));
+}
+
+static void activate_row(float *out, const float *x, idx width, Epilogue gate) {
+    for (idx k = 0; k < width; k += LANES)
+        store_some(out + k, activate(load_some(x + k, width - k, 0), gate), width - k);
+}
+
+static void map_some_rows(const void *context, idx task, UNUSED int thread) {
+    const Rowwise *r = context;
+    for (idx row = task * ROWS_PER_TASK; row < least(r->rows, (task + 1) * ROWS_PER_TASK); row++) {
+        float *out = r->out + row * r->width, *x = r->x + row * r->width;
+        if (r->epilogue == STORE) norm_row(out, x, r->width, r->norm);
+        else if (r->epilogue == ACCUMULATE) add_norm_row(out, x, r->width, r->norm, r->scale);
+        else activate_row(out, x, r->width, r->epilogue);
+    }
+}
+
+static void map_rows(const Rowwise *op, int threads) {
+    parallel_for(ceil_div(op->rows, ROWS_PER_TASK), map_some_rows, op, threads);
+}
+
+/* cap * tanh(x / cap) */
+static void cap_row(float *x, idx width, float cap) {
+    for (idx k = 0; k < width; k += LANES) {
+        const vec share = activate(load_some(x + k, width - k, 0) * (2 / cap), GATE_SIGMOID);
+        store_some(x + k, (share - 0.5f) * (2 * cap), width - k);
+    }
 }
 
 static void log_sum_exp_row(const void *context, idx row, UNUSED int thread) {
     const Rowwise *r = context;
-    const float *x = r->x + row * r->width;
+    float *x = r->x + row * r->width;
+    if (r->scale) cap_row(x, r->width, r->scale);
     vec peaks = splat(-INFINITY);
     for (idx k = 0; k < r->width; k += LANES)
         peaks = larger(peaks, load_some(x + k, r->width - k, -INFINITY));
@@ -47,7 +76,6 @@ static void log_sum_exp_row(const void *context, idx row, UNUSED int thread) {
     r->out[row] = (float)(peak + log(total));
 }
 
-static void log_sum_exp(float *out, const float *x, idx rows, idx width, int threads) {
-    Rowwise job = {out, x, rows, width, {0}};
-    parallel_for(rows, log_sum_exp_row, &job, threads);
+static void log_sum_exp(const Rowwise *op, int threads) {
+    parallel_for(op->rows, log_sum_exp_row, op, threads);
 }

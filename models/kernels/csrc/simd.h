@@ -138,4 +138,5 @@ INLINE void prefetch(Prefetch *ahead, int lines) {
 static inline void *allocate(idx bytes) { return aligned_alloc(64, round_up(bytes + 1, 64)); }
 
 /* For the end of an instruction set's file. */
-#define KERNELS PANEL, pack, linear, embed, attend, norm, log_sum_exp
+#define KERNELS \
+    PANEL, pack, linear, mix_experts, embed, attend, convolve, delta_rule, map_rows, log_sum_exp

@@ -42,6 +42,8 @@ static Matrix random_matrix(Storage storage, Coding coding, idx outputs, idx inp
         uint16_t *small = halves(FLOAT16, count);
         for (idx i = 0; i < count; i++) small[i] -= coding.multipliers ? 0x3000 : 0x1800;
         p.scales[kind] = storage == INT8 ? (char *)floats(count, 0.01f) : (char *)small;
+        if (coding.codebook == FP4_CODES)
+            for (idx i = 0; i < count; i++) ((uint8_t *)small)[i] = 122 + next() % 3;
         p.multipliers[kind] = (char *)halves(INT8, count);
     }
     p.planes[0] = (BitPlane){0, low_bits(coding.bits), 8};
@@ -59,21 +61,52 @@ static void run_linear(idx rows, Storage storage, Coding coding, Epilogue epilog
     /* No norm before 8-bit inputs: one that is rounded the other way would show. */
     Linear op = {floats(rows * outputs, 1), floats(rows * inputs, 1), rows, inputs, outputs,
                  {storage == BLOCKS ? NULL : floats(inputs, 0.3f), 1e-5f}, {{0}},
-                 epilogue >= GATE_SILU ? 2 : 1, epilogue};
+                 epilogue >= GATE_SILU ? 2 : 1, epilogue, 0.5f, 1.7f, 2};
     for (int i = 0; i < op.part_count; i++)
         op.parts[i] = random_matrix(storage, coding, outputs, inputs);
     if (!ISA.linear(&op, THREADS)) abort();
     show(op.out, rows * outputs);
-    ISA.log_sum_exp(op.out, op.x, rows, inputs, THREADS);
+    ISA.log_sum_exp(&(Rowwise){op.out, (float *)op.x, rows, inputs, .scale = rows % 2}, THREADS);
     show(op.out, rows);
     float *row = floats(inputs, 1);
     ISA.embed(row, op.parts, inputs, outputs - 1);
     show(row, inputs);
 }
 
+/* A stack of whole panels lies like one tall matrix. */
+static void run_experts(idx rows) {
+    const idx experts = 5, width = 64, inner = 32;
+    Mixture op = {floats(rows * width, 1),
+                  {NULL, floats(rows * width, 1), rows, width, inner, {0}, {{0}}, 2, GATE_CLAMPED, 1, 1.7f, 2},
+                  random_matrix(FLOAT16, (Coding){0}, experts * width, inner),
+                  experts, 2, floats(rows * experts, 2), floats(experts, 1), rows % 2};
+    op.up.parts[0] = random_matrix(BLOCKS, (Coding){4, 0, 32, 0, 0, FP4_CODES}, experts * inner, width);
+    op.up.parts[1] = random_matrix(INT8, (Coding){0}, experts * inner, width);
+    op.up.parts[0].outputs = op.up.parts[1].outputs = inner, op.down.outputs = width;
+    if (!ISA.mix_experts(&op, THREADS)) abort();
+    show(op.out, rows * width);
+}
+
+static void run_recurrences(idx rows) {
+    const idx heads = 2, key_dim = 6, value_dim = 21, values = heads * value_dim, taps = 4;
+    const idx channels = 2 * key_dim + values, width = channels + values + 2 * heads;
+    const idx cells = key_dim * values;
+    const Stretch inputs = {0, rows, floats(3 * channels, 1), floats(3 * channels, 1)};
+    const Stretch memory = {0, rows, floats(cells, 1), floats(cells, 1)};
+    const Convolution conv = {floats(rows * channels, 1), floats(rows * width, 2), rows, width,
+                              channels, taps, floats(taps * channels, 1), NULL, &inputs, 1};
+    const DeltaRule op = {floats(rows * values, 1), conv.out, conv.x + channels, rows, width, heads,
+                          1, key_dim, value_dim, false, floats(heads, 1), (float[]){0.1f, 2},
+                          {floats(value_dim, 1), 1e-6f}, &memory, 1};
+    ISA.convolve(&conv, THREADS);
+    if (!ISA.delta_rule(&op, THREADS)) abort();
+    show(op.out, rows * values);
+    show(memory.after, cells);
+}
+
 static Segment random_segment(Storage storage, idx plane, idx start, idx count) {
     char *kv = storage == FLOAT16 ? (char *)halves(FLOAT16, 2 * plane) : (char *)floats(2 * plane, 1);
-    return (Segment){kv, kv + plane * (storage == FLOAT16 ? 2 : 4), SLOTS, start, count};
+    return (Segment){kv, SLOTS, start, count};
 }
 
 static void run_attention(idx rows, idx dim, idx window, bool beams, Storage storage) {
@@ -91,8 +124,9 @@ static void run_attention(idx rows, idx dim, idx window, bool beams, Storage sto
     /* Likewise no norm before 16-bit keys. */
     Norm norm = {storage == FLOAT16 ? NULL : floats(dim, 1), 1e-6f};
     Attention op = {floats(rows * heads * dim, 1), floats(rows * (heads + 2 * kv_heads) * dim, 1),
-                    tokens, rows, heads, kv_heads, dim, storage, dim / 2,
-                    floats(rows * dim, 1), floats(rows * dim, 1), norm, norm, 1, window};
+                    tokens, rows, heads, kv_heads, dim, kv_heads, dim / (1 + rows % 2), true, storage,
+                    dim / 2, floats(rows * dim, 1), floats(rows * dim, 1), norm, norm, norm,
+                    floats(heads, 2), 1, 0.1f, 30, window};
     if (!ISA.attend(&op, THREADS)) abort();
     show(op.out, rows * heads * dim);
 }
@@ -100,7 +134,7 @@ static void run_attention(idx rows, idx dim, idx window, bool beams, Storage sto
 int main(void) {
     const Coding codings[] = {{2, 0, 256, 1, 1, 0}, {3, 4, 256, 0, 1, 0},  {4, 8, 32, 0, 0, 0},
                               {4, 0, 256, 1, 1, 0}, {4, 0, 32, 0, 0, 1},   {5, 0, 32, 1, 0, 0},
-                              {6, 32, 256, 0, 1, 0}, {8, 0, 32, 0, 0, 0}};
+                              {6, 32, 256, 0, 1, 0}, {8, 0, 32, 0, 0, 0},   {4, 0, 32, 0, 0, 2}};
     for (idx rows = 1; rows <= 14; rows++) {
         for (Epilogue epilogue = STORE; epilogue <= GATE_GELU; epilogue++) {
             for (Storage storage = FLOAT32; storage <= INT8; storage++)
@@ -108,6 +142,8 @@ int main(void) {
             for (size_t i = 0; i < sizeof codings / sizeof *codings; i++)
                 run_linear(rows, BLOCKS, codings[i], epilogue);
         }
+        run_experts(rows);
+        run_recurrences(rows);
         for (int variant = 0; variant < 16; variant++)
             run_attention(rows, variant & 1 ? 64 : 10, variant & 2 ? 9 : 0, variant & 4,
                           variant & 8 ? FLOAT16 : FLOAT32);

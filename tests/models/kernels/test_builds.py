@@ -23,7 +23,7 @@ from beamchat.models import kernels
 from beamchat.models.kernels.memory import Arena
 kernels._native = sys.modules["beamchat.models.kernels._native"] = _native
 Arena.array = lambda self, shape, dtype: numpy.empty(shape, dtype)
-sys.exit(pytest.main(["-q", "--capture=no", "-p", "no:cacheprovider", sys.argv[1]]))
+sys.exit(pytest.main(["-q", "--capture=no", "-p", "no:cacheprovider", *sys.argv[1:]]))
 """
 
 
@@ -64,7 +64,8 @@ def test_the_kernels_pass_their_tests_under_the_sanitizers(tmp_path):
         for library in ("libasan.so", "libstdc++.so")
     ]
     env = {"LD_PRELOAD": " ".join(runtimes), "ASAN_OPTIONS": "detect_leaks=0"}
-    command = [sys.executable, "-P", "-c", SANITIZED_RUN, HERE / "test_native.py"]
+    tests = [HERE / f"test_{name}.py" for name in ("native", "experts", "recurrences")]
+    command = [sys.executable, "-P", "-c", SANITIZED_RUN, *tests]
     subprocess.run(command, env=os.environ | env | {"PYTHONPATH": str(tmp_path)}, check=True)
 
 

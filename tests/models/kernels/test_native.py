@@ -14,33 +14,13 @@ from beamchat.models.formats import BLOCK_FORMATS, Weight
 from beamchat.models.kernels import _native
 from beamchat.models.kernels.native import NativeKernels
 from beamchat.models.kernels.protocol import Attention, Layout, Norm, Segment
-from beamchat.models.kernels.reference import TorchKernels
 from beamchat.models.quantize.int8 import quantize
+from support.kernels import TORCH, as_quantised, as_tensor, close, normal, seeds
 from support.weights import random_blocks
 
-TORCH = TorchKernels("cpu", "float32")
 FORMATS = {name: getattr(torch, name) for name in ("float32", "float16", "bfloat16")}
 FORMATS["int8"] = torch.float32  # before it is quantised
 names = st.sampled_from(list(BLOCK_FORMATS))
-seeds = st.integers(0, 2**32)
-
-
-@pytest.fixture(scope="module", params=_native.instruction_sets())
-def native(request):
-    return NativeKernels(request.param, threads=3)
-
-
-def normal(rng, *shape):
-    return rng.standard_normal(shape).astype(np.float32)
-
-
-def as_tensor(array):
-    return torch.tensor(array).float()
-
-
-def close(ours, expected, tolerance=2e-5):
-    scale = max(1, expected.abs().max().item())
-    np.testing.assert_allclose(ours, expected.numpy(), atol=tolerance * scale, rtol=0)
 
 
 def both_matrices(native, rng, outputs, inputs, stored, *, gated=False, biased=False):
@@ -78,18 +58,16 @@ def test_matrix_products(native, stored, seed, rows, outputs, inputs, biased):
     native.add_linear(residual, x, ours)
     TORCH.add_linear(expected, torch.tensor(x), theirs)
     close(residual, expected, tolerance)
+    after = normal(rng, outputs)
+    for by, torch_by in ((None, None), (Norm(after, 1), Norm(torch.tensor(after), 1))):
+        native.add_linear(residual, x, ours, by, 0.22)
+        TORCH.add_linear(expected, torch.tensor(x), theirs, torch_by, 0.22)
+        close(residual, expected, tolerance)
 
     ours, theirs = both_matrices(native, rng, outputs, inputs, stored, gated=True, biased=biased)
     for activation in ("silu", "gelu"):
         expected = TORCH.gated_linear(torch.tensor(x), theirs, torch_norm, activation)
         close(native.gated_linear(x, ours, norm, activation), expected, tolerance)
-
-
-def as_quantised(x):
-    """The inputs as the kernels round them, so that no wide tolerance hides a fault."""
-    chunks = x.reshape(len(x), -1, 32)
-    scales = np.abs(chunks).max(axis=2, keepdims=True) / 127
-    return (np.rint(chunks / scales) * scales).reshape(x.shape)
 
 
 @pytest.mark.parametrize("name", BLOCK_FORMATS)
@@ -156,6 +134,13 @@ def test_activations_far_from_zero(native):
             torch.tensor(x), TORCH.matrix(parts), Norm(torch.tensor(norm), 0), activation
         )
         np.testing.assert_allclose(ours, expected, rtol=1e-5, atol=1e-7)
+
+
+@pytest.mark.parametrize("activation", ["silu", "gelu", "sigmoid"])
+def test_activations_alone(native, activation):
+    x = normal(np.random.default_rng(0), 19, 21) * np.logspace(-3, 3, 21, dtype=np.float32)
+    expected = TORCH.activate(torch.tensor(x), activation)
+    np.testing.assert_allclose(native.activate(x, activation), expected, rtol=1e-5, atol=1e-6)
 
 
 def test_every_finite_float16_is_widened_exactly(native):
@@ -235,6 +220,41 @@ def test_attention(
         close(ours.kv, theirs.kv, tolerance)
 
 
+@settings(max_examples=15)
+@given(seeds, st.sampled_from([(1, 2, 10), (2, 1, 256), (2, 3, 16)]), st.sampled_from([None, 5]))
+def test_heads_in_strips_with_sinks_and_growth_and_a_layer_that_reads_them(
+    native, seed, sizes, window
+):
+    """Torch is given whole heads, and the C the same keys cut in two, after a layer of others."""
+    rng, (buffer_heads, kv_heads, strip) = np.random.default_rng(seed), sizes
+    heads, head_dim = 2 * kv_heads, 2 * strip
+    whole = random_layout(rng, kv_heads, head_dim)
+    rows, angles = len(whole.trunks), normal(rng, len(whole.trunks), 3)
+    qkv, queries = normal(rng, rows, 2 * heads * head_dim), normal(rng, rows, heads * head_dim)
+    weights, sinks = normal(rng, 3, head_dim), 3 * normal(rng, heads)
+
+    def in_strips(kv):
+        strips = kv[1].reshape(2, kv_heads, -1, 2, strip).swapaxes(2, 3)
+        strips = strips.reshape(2, -1, buffer_heads, kv.shape[3], strip).swapaxes(0, 1)
+        return np.concatenate([np.ones_like(strips[:1]), strips]).copy()
+
+    def run(kernels, array, kv, key_shape):
+        *norms, of_values = (Norm(array(weight), 1e-6) for weight in weights)
+        storing = Attention(1, heads, 0.1, window, tuple(norms), of_values, key_shape)
+        reading = dataclasses.replace(storing, stores=False, sinks=array(sinks), growth=(0.5, 20))
+        attend = kernels.attention([whole._replace(kv=kv)])
+        rotation = array(np.cos(angles)), array(np.sin(angles))
+        return attend(array(qkv), storing, *rotation), attend(array(queries), reading, *rotation)
+
+    stored = torch.tensor(whole.kv)
+    expected = torch.cat(run(TORCH, torch.tensor, stored, None))
+    for kernels, array in ((native, np.copy), (TORCH, torch.tensor)):
+        kv = array(in_strips(whole.kv))
+        outputs = run(kernels, array, kv, (kv_heads, head_dim))
+        close(np.concatenate([*map(kernels.host, outputs)]), expected)
+        close(kv, torch.tensor(in_strips(stored.numpy())))
+
+
 def test_keys_and_values_are_rounded_to_the_nearest_float16(native):
     exact = normal(np.random.default_rng(0), 64, 3, 64) * np.logspace(-9, 4, 64, dtype=np.float32)
     kv, no_angles = np.zeros((1, 2, 1, 64, 64), np.float16), np.zeros((64, 0), np.float32)
@@ -249,6 +269,13 @@ def test_normalizers(native, width):
     scores = normal(np.random.default_rng(0), 3, width) * np.float32([[0.1], [5], [300]])
     expected = TORCH.logits(torch.tensor(scores).double()).normalizers
     np.testing.assert_allclose(native.logits(scores).normalizers, expected, rtol=3e-7, atol=1e-6)
+
+
+def test_capped_logits(native):
+    scores = normal(np.random.default_rng(0), 3, 515) * np.float32([[0.1], [20], [3000]])
+    expected, ours = TORCH.logits(torch.tensor(scores), 30), native.logits(scores, 30)
+    np.testing.assert_allclose(ours.values, expected.values, atol=1e-5)
+    np.testing.assert_allclose(ours.normalizers, expected.normalizers, atol=1e-5)
 
 
 def test_wrong_shapes_and_types_are_refused_at_the_boundary(native):

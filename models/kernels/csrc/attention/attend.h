@@ -22,10 +22,13 @@ typedef struct {
     idx scratch_per_thread;
 } Attending;
 
+INLINE idx position_of(const Token *token) {
+    return token->own->start + token->trunk + token->depth - 1;
+}
+
 /* The first position that a token sees. */
 INLINE idx first_seen(const Attention *op, const Token *token) {
-    const idx length = token->own->start + token->trunk + token->depth;
-    return op->window ? most(0, length - op->window) : 0;
+    return op->window ? most(0, position_of(token) + 1 - op->window) : 0;
 }
 
 /* Where what a token sees of its segment `index` ends, its tail aside. */
@@ -43,9 +46,7 @@ static idx score_segment(Work *w, idx index, idx first, idx end, idx column) {
         low = least(low, starts[q]);
         high = most(high, ends[q]);
     }
-    const idx offset = (w->head * segment->slots + low) * w->row_bytes;
-    const idx next = score(w, (Span){segment->keys + offset, segment->values + offset, NULL,
-                                     high - low, column, first, end});
+    const idx next = score(w, (Span){segment, low, NULL, high - low, column, first, end});
     for (idx q = first; q < end; q++) {
         float *scores = w->scores + q * w->columns + column;
         for (idx slot = low; slot < starts[q]; slot++) scores[slot - low] = -INFINITY;
@@ -76,9 +77,7 @@ static idx score_tails(Work *w, idx first, idx end, idx column) {
             w->viewers[at] |= 1u << q;
         }
     w->tail_slots += count;
-    const Segment *own = w->tokens[first]->own;
-    const idx offset = w->head * own->slots * w->row_bytes;
-    score(w, (Span){own->keys + offset, own->values + offset, slots, count, column, first, end});
+    score(w, (Span){w->tokens[first]->own, 0, slots, count, column, first, end});
     for (idx q = first; q < end; q++) {
         float *restrict scores = w->scores + q * w->columns + column;
         const uint32_t *restrict viewers = w->viewers;
@@ -90,38 +89,43 @@ static idx score_tails(Work *w, idx first, idx end, idx column) {
     return column + count;
 }
 
-/* The softmax's numerators, in place. */
-static void exponentiate(float *scores, idx count) {
+/* The softmax's numerators, in place. Returns the sink's. */
+static float exponentiate(float *scores, idx count, float sink) {
     store(scores + count, splat(-INFINITY));
-    vec peaks = splat(-INFINITY);
+    vec peaks = splat(sink);
     for (idx key = 0; key < count; key += LANES) peaks = larger(peaks, load(scores + key));
     const float peak = max_of(peaks);
     _Pragma("GCC unroll 4") for (idx key = 0; key < count; key += LANES)
         store(scores + key, exponential(load(scores + key) - peak));
+    return exponential(splat(sink - peak))[0];
 }
 
 static void attend_bundle(const Attending *job, Bundle bundle, int thread) {
     const Attention *op = job->op;
-    const idx dim = op->head_dim, width = round_up(dim, PANEL), group = op->heads / op->kv_heads;
+    const idx dim = op->strip, width = round_up(dim, PANEL), group = op->heads / op->kv_heads;
     Work w;
     w.op = op, w.head = bundle.head, w.row_bytes = kv_row_bytes(op), w.span_count = 0;
-    w.width = width, w.columns = job->columns;
+    w.strips = op->head_dim / dim, w.width = width, w.columns = job->columns;
     w.queries = job->scratch + thread * job->scratch_per_thread;
-    w.sums = w.queries + BUNDLE * width;
-    w.panels = w.sums + BUNDLE * width;
+    w.sums = w.queries + w.strips * BUNDLE * width;
+    w.panels = w.sums + w.strips * BUNDLE * width;
     w.scores = w.panels + RUN * width;
     w.viewers = (uint32_t *)(w.scores + BUNDLE * w.columns);
     w.tail_slots = (int32_t *)w.viewers + job->tail_keys;
 
-    float *outs[BUNDLE];
-    memset(w.sums, 0, bundle.count * width * sizeof *w.sums);
+    float *outs[BUNDLE], sinks[BUNDLE];
     for (idx q = 0; q < bundle.count; q++) {
         const idx row = (bundle.first + q) / group, h = w.head * group + (bundle.first + q) % group;
-        const float *query = op->qkv + (row * (op->heads + 2 * op->kv_heads) + h) * dim;
-        for (idx k = 0; k < dim; k++) w.queries[q * width + k] = query[k] * op->scale;
-        outs[q] = op->out + (row * op->heads + h) * dim;
         w.tokens[q] = op->tokens + row;
-        w.totals[q] = 0;
+        const float *query = queries_of(op, row) + h * op->head_dim;
+        float scale = op->scale;
+        if (op->growth) scale *= 1 + op->growth * log1pf(position_of(w.tokens[q]) / op->period);
+        for (idx at = q * width; at < w.strips * BUNDLE * width; at += BUNDLE * width, query += dim) {
+            for (idx k = 0; k < dim; k++) w.queries[at + k] = query[k] * scale;
+            memset(w.sums + at, 0, width * sizeof *w.sums);
+        }
+        outs[q] = op->out + (row * op->heads + h) * op->head_dim;
+        sinks[q] = op->sinks ? op->sinks[h] : -INFINITY;
     }
     const idx in_common = score_segment(&w, 0, 0, bundle.count, 0);
     for (idx first = 0, end; first < bundle.count; first = end) { /* each cache's queries */
@@ -131,12 +135,15 @@ static void attend_bundle(const Attending *job, Bundle bundle, int thread) {
         for (idx index = 1; index <= token->own - token->shared; index++)
             column = score_segment(&w, index, first, end, column);
         column = score_tails(&w, first, end, column);
-        for (idx q = first; q < end; q++) exponentiate(w.scores + q * w.columns, column);
+        for (idx q = first; q < end; q++)
+            w.totals[q] = exponentiate(w.scores + q * w.columns, column, sinks[q]);
     }
     for (idx span = 0; span < w.span_count; span++) weigh(&w, w.spans + span);
     for (idx q = 0; q < bundle.count; q++) {
         const float share = 1 / w.totals[q];
-        for (idx k = 0; k < dim; k++) outs[q][k] = w.sums[q * width + k] * share;
+        for (idx strip = 0; strip < w.strips; strip++)
+            for (idx k = 0; k < dim; k++)
+                outs[q][strip * dim + k] = w.sums[(strip * BUNDLE + q) * width + k] * share;
     }
 }
 
@@ -148,7 +155,7 @@ static void attend_bundles(const void *context, UNUSED idx task, int thread) {
 }
 
 static bool begin_alike(const Token *a, const Token *b) {
-    return a->own == b->own || (a->shared->keys == b->shared->keys &&
+    return a->own == b->own || (a->shared->kv == b->shared->kv &&
                                 labs(end_seen(a, 0) - end_seen(b, 0)) <= MAX_OVERHANG);
 }
 
@@ -199,7 +206,8 @@ static bool attend(const Attention *op, int threads) {
     Attending job = {.op = op, .bundles = bundles, .next_bundle = &next_bundle};
     bundle_queries(&job);
     split_last_round(&job, threads);
-    const idx floats = (2 * BUNDLE + RUN) * round_up(op->head_dim, PANEL) + BUNDLE * job.columns;
+    const idx strips = 2 * BUNDLE * (op->head_dim / op->strip) + RUN;
+    const idx floats = strips * round_up(op->strip, PANEL) + BUNDLE * job.columns;
     job.scratch_per_thread = round_up(floats + 2 * job.tail_keys, 16);
     job.scratch = allocate(threads * job.scratch_per_thread * sizeof(float));
     const bool allocated = job.scratch != NULL;

@@ -1,7 +1,17 @@
 /* How a key or a value is rotated, stored and read. Compiled for each instruction set. */
 
 INLINE idx kv_row_bytes(const Attention *op) {
-    return op->head_dim * (op->storage == FLOAT16 ? 2 : 4);
+    return op->strip * (op->storage == FLOAT16 ? 2 : 4);
+}
+
+/* In a buffer, the rows of a layer's strip `index`: of keys (kind 0) or of values (kind 1). */
+INLINE char *strip_rows(const Attention *op, const Segment *segment, idx index, int kind) {
+    const idx heads = op->buffer_heads, place = (index / heads * 2 + kind) * heads + index % heads;
+    return segment->kv + place * segment->slots * kv_row_bytes(op);
+}
+
+INLINE float *queries_of(const Attention *op, idx row) {
+    return op->qkv + row * (op->heads + (op->stores ? 2 * op->kv_heads : 0)) * op->head_dim;
 }
 
 static void rotate(float *head, const float *cos, const float *sin, idx pairs) {
@@ -39,20 +49,19 @@ static void rotate_and_store(const void *context, idx task, UNUSED int thread) {
     const Attention *op = context;
     const idx dim = op->head_dim;
     for (idx row = task * ROWS_PER_TASK; row < least(op->rows, (task + 1) * ROWS_PER_TASK); row++) {
-        float *queries = op->qkv + row * (op->heads + 2 * op->kv_heads) * dim;
-        for (idx h = 0; h < op->heads + op->kv_heads; h++) {
-            float *head = queries + h * dim;
-            Norm by = h < op->heads ? op->query_norm : op->key_norm;
+        float *queries = queries_of(op, row), *head = queries;
+        for (idx h = 0; head < queries_of(op, row + 1); h++, head += dim) {
+            const bool value = h >= op->heads + op->kv_heads;
+            const Norm by = h < op->heads ? op->query_norm : value ? op->value_norm : op->key_norm;
             if (by.weight) norm_row(head, head, dim, by);
-            rotate(head, op->cos + row * op->pairs, op->sin + row * op->pairs, op->pairs);
+            if (!value) rotate(head, op->cos + row * op->pairs, op->sin + row * op->pairs, op->pairs);
         }
         const Token *token = op->tokens + row;
         const idx slot = token->depth ? token->tail[token->depth - 1] : token->trunk - 1;
-        const float *keys = queries + op->heads * dim, *values = keys + op->kv_heads * dim;
-        for (idx h = 0; h < op->kv_heads; h++) {
-            const idx offset = (h * token->own->slots + slot) * kv_row_bytes(op);
-            store_kv(token->own->keys + offset, keys + h * dim, dim, op->storage);
-            store_kv(token->own->values + offset, values + h * dim, dim, op->storage);
-        }
+        const float *strip = queries + op->heads * dim;
+        for (int kind = 0; op->stores && kind < 2; kind++)
+            for (idx index = 0; index < op->kv_heads * dim / op->strip; index++, strip += op->strip)
+                store_kv(strip_rows(op, token->own, index, kind) + slot * kv_row_bytes(op), strip,
+                         op->strip, op->storage);
     }
 }

@@ -50,5 +50,6 @@ INLINE uvec look_up(const int8_t table[16], uvec codes) {
 }
 
 #include "../rowwise.h"
-#include "../products/linear.h"
+#include "../recurrent.h"
+#include "../products/experts.h"
 #include "../attention/attend.h"

@@ -80,7 +80,8 @@ static __attribute__((noinline)) uvec look_up_bytes(const int8_t table[16], uvec
 INLINE uvec look_up(const int8_t table[16], uvec codes) { return look_up_bytes(table, codes); }
 
 #include "../rowwise.h"
-#include "../products/linear.h"
+#include "../recurrent.h"
+#include "../products/experts.h"
 #include "../attention/attend.h"
 
 static bool usable(void) { return true; }

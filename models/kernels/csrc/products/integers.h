@@ -5,6 +5,9 @@
 
 static const int8_t IQ4[16] = {-127, -104, -83, -65, -49, -35, -22, -10, /* as in formats.py */
                                1,    13,   25,  38,  53,  69,  89,  113};
+/* Twice FP4's values, plus a zero that makes them unsigned: they then multiply like five bits. */
+#define FP4_ZERO 12
+static const int8_t FP4[16] = {12, 13, 14, 15, 16, 18, 20, 24, 12, 11, 10, 9, 8, 6, 4, 0};
 
 /* A tile's inputs lie as [chunks or groups, rows], so that it reads them straight through. */
 typedef struct {
@@ -47,8 +50,11 @@ INLINE int32_t nearest(float x) {
     return (int32_t)(bits - 0x4b400000);
 }
 
-INLINE int code_bits(Coding c) { return c.codebook ? 8 : c.bits; }
-INLINE int zero_of(Coding c) { return code_bits(c) == 8 ? SIGN_BIAS : c.zero; }
+INLINE int code_bits(Coding c) { return c.codebook == IQ4_CODES ? 8 : c.bits; }
+
+INLINE int zero_of(Coding c) {
+    return code_bits(c) == 8 ? SIGN_BIAS : c.codebook == FP4_CODES ? FP4_ZERO : c.zero;
+}
 
 /* Five bits and an offset would overflow `add_dots`, so half their range moves into the offset. */
 INLINE int recentring(Coding c, int bits) { return bits == 5 && c.offsets ? 16 : 0; }
@@ -127,12 +133,12 @@ INLINE uvec load_plane(const char *words, int quad, int bits, int below) {
 }
 
 /* A quad of a chunk, for one vector's columns, as `add_dots` takes it. */
-INLINE uvec load_codes(const char *words, int quad, int bits, bool codebook) {
+INLINE uvec load_codes(const char *words, int quad, int bits, int codebook) {
     const int low = low_bits(bits);
     uvec codes = load_plane(words, quad, low, 0);
     if (bits > low) codes |= load_plane(words + low * PANEL * 4, quad, bits - low, low);
-    if (codebook) codes = look_up(IQ4, codes);
-    return codebook || bits == 8 ? codes ^ 0x01010101u * SIGN_BIAS : codes;
+    if (codebook) codes = look_up(codebook == IQ4_CODES ? IQ4 : FP4, codes);
+    return codebook == IQ4_CODES || bits == 8 ? codes ^ 0x01010101u * SIGN_BIAS : codes;
 }
 
 /* Where the parts of a panel's current chunk lie. */
@@ -150,7 +156,7 @@ INLINE void next_chunk(Cursor *at, Coding c, int bits) {
     if (!at->left) {
         at->scales = next;
         at->left = c.block;
-        next += (1 + c.offsets) * PANEL * 2;
+        next += (1 + c.offsets) * PANEL * scale_bytes(c.codebook);
     }
     at->left -= CHUNK;
     at->multipliers = next;
@@ -159,6 +165,10 @@ INLINE void next_chunk(Cursor *at, Coding c, int bits) {
 
 /* A group's scales (kind 0) or offsets (kind 1), for one vector's columns. */
 INLINE vec load_scales(const Cursor *at, Coding c, int group, int kind, int v) {
+    if (c.codebook == FP4_CODES) { /* halved, for the table's doubled values */
+        const ivec exponents = __builtin_convertvector(widen_int8(at->scales + v * LANES), ivec);
+        return (vec)((exponents & 0xff) << 23) * 0.5f;
+    }
     const vec of_block = widen_float16(at->scales + (kind * PANEL + v * LANES) * 2);
     if (!c.multipliers) return of_block;
     const char *multipliers = at->multipliers + (group * (1 + c.offsets) + kind) * PANEL;
@@ -185,8 +195,9 @@ INLINE void add_group(vec out[][VECTORS], ivec sums[][VECTORS], const Chunk *x, 
     }
 }
 
-INLINE void block_tile_of(IntegerTile t, Coding c, int rows, int bits, bool codebook) {
-    const int quads = group_of(bits) / 4, width = codebook ? 8 : bits;
+INLINE void block_tile_of(IntegerTile t, Coding c, int rows, int bits, int codebook) {
+    const int quads = group_of(bits) / 4, width = codebook == IQ4_CODES ? 8 : bits;
+    c.codebook = codebook; /* as it was, but now a constant */
     const Chunk *x = t.x;
     Cursor at = before_panel(t.panel, bits);
     vec out[TILE_ROWS][VECTORS];
@@ -215,15 +226,16 @@ INLINE void block_tile_of(IntegerTile t, Coding c, int rows, int bits, bool code
 }
 
 static void block_tile(const IntegerTile *t, Coding c, idx rows) {
-#define TILE(n)                                             \
-    switch (c.codebook ? 0 : c.bits) {                      \
-    case 0: block_tile_of(*t, c, n, 4, true); break;        \
-    case 2: block_tile_of(*t, c, n, 2, false); break;       \
-    case 3: block_tile_of(*t, c, n, 3, false); break;       \
-    case 4: block_tile_of(*t, c, n, 4, false); break;       \
-    case 5: block_tile_of(*t, c, n, 5, false); break;       \
-    case 6: block_tile_of(*t, c, n, 6, false); break;       \
-    case 8: block_tile_of(*t, c, n, 8, false); break;       \
+#define TILE(n)                                                     \
+    switch (c.codebook ? -c.codebook : c.bits) {                    \
+    case -IQ4_CODES: block_tile_of(*t, c, n, 4, IQ4_CODES); break;  \
+    case -FP4_CODES: block_tile_of(*t, c, n, 4, FP4_CODES); break;  \
+    case 2: block_tile_of(*t, c, n, 2, EVENLY_SPACED); break;       \
+    case 3: block_tile_of(*t, c, n, 3, EVENLY_SPACED); break;       \
+    case 4: block_tile_of(*t, c, n, 4, EVENLY_SPACED); break;       \
+    case 5: block_tile_of(*t, c, n, 5, EVENLY_SPACED); break;       \
+    case 6: block_tile_of(*t, c, n, 6, EVENLY_SPACED); break;       \
+    case 8: block_tile_of(*t, c, n, 8, EVENLY_SPACED); break;       \
     }
     WITH_CONSTANT_ROWS(rows, TILE)
 #undef TILE

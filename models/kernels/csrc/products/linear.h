@@ -17,11 +17,24 @@ typedef struct {
     bool quantizes;                /* into x; a part like the one before shares that one's */
 } Part;
 
+/* Consecutive rows for each matrix of a stack. A plain matrix is a stack of one. */
+typedef struct {
+    idx count;
+    const idx *first_rows; /* [count + 1] */
+} Groups;
+
+typedef struct {
+    idx group, first_tile, tiles;
+} Block;
+
 typedef struct {
     const Linear *op;
+    void *scratch; /* holds all the arrays */
     float *normed; /* NULL if there is no norm */
     Part parts[MAX_PARTS];
-    idx panels, tiles, blocks;
+    idx *first_rows; /* [tile_count + 1] */
+    Block *blocks;
+    idx panels, tile_count, block_count;
 } Product;
 
 INLINE bool is_gated(const Linear *op) { return op->epilogue >= GATE_SILU; }
@@ -29,7 +42,7 @@ INLINE bool is_gated(const Linear *op) { return op->epilogue >= GATE_SILU; }
 static void prepare_tile(const void *context, idx tile, UNUSED int thread) {
     const Product *p = context;
     const Linear *op = p->op;
-    const idx first = tile_start(tile, op->rows), rows = tile_start(tile + 1, op->rows) - first;
+    const idx first = p->first_rows[tile], rows = p->first_rows[tile + 1] - first;
     for (idx r = 0; r < rows; r++) {
         const idx offset = (first + r) * op->inputs;
         if (p->normed) norm_row(p->normed + offset, op->x + offset, op->inputs, op->norm);
@@ -44,19 +57,30 @@ static void prepare_tile(const void *context, idx tile, UNUSED int thread) {
     }
 }
 
-/* A panel's outputs for some rows: tile `index` of the `tiles` that take their turns on it. */
-static void multiply(vec out[][VECTORS], const Part *part, idx inputs, idx panel, idx row, idx rows,
-                     idx index, idx tiles) {
+INLINE const char *panel_of(const Part *part, const Block *block, idx panel) {
+    const idx panels = ceil_div(part->matrix->outputs, PANEL);
+    return part->matrix->panels + (block->group * panels + panel) * part->panel_bytes;
+}
+
+/* A panel's outputs for tile `index` of a block, whose tiles take their turns on it. */
+static void multiply(vec out[][VECTORS], const Product *p, const Part *part, const Block *block,
+                     idx panel, idx index) {
     const Matrix *m = part->matrix;
-    const char *weights = m->panels + panel * part->panel_bytes;
-    const void *x = part->x + row * part->row_bytes;
+    const idx *row = p->first_rows + block->first_tile + index, rows = row[1] - row[0];
+    const idx inputs = p->op->inputs, tiles = block->tiles;
+    const char *weights = panel_of(part, block, panel);
+    const void *x = part->x + *row * part->row_bytes;
     /* One tile streams its own panel. Several share out the fetching of the next one, so that
-     * memory is read at an even pace while they compute. */
+     * memory is read at an even pace while they compute. Experts lie apart, so there one does too. */
+    const bool jumps = (panel + 1) * PANEL >= m->outputs && block + 1 < p->blocks + p->block_count;
+    const char *next = jumps ? panel_of(part, block + 1, 0) : weights + part->panel_bytes;
+    const uintptr_t lead = tiles == 1 && p->block_count == 1
+                               ? (uintptr_t)weights + PREFETCH_BYTES
+                               : (uintptr_t)next + part->panel_bytes * index / tiles;
     const idx steps = m->storage == BLOCKS ? inputs / CHUNK
                       : m->storage == INT8 ? round_up(inputs, INT8_GROUP) / 2
                                            : inputs;
-    const idx lead = tiles == 1 ? PREFETCH_BYTES : part->panel_bytes * (tiles + index) / tiles;
-    const Prefetch ahead = {(uintptr_t)weights + lead, ceil_div(part->panel_bytes, steps * tiles)};
+    const Prefetch ahead = {lead, ceil_div(part->panel_bytes, steps * tiles)};
 
     const IntegerTile integers = {out, x, weights, inputs, ahead};
     const FloatTile floats = {(float *)out, x, weights, PANEL, inputs, inputs, false, ahead};
@@ -64,15 +88,18 @@ static void multiply(vec out[][VECTORS], const Part *part, idx inputs, idx panel
     else if (m->storage == INT8) int8_tile(&integers, rows);
     else float_tile(&floats, rows, m->storage);
 
-    if (m->bias)
-        for (idx v = 0, at = panel * PANEL; v < VECTORS && at < m->outputs; v++, at += LANES)
-            for (idx r = 0; r < rows; r++) out[r][v] += load_some(m->bias + at, m->outputs - at, 0);
+    if (!m->bias) return;
+    const float *bias = m->bias + block->group * m->outputs;
+    for (idx v = 0, at = panel * PANEL; v < VECTORS && at < m->outputs; v++, at += LANES)
+        for (idx r = 0; r < rows; r++) out[r][v] += load_some(bias + at, m->outputs - at, 0);
 }
 
-/* Both activations are x times a sigmoid: of x, or of twice the cubic in GELU's tanh form. */
-INLINE vec activate(vec x, Epilogue epilogue) {
-    vec slope = epilogue == GATE_SILU ? x : 1.5957691216f * (x + 0.044715f * x * x * x);
-    return x / (1 + exponential(-slope));
+INLINE vec gate(const Linear *op, vec gates, vec values) {
+    if (op->epilogue != GATE_CLAMPED) return activate(gates, op->epilogue) * values;
+    const vec lowest = splat(-op->limit);
+    gates = -larger(lowest, -gates);
+    values = -larger(lowest, -larger(lowest, values));
+    return gates * activate(gates * op->slope, GATE_SIGMOID) * (values + 1);
 }
 
 static void multiply_panel(const void *context, idx task, UNUSED int thread) {
@@ -80,23 +107,22 @@ static void multiply_panel(const void *context, idx task, UNUSED int thread) {
     const Linear *op = p->op;
     const Part *part = p->parts + (is_gated(op) ? 0 : op->part_count - 1);
     while (part->first_panel > task % p->panels) part--;
-    const idx panel = task % p->panels - part->first_panel, block = task / p->panels;
+    const Block *block = p->blocks + task / p->panels;
+    const idx panel = task % p->panels - part->first_panel;
     const idx columns = least(PANEL, part->matrix->outputs - panel * PANEL);
-    const idx first = block * p->tiles / p->blocks;
-    const idx tiles = (block + 1) * p->tiles / p->blocks - first;
 
-    for (idx tile = 0; tile < tiles; tile++) {
-        const idx row = tile_start(first + tile, op->rows);
-        const idx rows = tile_start(first + tile + 1, op->rows) - row;
+    for (idx tile = 0; tile < block->tiles; tile++) {
+        const idx *row = p->first_rows + block->first_tile + tile, rows = row[1] - row[0];
         vec sums[TILE_ROWS][VECTORS], values[TILE_ROWS][VECTORS];
-        multiply(sums, part, op->inputs, panel, row, rows, tile, tiles);
-        if (is_gated(op)) multiply(values, part + 1, op->inputs, panel, row, rows, tile, tiles);
+        multiply(sums, p, part, block, panel, tile);
+        if (is_gated(op)) multiply(values, p, part + 1, block, panel, tile);
         for (idx r = 0; r < rows; r++) {
-            float *out = op->out + (row + r) * op->outputs + part->first_output + panel * PANEL;
+            float *out = op->out + (*row + r) * op->outputs + part->first_output + panel * PANEL;
             for (idx v = 0, at = 0; at < columns; v++, at += LANES) {
                 vec value = sums[r][v];
-                if (is_gated(op)) value = activate(value, op->epilogue) * values[r][v];
-                if (op->epilogue == ACCUMULATE) value += load_some(out + at, columns - at, 0);
+                if (is_gated(op)) value = gate(op, value, values[r][v]);
+                if (op->epilogue == ACCUMULATE)
+                    value = value * op->scale + load_some(out + at, columns - at, 0);
                 store_some(out + at, value, columns - at);
             }
         }
@@ -113,33 +139,62 @@ static bool takes_same_inputs(const Matrix *a, const Matrix *b) {
     return a->storage == b->storage && !memcmp(&a->coding, &b->coding, sizeof a->coding);
 }
 
-static bool linear(const Linear *op, int threads) {
-    Product p = {.op = op, .tiles = ceil_div(op->rows, TILE_ROWS)};
+/* Cut each group's rows into even tiles, and those into even blocks. */
+static void cut_rows(Product *p, Groups groups, idx tile_rows) {
+    const idx block_tiles = most(4, BLOCK_BYTES / (p->parts->row_bytes * TILE_ROWS));
+    for (idx group = 0; group < groups.count; group++) {
+        const idx first = groups.first_rows[group], rows = groups.first_rows[group + 1] - first;
+        if (!rows) continue;
+        const idx tiles = ceil_div(rows, tile_rows), blocks = ceil_div(tiles, block_tiles);
+        for (idx i = 0; i < blocks; i++) {
+            const idx start = i * tiles / blocks, end = (i + 1) * tiles / blocks;
+            p->blocks[p->block_count++] = (Block){group, p->tile_count + start, end - start};
+        }
+        for (idx i = 0; i < tiles; i++) p->first_rows[p->tile_count++] = first + i * rows / tiles;
+    }
+    p->first_rows[p->tile_count] = p->op->rows;
+}
+
+/* Find room for a product's inputs, and divide its work. The caller frees `scratch`. */
+static bool plan(Product *p, const Linear *op, Groups groups, idx tile_rows) {
+    *p = (Product){.op = op};
+    const idx list_bytes = round_up(op->rows * sizeof(Block) + (op->rows + 1) * sizeof(idx), 64);
     const idx normed_bytes = op->norm.weight ? op->rows * op->inputs * (idx)sizeof(float) : 0;
-    idx bytes = normed_bytes, outputs = 0;
+    idx bytes = list_bytes + normed_bytes, outputs = 0;
     for (int i = 0; i < op->part_count; i++) {
         const Matrix *m = op->parts + i;
-        p.parts[i] = (Part){m, PANEL * column_bytes(m, op->inputs), p.panels, outputs, NULL,
-                            input_bytes(m->storage, op->inputs),
-                            m->storage >= INT8 && !(i && takes_same_inputs(m, m - 1))};
-        if (p.parts[i].quantizes) bytes += op->rows * p.parts[i].row_bytes;
-        if (!i || !is_gated(op)) p.panels += ceil_div(m->outputs, PANEL);
+        p->parts[i] = (Part){m, PANEL * column_bytes(m, op->inputs), p->panels, outputs, NULL,
+                             input_bytes(m->storage, op->inputs),
+                             m->storage >= INT8 && !(i && takes_same_inputs(m, m - 1))};
+        if (p->parts[i].quantizes) bytes += op->rows * p->parts[i].row_bytes;
+        if (!i || !is_gated(op)) p->panels += ceil_div(m->outputs, PANEL);
         outputs += m->outputs;
     }
-    char *scratch = allocate(bytes), *unused = scratch + normed_bytes;
-    if (!scratch) return false;
-    p.normed = normed_bytes ? (float *)scratch : NULL;
-    for (Part *part = p.parts; part < p.parts + op->part_count; part++) {
-        if (part->matrix->storage < INT8) part->x = p.normed ? scratch : (char *)op->x;
+    if (!(p->blocks = p->scratch = allocate(bytes))) return false;
+    p->first_rows = (idx *)(p->blocks + op->rows);
+    char *unused = (char *)p->scratch + list_bytes;
+    p->normed = normed_bytes ? (float *)unused : NULL;
+    unused += normed_bytes;
+    for (Part *part = p->parts; part < p->parts + op->part_count; part++) {
+        if (part->matrix->storage < INT8) part->x = (char *)(p->normed ? p->normed : op->x);
         else part->x = part->quantizes ? unused : part[-1].x;
         if (part->quantizes) unused += op->rows * part->row_bytes;
     }
-    p.blocks = ceil_div(p.tiles, most(4, BLOCK_BYTES / (p.parts->row_bytes * TILE_ROWS)));
-
-    if (bytes) parallel_for(p.tiles, prepare_tile, &p, threads);
-    parallel_for(p.blocks * p.panels, multiply_panel, &p, threads);
-    free(scratch);
+    cut_rows(p, groups, tile_rows);
     return true;
+}
+
+static bool grouped_linear(const Linear *op, Groups groups, int threads) {
+    Product p;
+    if (!plan(&p, op, groups, TILE_ROWS)) return false;
+    parallel_for(p.tile_count, prepare_tile, &p, threads);
+    parallel_for(p.block_count * p.panels, multiply_panel, &p, threads);
+    free(p.scratch);
+    return true;
+}
+
+static bool linear(const Linear *op, int threads) {
+    return grouped_linear(op, (Groups){1, (idx[]){0, op->rows}}, threads);
 }
 
 /* An embedding is picked out of the panels, so that a tied head needs no second copy. */

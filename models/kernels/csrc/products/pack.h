@@ -49,8 +49,10 @@ static char *write_plane(char *out, uvec codes[][VECTORS], int below, int bits) 
 static char *pack_block(char *out, const idx rows[PANEL], const Packing *p, idx block) {
     const Coding c = p->matrix.coding;
     const idx blocks = p->inputs / c.block, group = group_of(c.bits), groups = p->inputs / group;
-    for (int kind = 0; kind <= c.offsets; kind++)
-        out = interleave(out, rows, p->scales[kind], blocks * 2, block * 2, 1, 2);
+    if (scale_bytes(c.codebook) == 1) out = interleave(out, rows, p->scales[0], blocks, block, 1, 1);
+    else
+        for (int kind = 0; kind <= c.offsets; kind++)
+            out = interleave(out, rows, p->scales[kind], blocks * 2, block * 2, 1, 2);
 
     uvec words[MAX_BLOCK / 4][VECTORS], codes[MAX_BLOCK / 4][VECTORS];
     memset(codes, 0, c.block / 4 * sizeof *codes);

@@ -4,7 +4,7 @@
 
 #include <string.h>
 
-#include "kernels.h"
+#include "../kernels.h"
 
 typedef struct Loan {
     Py_buffer view;
