@@ -15,7 +15,8 @@ _FLAGS = ("lstrip", "rstrip", "single_word", "normalized")
 _LISTS = ("additional_special_tokens", "extra_special_tokens")
 # Fine-tunes often forget to call these special, which would let a message forge a turn.
 _TURN_MARKER = re.compile(
-    r"<[|｜](im_(start|end|sep)|system|user|assistant|end)[|｜]>|<(start|end)_of_turn>|\[/?INST]",
+    r"<[|｜](im_(start|end|sep)|system|user|assistant|end)[|｜]>|<(start|end)_of_turn>|\[/?INST]"
+    r'|<\|\w+>|<\w+\|>|<\|"\|>',  # Gemma 4's, some of which llama.cpp's converter makes ordinary
     re.IGNORECASE,
 )
 

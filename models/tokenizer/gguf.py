@@ -23,33 +23,51 @@ class TokenType(IntEnum):
     BYTE = 6
 
 
+_PREFIX = "tokenizer.ggml."
 _ROLES = {"bos": "bos_token", "eos": "eos_token", "unknown": "unk_token", "padding": "pad_token"}
 _MARKERS = (TokenType.CONTROL, TokenType.UNKNOWN)
+_SPLITTING_OF_ARCHITECTURE = {"gptoss": "gpt-4o", "lfm2": "lfm2", "mistral3": "tekken"}
 
 
-def import_gguf_vocabulary(file: Path, metadata: Mapping[str, Any]) -> Vocabulary:
-    prefix = "tokenizer.ggml."
-    stated = {key.removeprefix(prefix): metadata[key] for key in metadata if key.startswith(prefix)}
-    kind, pre = str(stated.get("model", "none")), str(stated.get("pre", "default"))
-    if kind not in ("gpt2", "llama"):
+def vocabulary_kind(file: Path, metadata: Mapping[str, Any]) -> tuple[str, str]:
+    """Its kind and its splitting pattern, if they are supported."""
+    kind = str(metadata.get(f"{_PREFIX}model", "none"))
+    pre = str(metadata.get(f"{_PREFIX}pre") or "default")
+    if kind not in ("gpt2", "llama", "gemma4"):
         raise ModelError(
             f"{file} has a vocabulary of the kind {kind[:80]!r}, which is not supported. "
-            "Only gpt2 (byte-level BPE) and llama (SentencePiece) are."
+            "Only gpt2 (byte-level BPE), llama (SentencePiece) and gemma4 are."
         )
     if kind == "gpt2" and pre not in PRE_TOKENIZERS:
         raise ModelError(
             f"{file} names the splitting pattern {pre[:80]!r} in tokenizer.ggml.pre, which is not "
             f"supported.\nThese are: {', '.join(PRE_TOKENIZERS)}."
         )
+    return kind, pre
+
+
+def import_gguf_vocabulary(file: Path, metadata: Mapping[str, Any]) -> Vocabulary:
+    kind, pre = vocabulary_kind(file, metadata)
+    architecture = str(metadata.get("general.architecture"))
+    stated = {k.removeprefix(_PREFIX): metadata[k] for k in metadata if k.startswith(_PREFIX)}
     try:
         if kind == "gpt2":
+            pre = _unstated_splitting(stated, architecture) if pre == "default" else pre
             return _byte_level(stated, PRE_TOKENIZERS[pre])
-        return _sentencepiece(stated, str(metadata.get("general.architecture")))
+        if "gemma4" in (kind, pre):  # Ollama's files give the kind as llama
+            return _gemma4(stated)
+        return _sentencepiece(stated, architecture)
     except MALFORMED as error:
         cause = f"it lacks {error}" if isinstance(error, KeyError) else error
         raise ModelError(
             f"The vocabulary in {file} is damaged: {cause}. Download or copy it again."
         ) from error
+
+
+def _unstated_splitting(stated: dict[str, Any], architecture: str) -> str:
+    """Ollama's converter names few patterns, and Ollama makes up for that as it loads."""
+    is_llama3 = stated["tokens"][128009:128010] == ["<|eot_id|>"]
+    return _SPLITTING_OF_ARCHITECTURE.get(architecture, "llama-bpe" if is_llama3 else "default")
 
 
 def _byte_level(stated: dict[str, Any], pre: PreTokenizer) -> Vocabulary:
@@ -58,6 +76,19 @@ def _byte_level(stated: dict[str, Any], pre: PreTokenizer) -> Vocabulary:
     pre = pre._replace(nfc=stated.get("normalizer.nfc", pre.nfc))
     spec = pre.spec(ids, stated["merges"]) | {"added_tokens": _added(tokens)}
     return import_vocabulary(Declared(_config({"add_bos_token": pre.adds_bos} | stated), spec))
+
+
+def _gemma4(stated: dict[str, Any]) -> Vocabulary:
+    """SentencePiece's alphabet, with merges in the place of scores."""
+    tokens = _tokens(stated)
+    ids = {text: id for id, (text, kind) in enumerate(tokens) if kind != TokenType.UNUSED}
+    spec = {
+        "normalizer": {"type": "Replace", "pattern": {"String": " "}, "content": SPACE},
+        "model": {"vocab": ids, "merges": stated["merges"], "byte_fallback": True},
+        "added_tokens": _added(tokens),
+    }
+    # Early files say that they want no BOS. llama.cpp overrules them too.
+    return import_vocabulary(Declared(_config(stated | {"add_bos_token": True}), spec))
 
 
 def _sentencepiece(stated: dict[str, Any], architecture: str) -> Vocabulary:

@@ -12,7 +12,7 @@ from beamchat.models.tokenizer.vocabulary import SPACE, DummySpace, TextStep
 JsonStage = dict[str, Any]
 
 # The pattern that a ByteLevel stage implies: GPT-2's.
-_WORDS = r"'(?:[stmd]|re|ve|ll)| ?\p{L}+| ?\p{N}+| ?[^\s\p{L}\p{N}]+|\s+(?!\S)|\s+"
+GPT2_WORDS = r"'(?:[stmd]|re|ve|ll)| ?\p{L}+| ?\p{N}+| ?[^\s\p{L}\p{N}]+|\s+(?!\S)|\s+"
 _PUNCTUATION = r"[\p{P}!-/:-@\[-`{-~]"
 _SCHEMES: dict[str, DummySpace] = {"always": "every", "first": "first", "never": "none"}
 
@@ -57,7 +57,7 @@ class Pipeline:
                     self.dummy_space = "every"
                     yield ["prefix", " ", False]
                 if stage.get("use_regex", True):
-                    yield _split(_WORDS, "Isolated")
+                    yield _split(GPT2_WORDS, "Isolated")
                 yield ["bytes"]
             case {"type": "Metaspace", "replacement": "▁"}:
                 yield ["replace", " ", SPACE]

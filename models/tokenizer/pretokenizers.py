@@ -2,6 +2,8 @@
 
 from typing import Any, NamedTuple
 
+from beamchat.models.tokenizer.pipeline import GPT2_WORDS
+
 
 class PreTokenizer(NamedTuple):
     patterns: tuple[str, ...]  # each splits the words of the one before
@@ -29,6 +31,10 @@ _LEAD = r"[^\r\n\p{L}\p{N}]?"
 _SPACES = r"\s*[\r\n]+|\s+(?!\S)|\s+"
 _UPPER, _LOWER = r"[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]", r"[\p{Ll}\p{Lm}\p{Lo}\p{M}]"
 _DIGIT, _THREE_DIGITS = r"\p{N}", r"\p{N}{1,3}"
+_LINE_END, _EASTERN = r"[\r\n]", r"[\u0800-\u9fa5\uac00-\ud7ff]+"
+# DeepSeek lists the letters that have a case, but for some of Armenian, Georgian and mathematics.
+_CASED = r"(?:(?![\u0560-\u0588\u10c7-\u10ff\u2d00-\u2d2d\U0001d400-\U0001d7cb])\p{LC})"
+_MARKS = r"[!-/:-~！-／：-～‘-‟、。]"
 
 
 def _cl100k(digits: str, letter: str = r"\p{L}") -> tuple[str]:
@@ -50,11 +56,16 @@ PRE_TOKENIZERS = {
         "smollm starcoder refact": PreTokenizer((_DIGIT,), gpt2_words=True),
         "dbrx": PreTokenizer(_cl100k(_THREE_DIGITS)),
         "smaug-bpe": PreTokenizer(_cl100k(_THREE_DIGITS), ignore_merges=True),
-        "llama-bpe llama3 llama-v3 lfm2": PreTokenizer(_cl100k(_THREE_DIGITS), True, True),
+        "llama-bpe llama3 llama-v3 lfm2 falcon3": PreTokenizer(_cl100k(_THREE_DIGITS), True, True),
         "qwen2 deepseek-r1-qwen": PreTokenizer(_cl100k(_DIGIT), nfc=True),
-        "qwen35": PreTokenizer(_cl100k(_DIGIT, r"\p{L}\p{M}"), nfc=True),
+        "qwen35": PreTokenizer(_cl100k(_DIGIT, r"\p{L}\p{M}")),
         "gpt-4o": PreTokenizer(_o200k(_THREE_DIGITS, f"{_CONTRACTION}?")),
-        "tekken": PreTokenizer(_o200k(_DIGIT), ignore_merges=True, adds_bos=True),
+        "tekken pixtral": PreTokenizer(_o200k(_DIGIT), ignore_merges=True, adds_bos=True),
+        "deepseek-coder": PreTokenizer((_LINE_END, r"\s?\p{L}+", r"\s?\p{P}+", _EASTERN, _DIGIT)),
+        "deepseek-llm": PreTokenizer(
+            (_LINE_END, rf"\s?{_CASED}+", rf"\s?{_MARKS}+", r"\s+$", _EASTERN, r"\p{N}+")
+        ),
+        "default": PreTokenizer((r"[\p{P}$+<=>^~|]+", GPT2_WORDS, r"\p{N}+", "[0-9]{3}")),
     }.items()
     for name in names.split()
 }

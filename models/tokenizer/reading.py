@@ -19,8 +19,10 @@ MAX_MODEL_BYTES = 256 << 20
 MALFORMED = (AttributeError, LookupError, TypeError, ValueError, RecursionError)
 
 # For these families, transformers passes over the tokenizer class that a checkpoint names.
-_SPACED_BY_THE_FILE = ("mistral", "phi3", "granite", "granitemoehybrid")
-_SPLITTING_OF_FAMILY = {"qwen2": "qwen2", "qwen3": "qwen2", "qwen3_5": "qwen35"}
+_SPACED_BY_THE_FILE = {"mistral", "mistral3", "ministral3", "phi3"}
+_SPACED_BY_THE_FILE |= {"granite", "granitemoe", "granitemoehybrid"}
+_SPLITTING_OF_FAMILY = {"qwen2": "qwen2", "qwen3": "qwen2", "qwen3_moe": "qwen2"}
+_SPLITTING_OF_FAMILY |= {"qwen3_5": "qwen35", "qwen3_5_moe": "qwen35"}
 _SPLITTING_OF_CLASS = {"GPT2Tokenizer": "gpt-2", "Qwen2Tokenizer": "qwen2"}
 
 
@@ -88,7 +90,8 @@ def _import_merges(folder: Path, declared: Declared) -> Vocabulary:
         lines = (folder / "merges.txt").read_text("utf-8-sig").split("\n")
     except OSError as error:
         raise ModelError(f"Can't read {error.filename}: {error.strerror}.") from error
-    spec = PRE_TOKENIZERS[splitting].spec(
+    pre = PRE_TOKENIZERS[splitting]._replace(nfc=splitting.startswith("qwen"))
+    spec = pre.spec(
         read_model_json(folder / "vocab.json"),
         [line for line in lines if line and not line.startswith("#version")],
         spaced=bool(declared.config.get("add_prefix_space")),

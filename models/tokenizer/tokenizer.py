@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import cached_property, lru_cache
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +15,7 @@ from beamchat.models.tokenizer.cache import cached, digests
 from beamchat.models.tokenizer.finder import Finder, Part, tidy
 from beamchat.models.tokenizer.vocabulary import BYTE_PIECES, SPACE, AddedToken, Vocabulary
 
+_GGUF_EDITION = b"2"  # raised when only GGUF files would give other entries in the cache
 _REMEMBERED_WORDS = 1 << 16
 _LONGEST_REMEMBERED_WORD = 64
 _SURROGATE = re.compile("[\ud800-\udfff]")
@@ -74,7 +76,7 @@ class Tokenizer:
 
             return import_gguf_vocabulary(path, metadata)
 
-        return cls._open(path, sources, read, cache)
+        return cls._open(path, chain([_GGUF_EDITION], sources), read, cache)
 
     @classmethod
     def _open(

@@ -21,6 +21,11 @@ CODE = 'def add(a, b):\n    """Sum."""\n    if a<=b:\n\t\treturn {"x": [a+b, 0x1
 MARKERS = ["<s>", "</s>", "<|im_start|>", "<|im_end|>"]
 GGUF_VOCABULARY = 640
 ADDED = ["<think>", "</think>"]
+MARKERS_OF = {
+    "gemma4": "<|turn> <|think|> <|channel> <channel|> <turn|>",
+    "harmony": "<|start|> <|channel|> <|message|> <|return|> <|call|> <|end|>",
+    "mistral": "[INST] [/INST] [SYSTEM_PROMPT] [/SYSTEM_PROMPT] [THINK] [/THINK]",
+}
 
 # Each library has its own edition of Unicode's tables, so keep to what all of them have.
 _SETTLED = st.characters(codec="utf-8", exclude_categories=["Cn"])
@@ -85,6 +90,16 @@ def gguf_keys(kind="qwen", pre="qwen2"):
         "tokenizer.ggml.bos_token_id": tokens.index("<s>"),
         "tokenizer.ggml.eos_token_id": tokens.index("<|im_end|>"),
     }
+
+
+def with_markers(*markers):
+    """Instead of ChatML's, and of <think> and </think>."""
+    keys = gguf_keys()
+    tokens, kinds = keys["tokenizer.ggml.tokens"], keys["tokenizer.ggml.token_type"]
+    start = tokens.index("<|im_start|>")
+    for id, marker in enumerate([*markers, *(f"<spare {n}>" for n in range(4))], start):
+        tokens[id], kinds[id] = marker, 3
+    return keys | {"tokenizer.ggml.eos_token_id": tokens.index("</s>")}
 
 
 def write_gguf(path, keys, tensors=(), architecture="llama", **settings):

@@ -10,6 +10,7 @@ from tokenizers import pre_tokenizers as pre
 
 from beamchat.models.checkpoint.find import find_checkpoint
 from beamchat.models.tokenizer import steps
+from beamchat.models.tokenizer.gguf import import_gguf_vocabulary
 from beamchat.models.tokenizer.pipeline import Pipeline
 from beamchat.models.tokenizer.pretokenizers import PRE_TOKENIZERS
 from support.vocabularies import (
@@ -69,6 +70,11 @@ def test_byte_level_ids(tmp_path, kind, name):
         ("qwen35", "WON|'T| parseHTML| |1|2|3|4|!\n|/नमस्ते"),
         ("gpt-4o", "WON'T| parse|HTML| |123|4|!\n/|नमस्ते"),
         ("tekken", "WON|'T| parse|HTML| |1|2|3|4|!\n/|नमस्ते"),
+        ("pixtral", "WON|'T| parse|HTML| |1|2|3|4|!\n/|नमस्ते"),
+        ("falcon3", "WON|'T| parseHTML| |123|4|!\n|/नमस|्त|े"),
+        ("deepseek-coder", "WON|'|T| parseHTML| |1|2|3|4|!|\n|/|你好"),
+        ("deepseek-llm", "WON|'|T| parseHTML| |1234|!|\n|/|你好"),
+        ("default", "WON|'|T| parseHTML| |123|4|!|\n|/|你好"),
     ],
 )
 def test_the_other_patterns(name, words):
@@ -76,6 +82,44 @@ def test_the_other_patterns(name, words):
     to_bytes = pre.ByteLevel(add_prefix_space=False, use_regex=False).pre_tokenize_str
     found = steps.run(splitters, words.replace("|", ""), spaced=False)
     assert list(found) == [to_bytes(word)[0][0] for word in words.split("|")]
+
+
+@pytest.mark.parametrize("stated", [None, "default"])
+@pytest.mark.parametrize(
+    ("architecture", "meant"),
+    [("granite", "default"), ("gptoss", "gpt-4o"), ("mistral3", "tekken"), ("llama", "llama-bpe")],
+)
+def test_where_a_file_names_no_pattern(stated, architecture, meant):
+    keys = gguf_keys() | {"general.architecture": architecture}
+    if architecture == "llama":  # Llama 3, by the id of this marker
+        more = 128010 - len(keys["tokenizer.ggml.tokens"])
+        keys["tokenizer.ggml.tokens"] += ["unused"] * (more - 1) + ["<|eot_id|>"]
+        keys["tokenizer.ggml.token_type"] += [5] * more
+    ours, named = (
+        import_gguf_vocabulary("file", keys | {"tokenizer.ggml.pre": name})
+        for name in (stated, meant)
+    )
+    assert ours == named
+
+
+@pytest.mark.parametrize("said", [{"model": "gemma4"}, {"model": "llama", "pre": "gemma4"}])
+def test_gemma4_ids(tmp_path, said):
+    spec = tokenizer_json("gemma3")
+    theirs = tokenizers.Tokenizer.from_str(json.dumps(spec | {"added_tokens": []}))
+    keys = sentencepiece_keys(sentencepiece_model(), [("<|channel>", 4), ("<channel|>", 4)])
+    stated = said | {"merges": [" ".join(merge) for merge in spec["model"]["merges"]]}
+    stated |= {"scores": [-1000.0] * len(keys["tokenizer.ggml.tokens"])}
+    stated |= {"bos_token_id": 1, "add_bos_token": False}
+    ours = load(tmp_path, keys | {f"tokenizer.ggml.{k}": v for k, v in stated.items()}, "gemma4")
+    assert ours.adds_bos and {"<|channel>", "<channel|>"} <= ours.markers.keys()
+
+    @settings(max_examples=30)
+    @given(TEXTS)
+    @example(f" {PROSE}<|channel>{CODE}")
+    def check(text):
+        assert ours.encode(text) == theirs.encode(text).ids
+
+    check()
 
 
 @pytest.mark.parametrize("architecture", ["llama", "gemma3"])
