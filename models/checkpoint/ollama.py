@@ -1,18 +1,20 @@
 """The models that Ollama has pulled, read where they lie.
 
 Its store has a file `manifests/HOST/NAMESPACE/MODEL/TAG` for each, whose layers name files in
-`blobs/`.
+`blobs/`. Since 0.40 it is a link under `manifests-v2/`, and may list a manifest for each runner.
 """
 
 import os
 import re
 from collections.abc import Iterator
 from contextlib import suppress
+from functools import cached_property
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any
 
 from beamchat.models.checkpoint.base import DEFAULT_TEMPLATE, TemplateSource
 from beamchat.models.checkpoint.gguf import GgufCheckpoint
+from beamchat.models.checkpoint.ollama_templates import family_template
 from beamchat.models.errors import ModelError
 from beamchat.models.files import read_model_json, user_path
 
@@ -22,54 +24,14 @@ _STORES = ("~/.ollama/models", "/usr/share/ollama/.ollama/models")  # a user's, 
 _LAYER_TYPE = "application/vnd.ollama.image."
 
 
-_JINJA = """
-{%- if turn.with_bos %}{{ bos_token }}{% endif %}
-{%- set folded = not turn.has_system and messages[0].role == "system" and messages[1:] %}
-{%- for message in (messages[1:] if folded else messages) %}
-    {{- turn.before_role + (turn.assistant if message.role == "assistant" else message.role) }}
-    {{- turn.after_role }}
-    {%- if folded and loop.first %}{{ messages[0].content + "\\n\\n" }}{% endif %}
-    {{- message.content + turn.end }}
-{%- endfor %}
-{%- if add_generation_prompt %}
-    {{- turn.before_role + turn.assistant + turn.after_role }}
-{%- endif %}"""
-
-
-class TurnFormat(NamedTuple):
-    """How a family writes a turn of a chat."""
-
-    marker: str  # that tells it from the formats listed after it
-    before_role: str
-    after_role: str
-    end: str
-    assistant: str = "assistant"
-    has_system: bool = True  # if not, a system message leads the first turn
-
-    def jinja(self, with_bos: bool) -> str:
-        return f"{{% set turn = {self._asdict() | {'with_bos': with_bos}} %}}{_JINJA}"
-
-
-# ChatML comes early, because fine-tunes add its markers to their family's vocabulary.
-_FORMATS = {
-    "phi4": TurnFormat("<|im_sep|>", "<|im_start|>", "<|im_sep|>", "<|im_end|>"),
-    "chatml": TurnFormat("<|im_start|>", "<|im_start|>", "\n", "<|im_end|>\n"),
-    "llama3": TurnFormat(
-        "<|eot_id|>", "<|start_header_id|>", "<|end_header_id|>\n\n", "<|eot_id|>"
-    ),
-    "gemma": TurnFormat(
-        "<end_of_turn>", "<start_of_turn>", "\n", "<end_of_turn>\n", "model", False
-    ),
-    "granite": TurnFormat(
-        "<|end_of_role|>", "<|start_of_role|>", "<|end_of_role|>", "<|end_of_text|>\n"
-    ),
-    "phi3": TurnFormat("<|end|>", "<|", "|>\n", "<|end|>\n"),
-}
-
-
 class OllamaCheckpoint(GgufCheckpoint):
     def __init__(self, name: str, manifest: Path) -> None:
         blobs = _blobs(manifest)
+        if "model" not in blobs and "tensor" in blobs:
+            raise ModelError(
+                f"Ollama has {name} as safetensors for its MLX runner, which is not supported. "
+                "Pull a tag that is GGUF, such as one with q4_K_M in its name."
+            )
         if "model" not in blobs:
             raise ModelError(f"{name} has no GGUF file in Ollama's store; it may be a cloud model.")
         if "adapter" in blobs:
@@ -80,24 +42,20 @@ class OllamaCheckpoint(GgufCheckpoint):
         self._go_template = blobs.get("template")
 
     def templates(self) -> dict[str, TemplateSource]:
-        return super().templates() or dict(self._family_template())
+        return super().templates() or self._family_templates
 
     def identity(self) -> Iterator[bytes]:
         yield from super().identity()
-        yield from (template.jinja.encode() for template in self.templates().values())
+        # Batches were begun on [INST] models before those had a template, and must go on.
+        yield from (jinja.encode() for name, jinja in self.templates().values() if name != "inst")
 
-    def _family_template(self) -> Iterator[tuple[str, TemplateSource]]:
-        """Ollama's own template is in Go's language. Its markers, or where it has none of its own
-        those of the vocabulary, say which family's it is."""
-        tokens = evidence = self.metadata.encoded.get("tokenizer.ggml.tokens", b"")
+    @cached_property
+    def _family_templates(self) -> dict[str, TemplateSource]:
+        go = b""
         with suppress(OSError):
             go = self._go_template.read_bytes() if self._go_template else b""
-            evidence = go if re.sub(rb"(?s)\{\{.*?\}\}|\s", b"", go) else tokens
-        for name, format in _FORMATS.items():
-            if all(format.marker.encode() in text for text in (evidence, tokens)):
-                with_bos = self.metadata.get("tokenizer.ggml.add_bos_token", name == "llama3")
-                yield DEFAULT_TEMPLATE, TemplateSource(name, format.jinja(bool(with_bos)))
-                return
+        found = family_template(go, self.metadata)
+        return {DEFAULT_TEMPLATE: found} if found else {}
 
 
 def open_ollama(name: str) -> OllamaCheckpoint:
@@ -125,26 +83,34 @@ def _stores() -> list[Path]:
 
 
 def _manifests() -> Iterator[tuple[str, Path]]:
-    for store in reversed(_stores()):  # so that in a dict the first store wins
+    for store in reversed(_stores()):  # so that in a dict the first store wins, and in it v2
         with suppress(OSError):  # the service's may be closed to this user
-            for manifest in sorted(store.glob("manifests/*/*/*/[!.]*")):
-                yield _short_name(f"{'/'.join(manifest.parts[-4:-1])}:{manifest.name}"), manifest
+            for layout in ("manifests", "manifests-v2"):
+                for file in filter(Path.exists, sorted(store.glob(f"{layout}/*/*/*/[!.]*"))):
+                    yield _short_name(f"{'/'.join(file.parts[-4:-1])}:{file.name}"), file
 
 
 def _short_name(name: str) -> str:
-    name = name.removeprefix("registry.ollama.ai/").removeprefix("library/")
-    return name.removesuffix(":latest")
+    return re.sub(r"^(registry\.ollama\.ai/|ollama\.com/)?(library/)?|:latest$", "", name)
 
 
 def _blobs(manifest: Path) -> dict[str, Path]:
     """Each layer's file, by its kind: model, template, and so on."""
-    blobs = {}
+
+    def blob(entry: dict[str, Any]) -> Path:
+        if not re.fullmatch(r"sha256:\w+", digest := entry["digest"]):
+            raise ValueError(digest)
+        return manifest.parents[4] / "blobs" / str(digest).replace(":", "-")
+
     try:
-        for layer in read_model_json(manifest).get("layers") or ():
-            if not re.fullmatch(r"sha256:\w+", layer["digest"]):
-                raise ValueError(layer["digest"])
-            kind = layer["mediaType"].removeprefix(_LAYER_TYPE)
-            blobs[kind] = manifest.parents[4] / "blobs" / layer["digest"].replace(":", "-")
+        content = read_model_json(manifest)
+        # Only some of a list's manifests are pulled. Ollama too prefers llama.cpp's own format.
+        if pulled := [entry for entry in content.get("manifests") or () if blob(entry).exists()]:
+            best = max(pulled, key=lambda e: (e.get("format") == "gguf", e.get("runner") != "ggml"))
+            content = read_model_json(blob(best))
+        elif content.get("manifests"):
+            raise ModelError(f"The manifests that {manifest} lists are missing. Pull it again.")
+        layers = content.get("layers") or ()
+        return {layer["mediaType"].removeprefix(_LAYER_TYPE): blob(layer) for layer in layers}
     except (AttributeError, KeyError, TypeError, ValueError) as error:
         raise ModelError(f"{manifest} is not a manifest of Ollama's. Pull it again.") from error
-    return blobs
