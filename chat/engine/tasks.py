@@ -13,7 +13,7 @@ from beamchat.chat.prompt.attachments import texts_of_files
 from beamchat.chat.prompt.limits import beyond_context
 from beamchat.chat.prompt.messages import Message, PromptTooLong, last_from_user, with_system
 from beamchat.chat.prompt.prompter import ChatPrompt, Prompter
-from beamchat.chat.prompt.reasoning import END_TAG, START_TAG, Reasoning
+from beamchat.chat.prompt.reasoning import Reasoning
 from beamchat.chat.search import tokens_to_state
 from beamchat.chat.search.protocol import ReasoningBlock, Task
 from beamchat.models.cache.cache import shared_length
@@ -138,8 +138,8 @@ class Tasks:
         return False if think is None and options.constrained else think
 
     def _reasoning_block(self, request: Request, reasoning: Reasoning) -> ReasoningBlock | None:
-        options, markers = request.options, self.prompter.tokenizer.markers
-        if reasoning is Reasoning.NONE:
+        options, tags, tokenizer = request.options, self.prompter.tags, self.prompter.tokenizer
+        if reasoning is Reasoning.NONE or not tags:
             if options.think:
                 raise UsageError(
                     "--think can't be honoured: the prompt ends where reasoning is over, as it "
@@ -147,12 +147,13 @@ class Tasks:
                 )
             return None
         return ReasoningBlock(
-            start=START_TAG,
-            end=END_TAG,
-            markers=tuple((tag, markers[tag]) for tag in (START_TAG, END_TAG) if tag in markers),
+            start=tags.start,
+            end=tags.end,
+            markers=tuple((t, tokenizer.markers[t]) for t in tags.tokens if t in tokenizer.markers),
             opened=reasoning is Reasoning.OPEN,
             # A model that opens a block when told not to has it closed at once.
             budget=0 if self._think(options) is False else options.think_budget,
+            header=tuple(tokenizer.encode_marked(tags.header)),
         )
 
 

@@ -5,6 +5,7 @@ from typing import Protocol
 
 from beamchat.chat.errors import ModelError
 from beamchat.chat.prompt.messages import Message
+from beamchat.chat.prompt.reasoning import Tags
 from beamchat.models.tokenizer import Tokenizer
 
 CHATML_MARKERS = ("<|im_start|>", "<|im_end|>")
@@ -13,7 +14,7 @@ Parts = Iterator[str | int]  # plain texts and markers' ids
 
 
 class ChatTemplate(Protocol):
-    reasons: bool  # whether it is written for a model that reasons
+    tags: Tags | None  # if it is written for a model that reasons
     think: bool | None  # what the user's variables say about reasoning
 
     def render(self, messages: list[Message], *, opening: bool, think: bool | None) -> Parts:
@@ -21,7 +22,7 @@ class ChatTemplate(Protocol):
 
 
 class _Plain:
-    reasons: bool = False
+    tags: Tags | None = None
     think: bool | None = None
 
 

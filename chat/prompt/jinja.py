@@ -21,7 +21,7 @@ from beamchat.chat.errors import BeamchatError, InputError, ModelError
 from beamchat.chat.prompt import sandbox
 from beamchat.chat.prompt.builtin import Parts
 from beamchat.chat.prompt.messages import Message
-from beamchat.chat.prompt.reasoning import END_TAG, START_TAG, SWITCHES
+from beamchat.chat.prompt.reasoning import SWITCHES, THINK, tags_of_template
 from beamchat.chat.prompt.variables import Variables
 from beamchat.models.tokenizer import Tokenizer, well_formed
 
@@ -54,7 +54,7 @@ class JinjaTemplate:
             given = variables.among(read, name)
             self._switches = [switch for switch in SWITCHES if switch in read]
             self.think = next((bool(given[s]) for s in self._switches if s in given), None)
-            self.reasons = SWITCHES[0] in read or START_TAG in source or END_TAG in source
+            self.tags = tags_of_template(source) or (THINK if SWITCHES[0] in read else None)
             self._template = self._compile(source)
             if unsealed := self._unsealed_markers():
                 self._template = self._compile(source, unsealed)
@@ -73,7 +73,7 @@ class JinjaTemplate:
         self, messages: list[Message], opening: bool, think: bool | None = None
     ) -> Iterator[_SealedText]:
         ours = {"messages": _cleared(messages), "add_generation_prompt": opening}
-        if think is not None and self.reasons:
+        if think is not None and self.tags:
             ours |= dict.fromkeys(self._switches, think)
         with self._explaining(InputError):
             output = sandbox.render(self._template, self._variables | ours)

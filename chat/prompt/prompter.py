@@ -11,7 +11,7 @@ from beamchat.chat.options.declarations import ModelOptions
 from beamchat.chat.prompt import reasoning
 from beamchat.chat.prompt.limits import require_room, require_short
 from beamchat.chat.prompt.messages import Message, check_messages
-from beamchat.chat.prompt.reasoning import END_TAG, START_TAG, Reasoning
+from beamchat.chat.prompt.reasoning import Reasoning
 from beamchat.chat.prompt.sources import choose_template
 from beamchat.chat.prompt.variables import Variables
 from beamchat.models.checkpoint.base import Checkpoint
@@ -49,10 +49,12 @@ class Prompter:
         self.name, self._template = choose_template(
             tokenizer, checkpoint, template, given, self.notices.append
         )
-        self.reasons = bool(self._template and self._template.reasons)
+        tags = self._template.tags if self._template else None
+        self.reasons = tags is not None
         self.think = self._template.think if self._template else None  # as `variables` have it
         # A model may reason under any template, and its vocabulary is then the only sign.
-        self._may_reason = self.reasons or None not in map(tokenizer.find, (START_TAG, END_TAG))
+        self.tags = tags or reasoning.tags_of_vocabulary(tokenizer)
+        self._chats_need_bos = bool(checkpoint and checkpoint.chats_need_bos)
         ends = {tokenizer.eos_id, tokenizer.markers.get("[EOS]"), *self._ends_of_turns()}
         if checkpoint:
             ends.update(checkpoint.end_ids(), map(tokenizer.markers.get, checkpoint.end_markers))
@@ -93,31 +95,37 @@ class Prompter:
         """With `continuing`, the prompt ends inside the last message, which is the assistant's."""
         messages = check_messages(messages)
         require_short(text for m in messages for key, text in m.items() if key != "role")
-        if self.reasons and END_TAG in self.tokenizer.markers:
+        tags = self.tags
+        if tags and self.reasons and tags.end in self.tokenizer.markers:
             # A template that looks for a marker in a message's text would not find it.
-            messages[:-1] = map(reasoning.set_apart, messages[:-1])
+            messages[:-1] = (reasoning.set_apart(message, tags) for message in messages[:-1])
         if continuing:
             parts = self._render_unfinished(messages, think)
         else:
             parts = self._render(messages, opening=True, think=think)
-        if not self._may_reason:
+        if not tags:
             state = Reasoning.NONE
         elif continuing and messages[-1]["content"].strip():
-            state = reasoning.after_text(messages[-1]["content"])
+            state = reasoning.after_text(messages[-1]["content"], tags)
         else:
-            state = reasoning.after_prompt(parts, self.tokenizer)
-        if state is Reasoning.OPEN and think is False:
-            parts, state = parts + reasoning.closing(self.tokenizer), Reasoning.NONE
+            state = reasoning.after_prompt(parts, tags, self.tokenizer)
+        if tags and tags.header and state is Reasoning.POSSIBLE:
+            parts, state = parts + reasoning.marked(tags.start, self.tokenizer), Reasoning.OPEN
+        if tags and state is Reasoning.OPEN and think is False:
+            parts += reasoning.marked(reasoning.closing(tags), self.tokenizer)
+            state = Reasoning.NONE
         require_room((p for p in parts if isinstance(p, str)), self.tokenizer.encode, context)
         if not (ids := self.tokenizer.encode_parts(parts)):
             raise InputError(f"The chat template {self.name} made an empty prompt.")
-        return ChatPrompt(ids, state)
+        return ChatPrompt(self._with_bos(ids) if self._chats_need_bos else ids, state)
 
     def raw(self, text: str, context: int | None = None) -> list[int]:
         """Text to continue. Markers are recognised, and BOS comes first if the model wants it."""
         require_short([text])
         require_room([text], self.tokenizer.encode_marked, context)
-        ids = self.tokenizer.encode_marked(text)
+        return self._with_bos(self.tokenizer.encode_marked(text))
+
+    def _with_bos(self, ids: list[int]) -> list[int]:
         bos = self.tokenizer.bos_id
         if ids and bos is not None and self.tokenizer.adds_bos and ids[0] != bos:
             ids.insert(0, bos)

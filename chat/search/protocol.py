@@ -34,6 +34,7 @@ class ReasoningBlock:
     markers: tuple[tuple[str, int], ...]  # any tag that is a control token, and so spells no text
     opened: bool  # by the prompt; otherwise the model may open it
     budget: int | None  # in tokens
+    header: tuple[int, ...] = ()  # tokens that are written for the model between `end` and answer
 
 
 @dataclass(frozen=True)

@@ -4,7 +4,7 @@ So stop strings, the minimum length and constraints bind the answer alone, score
 and not the long text before them, and all the answers share one reasoning.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import lru_cache
 
@@ -31,7 +31,8 @@ class ReasoningSearch(PrefacedSearch):
         self._block, self._start = block, start
         end = dict(block.markers).get(block.end)
         tag = task.tokenizer.encode_fragment(block.end) if end is None else [end]
-        self._closing = [*task.tokenizer.encode_fragment("\n"), *tag]
+        self._closing = [*task.tokenizer.encode_fragment("\n"), *tag, *block.header]
+        self._end_ids = task.end_ids - {end}  # while reasoning: gpt-oss ends any message with it
 
         self._reasoning = ""  # as far as it is settled
         self._reported = 0  # characters of it
@@ -93,12 +94,14 @@ class ReasoningSearch(PrefacedSearch):
             yield from self._read([token], held=1 if self._tokens else 0)
         self._row = 1 if self._tokens else 0
         self._logits, self._tokens, self._logprob = first, [], 0.0
+        tag = next((m.encode() for m, _ in self._block.markers if tag.startswith(m.encode())), tag)
         if not self._task.options.constrained and tag in self._table.token_bytes:
             first.values[0, self._table.token_bytes.index(tag)] = -np.inf  # nor will a runner-up
         return None
 
     def _reason(self, text: bytes) -> Stepping[bytes | None]:
         """Go on past the closing tag. Returns the text after it; None if no answer can follow."""
+        owed: Sequence[int] = self._closing
         if self._block.budget != 0 and self._room:
             best = yield from self._search_reasoning(text)
             spelled = text + b"".join(self._table.token_bytes[token] for token in best.token_ids)
@@ -109,18 +112,18 @@ class ReasoningSearch(PrefacedSearch):
                 return None
             self._logits = yield Step([self._row], [(best.token_ids[-1],)])  # scored, not yet read
             self._row = 0
-            if closed:
+            if closed and not (owed := self._block.header):
                 return rest
-        if self._room <= len(self._closing):
+        if self._room <= len(owed):
             return None
-        yield from self._read(self._closing)
+        yield from self._read(owed)
         return b""
 
     def _search_reasoning(self, text: bytes) -> Stepping[Answer]:
         self._reasoner = search = self._start(self._reasoning_task(text))
         while True:
             if self._task.options.constrained:  # an answer is owed
-                self._logits.values[:, list(self._task.end_ids)] = -np.inf
+                self._logits.values[:, list(self._end_ids)] = -np.inf
             if (step := search.advance(self._logits)).done:
                 break
             self._logits = yield step
@@ -139,7 +142,7 @@ class ReasoningSearch(PrefacedSearch):
         options = SearchOptions(**kept, max_new_tokens=limit, stop=(self._block.end,))
         task = self._task
         return Task(
-            options, task.prompt_ids, task.end_ids, self._table, text_so_far=text, draw=task.draw
+            options, task.prompt_ids, self._end_ids, self._table, text_so_far=text, draw=task.draw
         )
 
     def _answer_task(self, text: bytes) -> Stepping[Task]:

@@ -31,6 +31,7 @@ class Checkpoint(ABC):
     """Only `tensors` needs the weights, and downloads them if need be."""
 
     end_markers: tuple[str, ...] = ()  # also end an answer, where the vocabulary has them
+    chats_need_bos = False  # whether the tokenizer's BOS is added where a template has none
 
     def __init__(self, name: str, path: Path, locator: str | None = None) -> None:
         self.name = name  # the hub id, or the path as the user gave it

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -41,7 +42,11 @@ class GgufCheckpoint(Checkpoint):
     """Its path is the file, or the first part."""
 
     # The converter keeps one end token of those that a checkpoint lists. These are the others.
-    end_markers = ("<|endoftext|>", "<|end_of_text|>", "<|eom_id|>", "</s>", "<eos>")
+    end_markers = (
+        *("<|endoftext|>", "<|end_of_text|>", "<|eom_id|>", "</s>", "<eos>"),
+        *("<|call|>", "<|tool_response>"),
+    )
+    chats_need_bos = True  # llama.cpp adds it, so exporters take it out of the template
 
     @property
     def metadata(self) -> Metadata:
@@ -56,7 +61,11 @@ class GgufCheckpoint(Checkpoint):
         if self.metadata.get("general.type") == "adapter":
             raise ModelError(f"{self.name} is a LoRA adapter. Merge it into its model first.")
         keys = [key for key in self.metadata if not key.startswith("tokenizer.")]
-        return ModelConfig.from_gguf({key: self.metadata[key] for key in keys}, self.tensors())
+        config = ModelConfig.from_gguf({key: self.metadata[key] for key in keys}, self.tensors())
+        stored = self.weight_types()
+        if stored.name != "float16" or config.model_type.startswith("gemma"):
+            return config  # Gemma's activations outgrow float16
+        return replace(config, dtype=stored.name)
 
     def tensors(self) -> "GgufTensors":
         return self._tensors

@@ -12,7 +12,7 @@ from beamchat.chat.engine.loading import load_prompter
 from beamchat.chat.options.declarations import ModelOptions
 from beamchat.models.checkpoint import ollama
 from beamchat.models.checkpoint.find import find_checkpoint
-from support.vocabularies import gguf_keys
+from support.vocabularies import MARKERS_OF, with_markers
 
 LIBRARY = "registry.ollama.ai/library"
 CHAT = [
@@ -47,16 +47,6 @@ def pull(store, save_gguf):
         return manifest
 
     return pull
-
-
-def with_markers(*markers):
-    """Instead of ChatML's."""
-    keys = gguf_keys()
-    tokens, kinds = keys["tokenizer.ggml.tokens"], keys["tokenizer.ggml.token_type"]
-    start = tokens.index("<|im_start|>")
-    for id, marker in enumerate([*markers, "<spare 1>", "<spare 2>"], start):
-        tokens[id], kinds[id] = marker, 3
-    return keys | {"tokenizer.ggml.eos_token_id": tokens.index("</s>")}
 
 
 @pytest.mark.parametrize(
@@ -107,6 +97,20 @@ def test_a_model_answers_from_the_store_and_leaves_it_as_it_was(pull, store, tmp
             "<|system|>\nS<|end|>\n<|user|>\nU<|end|>\n<|assistant|>\nA<|end|>\n"
             "<|user|>\nU<|end|>\n<|assistant|>\n",
         ),
+        (
+            MARKERS_OF["gemma4"],
+            "<|turn>system\nS<turn|>\n<|turn>user\nU<turn|>\n<|turn>model\nA<turn|>\n"
+            "<|turn>user\nU<turn|>\n<|turn>model\n",
+        ),
+        (
+            MARKERS_OF["harmony"],
+            "<|start|>system<|message|>Reasoning: medium\n\n"
+            "# Valid channels: analysis, commentary, final.<|end|>"
+            "<|start|>developer<|message|># Instructions\n\nS<|end|>"
+            "<|start|>user<|message|>U<|end|>"
+            "<|start|>assistant<|channel|>final<|message|>A<|end|><|start|>user<|message|>U<|end|>"
+            "<|start|>assistant<|channel|>analysis<|message|>",
+        ),
     ],
 )
 @pytest.mark.parametrize("go_template", ["with markers", "{{ .Prompt }}"])
@@ -116,6 +120,66 @@ def test_without_jinja_a_model_gets_its_familys_template(pull, markers, expected
     prompter = load_prompter(ModelOptions(model="ollama:tiny"))
     assert prompter.chat(CHAT) == prompter.tokenizer.encode_marked(expected)
     assert prompter.tokenizer.markers[markers.split()[-1]] in prompter.end_ids
+
+
+@pytest.mark.parametrize(
+    ("markers", "go_template", "expected"),
+    [
+        ("", "[INST] {{ .Prompt }} [/INST]", "[INST] S\n\nU [/INST] A</s>[INST] U [/INST]"),
+        (
+            "[INST] [/INST]",
+            "[INST] {{ .Prompt }}[/INST]",
+            "[INST] S\n\nU[/INST] A</s>[INST] U[/INST]",
+        ),
+        (
+            "",
+            "[INST] <<SYS>>{{ .System }}<</SYS>> {{ .Prompt }} [/INST]",
+            "[INST] <<SYS>>\nS\n<</SYS>>\n\nU [/INST] A</s><s>[INST] U [/INST]",
+        ),
+        (
+            MARKERS_OF["mistral"],
+            "{{ .Prompt }}",
+            "[SYSTEM_PROMPT]S[/SYSTEM_PROMPT][INST]U[/INST]A</s>[INST]U[/INST]",
+        ),
+    ],
+)
+def test_the_kinds_of_inst_template(pull, markers, go_template, expected):
+    keys = with_markers(*markers.split()) | {"tokenizer.ggml.add_bos_token": True}
+    pull(f"{LIBRARY}/tiny/latest", keys, template=go_template.encode())
+    prompter = load_prompter(ModelOptions(model="ollama:tiny"))
+    assert prompter.chat(CHAT) == prompter.tokenizer.encode_marked(f"<s>{expected}")
+
+
+def test_a_link_to_a_manifest_or_to_a_list_of_them(pull, store):
+    def blob(content):
+        digest = hashlib.sha256(text := json.dumps(content).encode()).hexdigest()
+        (store / "blobs" / f"sha256-{digest}").write_bytes(text)
+        return f"sha256:{digest}"
+
+    def child(runner, format="gguf"):
+        manifest = pull(f"{LIBRARY}/tiny/latest", {"general.name": runner})
+        return {
+            "digest": blob(json.loads(manifest.read_text())),
+            "runner": runner,
+            "format": format,
+        }
+
+    def opened(digest):
+        link = store / "manifests-v2/ollama.com/library/tiny/latest"
+        link.parent.mkdir(parents=True, exist_ok=True)
+        link.unlink(missing_ok=True)
+        link.symlink_to(f"../../../../blobs/{digest.replace(':', '-')}")
+        [listed] = ollama.ollama_checkpoints()
+        assert listed.name == "ollama:tiny"
+        return listed.metadata["general.name"]
+
+    mlx, ggml, llamacpp = child("mlx", "safetensors"), child("ggml"), child("llamacpp")
+    child("left for older versions")
+    unpulled = llamacpp | {"digest": "sha256:00"}
+    assert opened(ggml["digest"]) == "ggml"
+    assert opened(blob({"manifests": [mlx, ggml, llamacpp]})) == "llamacpp"
+    assert opened(blob({"manifests": [mlx, unpulled, ggml]})) == "ggml"
+    assert opened("sha256:00") == "left for older versions"
 
 
 def test_a_models_own_jinja_comes_first(pull):
@@ -142,6 +206,7 @@ def test_what_is_wrong_in_the_store_is_named(pull, store):
     layer = {"mediaType": "application/vnd.ollama.image.model"}
     for layers, said in [
         (None, "no GGUF file"),
+        ([{"mediaType": "application/vnd.ollama.image.tensor", "digest": "sha256:00"}], "MLX"),
         ([layer | {"digest": "sha256:00"}], "is missing"),
         ([layer | {"digest": "../../../tiny.gguf"}], "not a manifest"),
         (["text"], "not a manifest"),
