@@ -10,22 +10,21 @@ from beamchat.chat.display.messages import notice, printable, size_in_bytes
 from beamchat.chat.engine.loading import (
     BYTES_PER_VALUE,
     has_blocks,
-    load_backend,
     load_prompter,
+    open_model,
     weight_memory,
 )
 from beamchat.chat.errors import ModelError
 from beamchat.chat.home import config_file
 from beamchat.chat.options.declarations import ModelOptions
 from beamchat.models.aliases import ALIAS_OF, ALIASES
-from beamchat.models.checkpoint.find import find_checkpoint, other_programs_checkpoints
+from beamchat.models.checkpoint.find import other_programs_checkpoints
 from beamchat.models.checkpoint.gguf import GgufCheckpoint
 from beamchat.models.checkpoint.hub import cached_checkpoints
 
 
 def show_info(options: ModelOptions, as_json: bool) -> None:
-    backend = load_backend(options, notice)
-    checkpoint = find_checkpoint(options.model)
+    checkpoint, backend = open_model(options, notice)
     config = checkpoint.config()
     prompter = load_prompter(options, checkpoint)
     working = backend.precision(config.dtype, blocks=has_blocks(options, checkpoint))

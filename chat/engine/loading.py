@@ -2,6 +2,7 @@
 
 import hashlib
 import time
+from functools import partial
 
 from beamchat.chat.engine.engine import Engine
 from beamchat.chat.engine.prefix import PrefixStore
@@ -35,7 +36,7 @@ def load_tasks(options: ModelOptions) -> Tasks:
     return Tasks(load_prompter(options, checkpoint), options.system, context)
 
 
-def load_backend(options: ModelOptions, notify: Notify) -> Backend:
+def open_model(options: ModelOptions, notify: Notify) -> tuple[Checkpoint, Backend]:
     """Only the native kernels gain from quantising, so asking for it asks for them."""
     backend = "native" if options.quantize and options.backend == "auto" else options.backend
     if backend == "native" and options.device not in ("auto", "cpu"):
@@ -43,7 +44,10 @@ def load_backend(options: ModelOptions, notify: Notify) -> Backend:
         raise UsageError(f"{flag} runs on the CPU, not on --device {options.device}.")
     if options.quantize and backend == "torch":
         raise UsageError("--quantize needs the native backend, not --backend torch.")
-    return choose_backend(backend, options.device, options.threads, notify)
+    choose = partial(choose_backend, backend, options.device, options.threads)
+    choose(lambda _: None, quantized=True)  # one that is not there is refused before a download
+    checkpoint = find_checkpoint(options.model)
+    return checkpoint, choose(notify, quantized=has_blocks(options, checkpoint))
 
 
 def has_blocks(options: ModelOptions, checkpoint: Checkpoint) -> bool:
@@ -73,8 +77,7 @@ def weight_memory(
 def load_engine(options: ModelOptions, notify: Notify) -> Engine:
     began = time.perf_counter()
     # A model that can't be run is refused before its weights are downloaded.
-    backend = load_backend(options, notify)
-    checkpoint = find_checkpoint(options.model)
+    checkpoint, backend = open_model(options, notify)
     config = checkpoint.config()
     precision, size = weight_memory(options, backend, checkpoint, config)
     prompter = load_prompter(options, checkpoint)

@@ -57,10 +57,18 @@ class Backend:
 
 
 def choose_backend(
-    backend: str, device: str, threads: int | None, notify: Callable[[str], None]
+    backend: str,
+    device: str,
+    threads: int | None,
+    notify: Callable[[str], None],
+    *,
+    quantized: bool = False,
 ) -> Backend:
+    """Left to choose, it passes over mps, and for `quantized` weights cuda: torch widens those."""
     if device == "auto":
-        gpus = () if backend == "native" else ("cuda", "mps")
+        gpus: tuple[str, ...] = ("cuda", "mps")
+        if backend == "native" or (backend == "auto" and _instruction_set()):
+            gpus = () if backend == "native" or quantized else ("cuda",)
         device = next(filter(_available, gpus), "cpu")
     elif device != "cpu" and not _available(device):
         raise ModelError(f"torch finds no {device} device here. Use --device cpu.")

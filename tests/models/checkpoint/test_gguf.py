@@ -12,11 +12,13 @@ from gguf import GGMLQuantizationType as Type
 
 from beamchat import BeamchatError, Chatbot, ModelError, UsageError
 from beamchat.chat.commands.inventory import show_info
-from beamchat.chat.engine.loading import load_engine, load_prompter
+from beamchat.chat.engine.loading import load_engine, load_prompter, open_model
 from beamchat.chat.options.declarations import ModelOptions
 from beamchat.models.checkpoint import gguf_header
 from beamchat.models.checkpoint.find import find_checkpoint
 from beamchat.models.formats import BLOCK_FORMATS
+from beamchat.models.kernels import choice
+from beamchat.models.kernels.choice import Backend
 from support.vocabularies import gguf_keys, write_gguf
 
 
@@ -123,6 +125,57 @@ def test_templates_and_end_tokens(save_gguf):
     assert named.chat(chat) == tokenizer.encode("hi?")
 
 
+@pytest.mark.parametrize("template", ["", "<s>", "{{ bos_token }}"])
+@pytest.mark.parametrize(
+    ("keys", "wanted"),
+    [
+        ({"tokenizer.ggml.add_bos_token": True}, True),
+        ({"tokenizer.ggml.pre": "llama-bpe"}, True),
+        ({"tokenizer.ggml.pre": "llama-bpe", "tokenizer.ggml.add_bos_token": False}, False),
+    ],
+)
+def test_a_chat_has_one_bos_if_the_file_or_its_template_asks(save_gguf, template, keys, wanted):
+    keys = keys | {"tokenizer.chat_template": template + "{{ messages[0].content }}"}
+    prompter = load_prompter(ModelOptions(model=str(save_gguf(keys=keys))))
+    expected = prompter.tokenizer.encode_marked("<s>hi" if wanted or template else "hi")
+    assert prompter.chat([{"role": "user", "content": "hi"}]) == expected
+
+
+@pytest.mark.parametrize(
+    ("kind", "file_type", "precision"),
+    [
+        ("F32", 0, "float32"),
+        ("F16", 1, "float16"),
+        ("BF16", 32, "bfloat16"),
+        ("Q8_0", 7, "bfloat16"),
+    ],
+)
+def test_on_a_gpu_floats_keep_their_type(save_gguf, kind, file_type, precision):
+    path = save_gguf(keys={"general.file_type": file_type}, kind=kind)
+    assert Backend("cuda", None, 1).precision(open_all(path).config().dtype) == precision
+
+
+@pytest.mark.parametrize(
+    ("gpu", "kind", "options", "expected"),
+    [
+        ("cuda", "F16", {}, "torch-cuda"),
+        ("cuda", "Q8_0", {}, "native"),
+        ("cuda", "Q8_0", {"device": "cuda"}, "torch-cuda"),
+        ("cuda", "Q8_0", {"backend": "torch"}, "torch-cuda"),
+        ("mps", "F16", {}, "native"),
+        ("mps", "F16", {"device": "mps"}, "torch-mps"),
+    ],
+)
+def test_auto_takes_a_gpu_only_for_floats_on_cuda(
+    save_gguf, monkeypatch, gpu, kind, options, expected
+):
+    monkeypatch.setattr(choice, "_available", gpu.__eq__)
+    options = ModelOptions(model=str(save_gguf(kind=kind)), **options)
+    assert open_model(options, print)[1].name.startswith(expected)
+    monkeypatch.setattr(choice, "_instruction_set", lambda: None)
+    assert open_model(options, print)[1].name == f"torch-{gpu}"
+
+
 def test_a_warm_start_decodes_no_list_of_the_vocabulary(save_gguf, monkeypatch):
     answers(save_gguf())
     decoded, decode = [], gguf_header.Metadata.__getitem__
@@ -182,7 +235,6 @@ def test_only_floats_are_quantised(save_gguf):
         ({"architecture": "mamba"}, "'mamba' is not supported"),
         ({"keys": {"general.type": "adapter"}}, "LoRA adapter"),
         ({"keys": {"tokenizer.ggml.pre": "bloom"}}, "splitting pattern 'bloom'"),
-        ({"keys": {"tokenizer.ggml.pre": None}}, "splitting pattern 'default'"),
         ({"keys": {"tokenizer.ggml.model": "rwkv"}}, "kind 'rwkv'"),
         ({"keys": {"tokenizer.ggml.merges": None}}, "lacks 'merges'"),
         ({"keys": {"tokenizer.ggml.token_type": [1]}}, "640 tokens have 1 types"),
