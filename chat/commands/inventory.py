@@ -79,11 +79,15 @@ def show_models(as_json: bool) -> None:
 
 
 def downloaded() -> Iterator[tuple[str, dict[str, Any]]]:
+    from beamchat.models.tokenizer.gguf import vocabulary_kind  # imports protobuf
+
     for checkpoint in chain(cached_checkpoints(), other_programs_checkpoints()):
         facts: dict[str, Any] = {}
         try:
             facts["size_bytes"] = sum(file.stat().st_size for file in checkpoint.weight_files())
             checkpoint.config()
+            if isinstance(checkpoint, GgufCheckpoint):
+                vocabulary_kind(checkpoint.path, checkpoint.metadata)
         except OSError:
             continue
         except ModelError as error:

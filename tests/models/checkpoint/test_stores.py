@@ -218,6 +218,7 @@ def test_what_is_wrong_in_the_store_is_named(pull, store):
 def test_models_lists_each_by_the_name_that_opens_it(pull, save_gguf, tmp_path, capsys):
     pull(f"{LIBRARY}/tiny/1b")
     pull(f"{LIBRARY}/embedder/latest", architecture="bert")
+    pull(f"{LIBRARY}/odd/latest", {"tokenizer.ggml.pre": "bloom"})
     pull(f"{LIBRARY}/broken/latest").write_text("{")
     folder = ".lmstudio/models/owner/tiny-GGUF"
     (tmp_path / "shared").mkdir()
@@ -229,9 +230,10 @@ def test_models_lists_each_by_the_name_that_opens_it(pull, save_gguf, tmp_path, 
 
     show_models(as_json=True)
     rows = {row["model"]: row for row in json.loads(capsys.readouterr().out) if not row["alias"]}
-    assert list(rows) == ["ollama:embedder", "ollama:tiny:1b", str(first)]
+    assert list(rows) == ["ollama:embedder", "ollama:odd", "ollama:tiny:1b", str(first)]
     assert "'bert'" in rows.pop("ollama:embedder")["error"]
+    assert "'bloom'" in rows.pop("ollama:odd")["error"]
     assert rows[str(first)]["size_bytes"] == first.stat().st_size + second.stat().st_size
     assert all(find_checkpoint(name).config().hidden_size == 32 for name in rows)
     show_models(as_json=False)
-    assert capsys.readouterr().out.count("can't be run") == 1
+    assert capsys.readouterr().out.count("can't be run") == 2
