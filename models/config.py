@@ -82,7 +82,6 @@ class ModelConfig:
     layers: tuple[LayerConfig, ...]
     mlps: tuple[MlpConfig, ...]  # of each layer
     per_layer_inputs: int  # the width of the input that each layer has of its own, or 0
-    mxfp4_experts: bool  # in a folder. A GGUF file's tensors each state their format
     draft_layers: int  # further ones in the file, which guess tokens ahead and are not run
     activation: str  # silu or gelu
     multipliers: Multipliers
@@ -144,7 +143,6 @@ class ModelConfig:
             layers=layers,
             mlps=tuple(family.mlp(own, index) for index, own in enumerate(settings)),
             per_layer_inputs=family.per_layer_inputs(raw),
-            mxfp4_experts=bool(raw.get("mxfp4_experts")),
             draft_layers=int(raw.get("num_nextn_predict_layers") or 0),
             activation=_ACTIVATIONS[raw["hidden_act"]],
             multipliers=family.multipliers(raw),

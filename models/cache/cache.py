@@ -277,12 +277,12 @@ class Cache:
             start, end = window.kept + window.block, max([self.trunk - 1, *self._token_in]) + 1
             with self._kernels.running():
                 survivors = self._index(range(start, end))
-                config = self._config
+                config, freed = self._config, slice(window.kept, end - window.block)
                 for place, layer in zip(config.cache_places, config.attention_layers, strict=True):
-                    moved = self.kv[place][:, :, :, survivors]
+                    kv, moved = self.kv[place], self.kv[place][:, :, :, survivors]
                     angles = map(self._kernels.array, reverse_rotation(layer.rope, window.block))
-                    moved[:, 0] = rotated_strips(moved[:, 0], layer.kv_heads, *angles)
-                    self.kv[place, :, :, window.kept : end - window.block] = moved
+                    kv[:, 0, :, freed] = rotated_strips(moved[:, 0], layer.kv_heads, *angles)
+                    kv[:, 1, :, freed] = moved[:, 1]
             self._rename({slot: slot - window.block for slot in self._token_in})
             self.forgotten += window.block
             self.commit()

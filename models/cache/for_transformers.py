@@ -206,6 +206,11 @@ def _read(config: object) -> ModelConfig:
     model = ModelConfig.of(config.to_dict() | {"quantization_config": None})
     if model.recurrent_layers:
         raise ModelError(f"FixedMemoryCache can't hold the recurrent layers of {model.model_type}.")
+    if model.multipliers.growth:
+        raise ModelError(
+            f"FixedMemoryCache can't follow {model.model_type}, whose attention counts the "
+            "tokens that were dropped too."
+        )
     if any(layer.rope.switches for layer in model.attention_layers):
         raise ModelError(
             "FixedMemoryCache can't follow 'longrope', whose frequencies change as a text grows."

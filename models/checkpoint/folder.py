@@ -9,6 +9,7 @@ from beamchat.models.checkpoint.base import (
     MAX_TEMPLATE_LENGTH,
     Checkpoint,
     TemplateSource,
+    WeightTypes,
     samples,
     token_ids,
 )
@@ -37,6 +38,18 @@ class FolderCheckpoint(Checkpoint):
         from beamchat.models.config import ModelConfig
 
         return ModelConfig.read(self.path)
+
+    def weight_types(self) -> WeightTypes | None:
+        """gpt-oss comes with its experts in MXFP4, and the rest in 16 bits."""
+        stated = read_model_json(self.path / "config.json").get("quantization_config")
+        if not isinstance(stated, dict) or stated.get("quant_method") != "mxfp4":
+            return None
+        config = self.config()
+        experts = sum(
+            rows * width for name, rows, width in config.matrices() if ".experts." in name
+        )
+        sizes = {"MXFP4": experts * 17 // 32, "BF16": 2 * (config.parameters - experts)}
+        return WeightTypes("MXFP4", True, sizes)
 
     def tensors(self) -> "Tensors":
         from beamchat.models.checkpoint.tensors import Tensors

@@ -20,7 +20,7 @@ _YARN = {"rope_type": "yarn", "factor": 32.0, "original_max_position_embeddings"
 def _spelling(config: ConfigJson) -> ConfigJson:
     spelled: dict[str, object] = {}
     if (config.get("quantization_config") or {}).get("quant_method") == "mxfp4":
-        spelled |= {"quantization_config": None, "mxfp4_experts": True}
+        spelled["quantization_config"] = None  # the experts' tensors show it
     if not (config.get("rope_parameters") or config.get("rope_scaling")):
         spelled["rope_parameters"] = _YARN | {"truncate": False}
     return spelled
