@@ -16,7 +16,7 @@ from beamchat.chat.options.declarations import SearchOptions
 from beamchat.models.formats import BLOCK_FORMATS
 from docs.scripts.train_tiny import Tiny
 from support.checkpoints import random_model, save_tiny_chat_model
-from support.families import FAMILIES, save_gguf
+from support.families import FAMILIES, IMITATED, save_gguf
 from support.models import (
     assert_same_beams,
     assert_same_logits,
@@ -60,13 +60,15 @@ def family(request, tmp_path_factory, tiny_model):
     folder = shutil.copytree(tiny_model, tmp_path_factory.mktemp(request.param) / "model")
     oracle = random_model(model_type, **settings)
     oracle.save_pretrained(folder)
+    if request.param not in IMITATED:
+        return (folder,), oracle.to(GPU)
     file = save_gguf(folder.parent / "model.gguf", architecture, oracle, folder / "tokenizer.model")
     return (folder, file), oracle.to(GPU)
 
 
-@pytest.fixture(scope="module", params=["llama", "gemma3", "lfm2", "qwen3_5"])
+@pytest.fixture(scope="module", params=["llama", "gemma3", "gemma4", "lfm2", "qwen3_5"])
 def folder(request, tmp_path_factory):
-    """One of each kind of cache: plain, sliding, and with either kind of state."""
+    """One of each kind of cache: plain, sliding, in strips, and with either kind of state."""
     _, model_type, settings = FAMILIES[request.param]
     return save_tiny_chat_model(tmp_path_factory.mktemp("model"), model_type=model_type, **settings)
 

@@ -10,10 +10,10 @@ from safetensors.numpy import load_file
 from beamchat import Chatbot
 from beamchat.models.config import ModelConfig
 from beamchat.models.formats import BLOCK_FORMATS, Weight
-from beamchat.models.quantize import int4, int8
-from support.checkpoints import random_model, save_tiny_chat_model
+from beamchat.models.quantize import importance, int4, int8
+from support.checkpoints import random_model, save_tiny_chat_model, save_tokenizer
 from support.families import FAMILIES
-from support.models import outcome
+from support.models import oracle_logits, outcome, random_ids, stepwise_logits
 
 OPTIONS = {"max_new_tokens": 4, "beams": 2}
 
@@ -129,6 +129,37 @@ def test_int4s_size_is_known_from_the_config(family, tmp_path, home):
     [kept] = home.glob("cache/int4/*/*")
     converted = sum(array.nbytes for array in load_file(kept).values())
     assert int4.weight_bytes(ModelConfig.read(tmp_path)) == converted
+
+
+@pytest.mark.parametrize("scheme", ["int8", "int4"])
+@pytest.mark.parametrize("family", ["gemma4", "gemma4-moe", "gpt_oss", "qwen3_moe"])
+def test_experts_and_per_layer_inputs_are_converted_once(
+    family, scheme, tmp_path, home, monkeypatch
+):
+    _, model_type, settings = FAMILIES[family]
+    sizes = {"hidden_size": 64, "intermediate_size": 64, "moe_intermediate_size": 64}
+    oracle = random_model(model_type, **settings | sizes)
+    oracle.save_pretrained(tmp_path)
+    save_tokenizer(tmp_path)
+
+    def logits():
+        return stepwise_logits(Chatbot.load(tmp_path, quantize=scheme)._engine.model, ids, 1)
+
+    ids = random_ids(12)
+    first, exact = logits(), oracle_logits(oracle, ids)
+    errors = np.linalg.norm(first - exact, axis=1) / np.linalg.norm(exact, axis=1)
+    assert 0 < np.median(errors) < {"int8": 0.15, "int4": 0.4}[scheme]
+    [kept] = home.glob(f"cache/{scheme}/*/*")
+    assert any(name.endswith("experts.3.down") for name in load_file(kept)) == (family != "gemma4")
+    monkeypatch.delattr({"int8": int8, "int4": int4}[scheme], "quantize")
+    assert np.array_equal(logits(), first)
+
+
+def test_a_product_that_goes_unobserved_stops_the_conversion(tmp_path, monkeypatch):
+    save_tiny_chat_model(tmp_path, model_type="gpt_oss", **FAMILIES["gpt_oss"][2])
+    monkeypatch.setattr(importance._Observer, "mix_experts", lambda _, x, *__: x * 0)
+    with pytest.raises(AssertionError, match=r"experts\.0\.down"):
+        Chatbot.load(tmp_path, quantize="int4")
 
 
 @pytest.mark.parametrize(

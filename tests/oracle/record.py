@@ -15,12 +15,15 @@ import torch
 
 STEPS = 8
 MAX_GAP = 0.25  # between llama.cpp's logits and transformers'. A mistake moves them by 1 or more
+_YARN = {"rope_type": "yarn", "factor": 4.0, "original_max_position_embeddings": 32}
 # Settings of the table that llama.cpp would not follow, by its name for the architecture.
 CHANGES = {
     # It ignores the window. Its context is 256 at least, and that picks LongRoPE's factors.
     "phi3": {"sliding_window": None, "original_max_position_embeddings": 256},
     # Its recurrent keys and values are of one size, and a head must span all of M-RoPE's sections.
     **{name: {"linear_value_head_dim": 8, "head_dim": 32} for name in ("qwen35", "qwen35moe")},
+    # It rounds the ends of YaRN's ramp to whole pairs, though the file says not to.
+    "gpt-oss": {"rope_parameters": {**_YARN, "truncate": True}},
 }
 
 
@@ -49,7 +52,7 @@ def convert(folder, file):
 
 
 def record(family, reader, folder):
-    from support.checkpoints import random_model, save_tokenizer
+    from support.checkpoints import random_model, save_tokenizer, save_with_mxfp4_experts
     from support.families import FAMILIES
     from support.llama_cpp import FIXTURES, PROMPT
     from support.models import edit_config, oracle_logits, random_ids
@@ -59,8 +62,12 @@ def record(family, reader, folder):
     for parameter in model.parameters():  # so that the file packs to a sixth of its size
         parameter.data = (parameter.data * 32).round() / 32
     model.save_pretrained(folder)
+    if model_type == "gpt_oss":
+        save_with_mxfp4_experts(model, folder)
     if "layer_types" in settings:  # transformers respells Granite's, and the converter is misled
         edit_config(folder, layer_types=settings["layer_types"])
+    if model_type == "gemma4_unified_text":  # the converter knows only the whole model's class
+        edit_config(folder, architectures=["Gemma4UnifiedForConditionalGeneration"])
     save_tokenizer(folder)
     convert(folder, file := folder / "model.gguf")
 

@@ -32,7 +32,30 @@ def random_model(model_type="llama", seed=0, **settings):
         for name, parameter in model.named_parameters():
             noise = torch.randn(parameter.shape, generator=generator)
             parameter.copy_(parameter + 0.2 * noise if "norm" in name else 0.2 * noise)
+        for name, values in (*model.named_parameters(), *model.named_buffers()):
+            if name.endswith(("scale", "layer_scalar")) and values.dim():  # Gemma 4's, near 1
+                values.copy_(0.5 + torch.rand(values.shape, generator=generator))
     return model
+
+
+def save_with_mxfp4_experts(model, folder):
+    """As gpt-oss was released. The model's experts are drawn anew, to equal what is saved."""
+    import torch
+    from safetensors.torch import save_file
+    from transformers.integrations.mxfp4 import convert_moe_packed_tensors
+
+    generator, tensors = torch.Generator().manual_seed(0), model.state_dict()
+    for name in [name for name in tensors if name.endswith("_proj")]:
+        experts, inputs, outputs = (weight := tensors.pop(name)).shape
+        shape, drawn = (experts, outputs, inputs // 32), {"generator": generator}
+        blocks = tensors[f"{name}_blocks"] = torch.randint(256, (*shape, 16), **drawn).byte()
+        scales = tensors[f"{name}_scales"] = torch.randint(121, 124, shape, **drawn).byte()
+        weight.copy_(convert_moe_packed_tensors(blocks, scales, dtype=torch.float32))
+    model.save_pretrained(folder)
+    save_file(tensors, folder / "model.safetensors", {"format": "pt"})
+    config = json.loads((folder / "config.json").read_text())
+    config["quantization_config"] = {"quant_method": "mxfp4"}
+    (folder / "config.json").write_text(json.dumps(config))
 
 
 def save_tokenizer(folder):

@@ -27,6 +27,31 @@ LFM2 |= {"block_multiple_of": 16}
 QWEN3_5 = {"num_hidden_layers": 4, "head_dim": 16}
 QWEN3_5 |= {"linear_num_key_heads": 2, "linear_key_head_dim": 8}
 QWEN3_5 |= {"linear_num_value_heads": 6, "linear_value_head_dim": 10}
+EXPERTS = {"num_experts": 6, "num_experts_per_tok": 2, "moe_intermediate_size": 24}
+GRANITE_MOE = GRANITE | {"num_local_experts": 5, "num_experts_per_tok": 3, "intermediate_size": 24}
+QWEN3_5_MOE = QWEN3_5 | EXPERTS | {"shared_expert_intermediate_size": 40}
+SHARPENING = SCALED | {"rope_type": "yarn", "original_max_position_embeddings": 8}
+SHARPENING |= {"mscale": 1.0, "mscale_all_dim": 1.0, "llama_4_scaling_beta": 0.3}
+MINISTRAL = {"head_dim": 16, "rope_parameters": SHARPENING, "max_position_embeddings": 512}
+GEMMA4_ROPES = GEMMA_ROPES | {
+    "full_attention": {"rope_type": "proportional", "partial_rotary_factor": 0.25}
+    | {"rope_theta": 900.0}
+}
+GEMMA4 = {"head_dim": 8, "global_head_dim": 16, "sliding_window": 6, "intermediate_size": 32}
+GEMMA4 |= {"rope_parameters": GEMMA4_ROPES, "final_logit_softcapping": 3.0}
+GEMMA4 |= {
+    "layer_types": ["sliding_attention", "full_attention"],
+    "vocab_size_per_layer_input": 400,
+}
+GEMMA4_SMALL = GEMMA4 | {"num_hidden_layers": 5, "num_kv_shared_layers": 2}
+GEMMA4_SMALL |= {"layer_types": ["sliding_attention", *GEMMA4["layer_types"] * 2]}
+GEMMA4_SMALL |= {"hidden_size_per_layer_input": 8, "use_double_wide_mlp": True}
+GEMMA4_LARGE = GEMMA4 | {"attention_k_eq_v": True, "num_global_key_value_heads": 1}
+GEMMA4_MOE = GEMMA4_LARGE | {"enable_moe_block": True, "hidden_size_per_layer_input": 0}
+GEMMA4_MOE |= {"num_experts": 6, "top_k_experts": 2, "moe_intermediate_size": 24}
+GPT_OSS = {"hidden_size": 64, "intermediate_size": 32, "head_dim": 16, "sliding_window": 6}
+GPT_OSS |= {"num_local_experts": 4, "num_experts_per_tok": 2}
+GPT_OSS |= {"rope_parameters": SCALED | {"rope_type": "yarn", "truncate": False}}
 
 # Each with GGUF's name for it, and what `random_model` takes.
 FAMILIES = {
@@ -46,6 +71,17 @@ FAMILIES = {
     ),
     "lfm2": ("lfm2", "lfm2", LFM2),
     "qwen3_5": ("qwen35", "qwen3_5_text", QWEN3_5),
+}
+IMITATED = tuple(FAMILIES)  # by `save_gguf`. For the others there are only llama.cpp's own files
+FAMILIES |= {
+    "ministral3": ("mistral3", "ministral3", MINISTRAL),
+    "granitemoe": ("granitemoe", "granitemoe", GRANITE_MOE),
+    "qwen3_moe": ("qwen3moe", "qwen3_moe", EXPERTS | {"head_dim": 20, "norm_topk_prob": True}),
+    "qwen3_5_moe": ("qwen35moe", "qwen3_5_moe_text", QWEN3_5_MOE),
+    "gemma4": ("gemma4", "gemma4_text", GEMMA4_SMALL),
+    "gemma4-moe": ("gemma4", "gemma4_text", GEMMA4_MOE),
+    "gemma4-unified": ("gemma4", "gemma4_unified_text", GEMMA4_LARGE),
+    "gpt_oss": ("gpt-oss", "gpt_oss", GPT_OSS),
 }
 
 

@@ -9,12 +9,13 @@ from transformers import AutoConfig, DynamicCache
 
 from beamchat import Chatbot, FixedMemoryCache, ModelError
 from support.checkpoints import VOCABULARY, random_model, save_tokenizer
-from support.families import GRANITE, GRANITE4, LFM2, LONGROPE
+from support.families import GEMMA4_SMALL, GRANITE, GRANITE4, LFM2, LONGROPE
 
 YARN = {"rope_type": "yarn", "rope_theta": 1e4, "factor": 4.0}
 LLAMA3 = YARN | {"rope_type": "llama3", "low_freq_factor": 1.0, "high_freq_factor": 4.0}
 TRAINED_ON = {"original_max_position_embeddings": 512}
 FAMILIES = {
+    "gemma4": ("gemma4_text", GEMMA4_SMALL | {"sliding_window": 30}),
     "llama": ("llama", {"rope_parameters": LLAMA3 | TRAINED_ON}),
     "mistral": ("mistral", {"sliding_window": 28}),  # it reaches the first tokens at times
     "qwen2": ("qwen2", {"use_sliding_window": True, "sliding_window": 6, "max_window_layers": 1}),
@@ -252,6 +253,7 @@ def test_the_budget_shrinks_to_the_models_context():
             {"budget": 32},
             "'longrope'",
         ),
+        (AutoConfig.for_model("ministral3"), {"budget": 32}, "can't follow ministral3"),
         ({"model_type": "llama"}, {"budget": 32}, "needs model.config"),
         (AutoConfig.for_model("llama"), {"budget": 32, "keep": 29}, "no room"),
         (AutoConfig.for_model("llama"), {"budget": 0}, "no room"),
