@@ -46,6 +46,13 @@ class GgufTensors(Tensors):
         super().__init__(list(headers), stored)
 
 
+def require_known_types(file: Path, header: GgufHeader) -> None:
+    """From the header alone, so before a download."""
+    for entry in header.tensors:
+        if not entry.name.startswith(_NOT_TEXT):
+            _layout(file, entry)
+
+
 def _checked_tensors(
     file: Path, header: GgufHeader
 ) -> Iterator[tuple[str, StoredTensor, str, int]]:

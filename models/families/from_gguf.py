@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from beamchat.models.errors import ModelError
-from beamchat.models.families.family import ConfigJson, Family, GgufKeys, TensorIndex
+from beamchat.models.families.family import ConfigJson, Family, GgufDialect, GgufKeys, TensorIndex
 from beamchat.models.families.names import TensorNames
 from beamchat.models.families.records import FAMILIES
 from beamchat.models.logits import Floats
@@ -38,20 +38,30 @@ _UNSUPPORTED = {
     "attn_logit_softcapping": "Soft-capped attention is not supported.",
 }
 # Given for each layer by some converters. A layer without attention has 0 heads.
-_PER_LAYER = ("feed_forward_length", "attention.head_count", "attention.head_count_kv")
+_PER_LAYER = (
+    "feed_forward_length",
+    "expert_feed_forward_length",
+    "expert_used_count",
+    "attention.head_count",
+    "attention.head_count_kv",
+)
 
 
-def translate(
-    metadata: Mapping[str, Any], tensors: TensorIndex
-) -> tuple[Family, TensorNames, ConfigJson]:
-    architecture = metadata["general.architecture"]
+def family_of(architecture: str) -> tuple[Family, GgufDialect]:
     known = {family.gguf.architecture: (family, family.gguf) for family in FAMILIES if family.gguf}
     known |= {d.in_ollama: (family, d) for family, d in known.values() if d.in_ollama}
     if architecture not in known:
         raise ModelError(
             f"Architecture {architecture!r} is not supported, only {', '.join(known)}."
         )
-    family, dialect = known[architecture]
+    return known[architecture]
+
+
+def translate(
+    metadata: Mapping[str, Any], tensors: TensorIndex
+) -> tuple[Family, TensorNames, ConfigJson]:
+    architecture = metadata["general.architecture"]
+    family, dialect = family_of(architecture)
     keys = _checked(dialect.amend(_own_keys(metadata, architecture), tensors), architecture)
     if keys.get("expert_count") and not dialect.names.experts:
         raise ModelError(

@@ -34,8 +34,9 @@ _BY_LAYER = {
 
 
 def _spelling(config: ConfigJson) -> ConfigJson:
-    listed = config.get("per_layer_config")
+    listed, kinds = config.get("per_layer_config"), config.get("layer_types")
     return {
+        "layer_types": kinds and [*kinds[:-1], FULL],  # as transformers insists
         "hidden_act": config["hidden_activation"],
         "rope_parameters": config.get("rope_parameters") or {FULL: _PROPORTIONAL},
         "per_layer_config": listed and {int(index): own for index, own in listed.items()},
