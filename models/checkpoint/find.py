@@ -11,7 +11,7 @@ from beamchat.models.checkpoint.base import Checkpoint
 from beamchat.models.checkpoint.folder import WEIGHT_FILES, FolderCheckpoint, require_config
 from beamchat.models.checkpoint.gguf import GgufCheckpoint, gguf_files, gguf_models
 from beamchat.models.checkpoint.gguf_header import MAGIC
-from beamchat.models.checkpoint.hub import DEFAULT_TAG, open_repository, open_tag
+from beamchat.models.checkpoint.hub import open_repository, open_tag
 from beamchat.models.errors import ModelError
 from beamchat.models.files import user_path
 
@@ -51,7 +51,7 @@ def _find(name: str) -> Checkpoint:
         raise ModelError(f"{name} is a file, but not GGUF. Give the folder that holds config.json.")
     on_hub = _HUB_NAME.fullmatch(name)
     if on_hub and (tag := on_hub["tag"]):
-        return open_tag(on_hub["repo"], DEFAULT_TAG if tag == "latest" else tag)
+        return open_tag(on_hub["repo"], None if tag == "latest" else tag)
     if name.lower().endswith(".gguf") and not (on_hub and on_hub.start("repo")):
         raise ModelError(f"There is no GGUF file {name}. For one on the hub, give OWNER/REPO:TAG.")
     if on_hub:

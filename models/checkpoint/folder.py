@@ -62,11 +62,12 @@ class FolderCheckpoint(Checkpoint):
         return Tokenizer.load(self.path, cache)
 
     def templates(self) -> dict[str, TemplateSource]:
+        config = "tokenizer_config.json"
+        if not (listed := _listed_templates(self.path / config)):  # Mistral Small 3.1's is apart
+            listed = _listed_templates(self.path / (config := "chat_template.json"))
         templates = {
-            name: TemplateSource(
-                "tokenizer_config.json" if name == DEFAULT_TEMPLATE else name, text
-            )
-            for name, text in _listed_templates(self.path).items()
+            name: TemplateSource(config if name == DEFAULT_TEMPLATE else name, text)
+            for name, text in listed.items()
         }
         if (file := self.path / "chat_template.jinja").exists():
             try:
@@ -118,9 +119,8 @@ def require_config(name: str, files: list[str]) -> None:
         raise ModelError(f"{name} has no config.json, so it is not a checkpoint that we can read.")
 
 
-def _listed_templates(folder: Path) -> dict[str, str]:
-    """The templates in tokenizer_config.json, by name."""
-    file = folder / "tokenizer_config.json"
+def _listed_templates(file: Path) -> dict[str, str]:
+    """The templates in a JSON file, by name."""
     entry = read_model_json(file).get("chat_template") or {}
     try:
         if isinstance(entry, list):

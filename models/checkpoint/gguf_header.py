@@ -6,7 +6,7 @@ when they are asked for.
 
 import mmap
 import struct
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from enum import IntEnum
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -82,6 +82,18 @@ def read_header(file: Path) -> GgufHeader:
         raise damaged(file, cause) from error
     except ValueError as error:
         raise damaged(file, error) from error
+
+
+def header_among(beginnings: Iterable[bytes]) -> GgufHeader | None:
+    """From the first that holds all of it. What is wrong with any other, `read_header` will say."""
+    for content in beginnings:
+        try:
+            return _parse(_Cursor(content, 8)) if content.startswith(MAGIC) else None
+        except (EOFError, struct.error):
+            continue
+        except (ValueError, OverflowError):
+            break
+    return None
 
 
 def _require_known_version(file: Path, start: bytes) -> None:

@@ -6,7 +6,7 @@ names a commit, and `.no_exist/COMMIT` marks the files that the hub has said it 
 
 import re
 from collections.abc import Iterator
-from contextlib import suppress
+from contextlib import closing, suppress
 from pathlib import Path
 
 from beamchat.models.checkpoint.base import Checkpoint
@@ -16,11 +16,12 @@ from beamchat.models.checkpoint.folder import (
     require_config,
 )
 from beamchat.models.checkpoint.gguf import GgufCheckpoint, gguf_files, gguf_models, parts
-from beamchat.models.checkpoint.hub_client import fetch, fetch_quietly, list_files
+from beamchat.models.checkpoint.gguf_header import MAX_HEADER_BYTES, header_among
+from beamchat.models.checkpoint.hub_client import beginnings, fetch, fetch_quietly, list_files
 from beamchat.models.errors import ModelError
 
-DEFAULT_TAG = "Q4_K_M"
-
+_DEFAULT_TAGS = ("Q4_K_M", "Q8_0")  # and then any, as llama.cpp picks
+_SIDECAR = re.compile(r"imatrix|(mtp|dflash|dspark|eagle3)-")  # files that go with a model
 _VOCABULARIES = ("tokenizer.model", "tokenizer.json")
 _OLDER_VOCABULARY = ("vocab.json", "merges.txt")
 # Everything but the weights. config.json is last: a folder that has it has the rest too.
@@ -30,6 +31,7 @@ _SMALL_FILES = (
     "special_tokens_map.json",
     "added_tokens.json",
     "chat_template.jinja",
+    "chat_template.json",
     "generation_config.json",
     "config.json",
 )
@@ -71,33 +73,42 @@ class HubCheckpoint(FolderCheckpoint):
 
 
 def open_repository(repo: str) -> Checkpoint:
-    """Its main branch: the safetensors, or if it has none, its GGUF file of the default tag."""
-    main, gguf = _main_snapshot(repo), _cached_gguf(repo, DEFAULT_TAG)
+    """Its main branch: the safetensors, or if it has none, a GGUF file."""
+    main, gguf = _main_snapshot(repo), _cached_gguf(repo, _DEFAULT_TAGS[0])
     if main and gguf and all(_known_absent(main, file) for file in WEIGHT_FILES):
         return gguf
     cached = _cached_folder(repo)
     if cached and cached.path == main and cached.has_weights:
         cached.complete()
         return cached
+    files = None
     try:
         files = list_files(repo)
         if gguf_models(files) and not set(files) & set(WEIGHT_FILES):
             fetch_quietly(repo, WEIGHT_FILES)  # so that the cache knows it has none
-            return gguf or _download_gguf(repo, DEFAULT_TAG, files)
+            return gguf or _download_gguf(repo, None, files)
         require_config(repo, files)
         *_, config = fetch_quietly(repo, _small_files(files))
         fresh = HubCheckpoint(repo, config.parent)
         fresh.complete()
         return fresh
     except ModelError:
-        if offline := cached or gguf:
+        if offline := cached or gguf or (None if files else _any_cached_gguf(repo)):
             return offline
         raise
 
 
-def open_tag(repo: str, tag: str) -> Checkpoint:
-    """One GGUF file of a repository, by its quantisation or by its name."""
-    return _cached_gguf(repo, tag) or _download_gguf(repo, tag, list_files(repo))
+def open_tag(repo: str, tag: str | None) -> Checkpoint:
+    """One GGUF file of a repository, by its quantisation or by its name, or else the default."""
+    if cached := _cached_gguf(repo, tag or _DEFAULT_TAGS[0]):
+        return cached
+    try:
+        files = list_files(repo)
+    except ModelError:
+        if offline := None if tag else _any_cached_gguf(repo):
+            return offline
+        raise
+    return _download_gguf(repo, tag, files)
 
 
 def cached_checkpoints() -> Iterator[Checkpoint]:
@@ -106,8 +117,7 @@ def cached_checkpoints() -> Iterator[Checkpoint]:
         repo = entry.name.removeprefix("models--").replace("--", "/", 1)
         if checkpoint := _cached_folder(repo):
             yield checkpoint
-        files = {file for snapshot in _snapshots(repo) for file in gguf_files(snapshot)}
-        yield from filter(None, (_cached_gguf(repo, tag) for tag in _tags(sorted(files))))
+        yield from filter(None, (_cached_gguf(repo, tag) for tag in _tags(_cached_files(repo))))
 
 
 def _small_files(present: list[str]) -> list[str]:
@@ -115,19 +125,39 @@ def _small_files(present: list[str]) -> list[str]:
     return [file for file in (*older, *_SMALL_FILES) if file in present]
 
 
-def _download_gguf(repo: str, tag: str, files: list[str]) -> GgufCheckpoint:
+def _download_gguf(repo: str, tag: str | None, files: list[str]) -> GgufCheckpoint:
     models = gguf_models(files)
     if not models:
-        raise ModelError(f"{repo} has no GGUF files. Give it without :{tag}.")
+        raise ModelError(f"{repo} has no GGUF files. Give it without :{tag or 'latest'}.")
+    tag = tag or _default_tag(models)
+    if cached := _cached_gguf(repo, tag):
+        return cached
     if len(found := _tagged(models, tag)) != 1:
         problem = f"{len(found)} files of the tag" if found else "no file of the tag"
         tags = ", ".join(found or _tags(models))
         raise ModelError(f"{repo} has {problem} {tag}. Give {repo}:TAG, with one of {tags}.")
+    for part in filter(files.__contains__, parts(found[0])):
+        _require_supported(repo, part)
     if missing := next((part for part in parts(found[0]) if not fetch(repo, part)), None):
         raise ModelError(f"{repo} lacks {missing}.")
     if not (checkpoint := _cached_gguf(repo, tag)):
         raise ModelError(f"{repo} changed while it was downloaded. Try again.")
     return checkpoint
+
+
+def _require_supported(repo: str, file: str) -> None:
+    """As far as its header tells, so that the rest of a GGUF file need not be downloaded."""
+    from beamchat.models.checkpoint.gguf_tensors import require_known_types  # these import numpy
+    from beamchat.models.families.from_gguf import family_of
+    from beamchat.models.tokenizer.gguf import vocabulary_kind
+
+    with closing(beginnings(repo, file, MAX_HEADER_BYTES)) as stream:
+        header = header_among(stream)
+    if header and not header.metadata.get("split.no"):
+        family_of(str(header.metadata.get("general.architecture")))
+        vocabulary_kind(Path(repo, file), header.metadata)
+    if header:
+        require_known_types(Path(repo, file), header)
 
 
 def _tag(file: str) -> str:
@@ -137,11 +167,31 @@ def _tag(file: str) -> str:
 
 def _tags(models: list[str]) -> list[str]:
     """For each model, the shortest tag that picks it."""
-    return [_tag(file) if len(_tagged(models, _tag(file))) == 1 else file for file in models]
+    return [_tag(file) if _tagged(models, _tag(file)) == [file] else file for file in models]
 
 
 def _tagged(models: list[str], tag: str) -> list[str]:
-    return [file for file in models if tag.upper() in (_tag(file).upper(), file.upper())]
+    """Unsloth's UD-Q4_K_XL is also Q4_K_XL, where no other file is."""
+    spellings = (tag.upper(), f"UD-{tag.upper()}")
+    matches = ([f for f in models if s in (_tag(f).upper(), f.upper())] for s in spellings)
+    return _without_sidecars(next(filter(None, matches), []))
+
+
+def _without_sidecars(files: list[str]) -> list[str]:
+    return [file for file in files if not _SIDECAR.search(Path(file).name)] or files
+
+
+def _default_tag(models: list[str]) -> str:
+    models = _without_sidecars(models)
+    return next((tag for tag in _DEFAULT_TAGS if _tagged(models, tag)), _tags(models)[0])
+
+
+def _cached_files(repo: str) -> list[str]:
+    return sorted({file for snapshot in _snapshots(repo) for file in gguf_files(snapshot)})
+
+
+def _any_cached_gguf(repo: str) -> GgufCheckpoint | None:
+    return _cached_gguf(repo, _default_tag(files)) if (files := _cached_files(repo)) else None
 
 
 def _cached_gguf(repo: str, tag: str) -> GgufCheckpoint | None:
@@ -149,7 +199,7 @@ def _cached_gguf(repo: str, tag: str) -> GgufCheckpoint | None:
     for snapshot in _snapshots(repo):
         found = _tagged(gguf_files(snapshot), tag)
         if len(found) == 1 and all((snapshot / part).exists() for part in parts(found[0])):
-            name = f"{repo}:{found[0] if tag.upper() == found[0].upper() else tag.upper()}"
+            name = f"{repo}:{found[0] if tag.upper() == found[0].upper() else _tag(found[0])}"
             return GgufCheckpoint(name, snapshot / found[0], locator=name)
     return None
 

@@ -1,6 +1,6 @@
-"""The two things that we ask of the Hugging Face hub, and its failures in our words."""
+"""What we ask of the Hugging Face hub, and its failures in our words."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Generator, Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -43,6 +43,27 @@ def fetch(repo: str, file: str, revision: str = "main") -> Path | None:
             return Path(hf_hub_download(repo, file, revision=revision))
         except RemoteEntryNotFoundError:
             return None
+
+
+def beginnings(repo: str, file: str, limit: int) -> Generator[bytes, None, None]:
+    """Ever more of a file's first `limit` bytes, for as long as they are wanted. None is kept."""
+    from huggingface_hub import hf_hub_url
+    from huggingface_hub.utils import (  # type: ignore[attr-defined]
+        build_hf_headers,
+        hf_raise_for_status,
+        http_stream_backoff,
+    )
+
+    headers, content = build_hf_headers() | {"Range": f"bytes=0-{limit - 1}"}, b""
+    with (
+        _explaining(repo),
+        http_stream_backoff("GET", hf_hub_url(repo, file), headers=headers, timeout=30) as response,
+    ):
+        hf_raise_for_status(response)
+        for chunk in response.iter_bytes(4 << 20):
+            yield (content := content + chunk)
+            if len(content) >= limit:  # a mirror may ignore the range
+                return
 
 
 def fetch_quietly(repo: str, files: Iterable[str], revision: str = "main") -> list[Path]:

@@ -34,7 +34,8 @@ class Hub(ThreadingHTTPServer):
 class Handler(BaseHTTPRequestHandler):
     def do_GET(self):
         hub, path = self.server, self.path.split("?")[0]
-        hub.requests.append((self.command, path))
+        peek = self.headers.get("Range", "").startswith("bytes=0-")  # answered whole all the same
+        hub.requests.append(("PEEK" if peek else self.command, path))
         name = unquote(path).split("/", 5)[-1]  # /owner/tiny/resolve/REVISION/name
         kind = "list" if path.startswith("/api/") else self.command
         if kind in hub.busy:

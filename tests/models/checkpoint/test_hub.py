@@ -1,8 +1,10 @@
 import json
 import time
 
+import numpy as np
 import pytest
 from click.testing import CliRunner
+from gguf import GGMLQuantizationType
 from huggingface_hub import constants, hf_hub_download
 
 from beamchat import Chatbot, ModelError
@@ -92,6 +94,11 @@ def test_files_that_another_program_left_out_are_fetched_with_the_weights(
     assert file.exists()
 
 
+def test_a_template_that_only_the_processor_has_is_used(hub_here):
+    hub_here.files["chat_template.json"] = b'{"chat_template": "mine"}'
+    assert find_checkpoint("owner/tiny").templates() == {"default": ("chat_template.json", "mine")}
+
+
 def test_a_gated_model_is_explained_and_opens_with_the_users_token(hub):
     hub.token = "hf_madeup"
     refused = generate()
@@ -108,7 +115,6 @@ def test_a_gated_model_is_explained_and_opens_with_the_users_token(hub):
             {"config.json": b'{"model_type": "llama", "quantization_config": {"bits": 4}}'},
             "Quantised",
         ),
-        ({"model.safetensors": None, "model.q4.gguf": b"x"}, "no file of the tag Q4_K_M"),
     ],
 )
 def test_what_is_unsupported_is_refused_before_its_weights_come(hub_here, files, named):
@@ -197,6 +203,8 @@ GGUF_FILES = [
     "Q8_0/Tiny-Q8_0-00002-of-00002.gguf",
     "a-Q6_K.gguf",
     "b-Q6_K.gguf",
+    "Tiny-UD-Q4_K_XL.gguf",
+    "mtp-Tiny-Q4_0.gguf",
 ]
 
 
@@ -207,6 +215,7 @@ GGUF_FILES = [
         ("hf.co/owner/tiny:Q4_K_M", ["tiny.q4_k_m.gguf"]),
         ("https://huggingface.co/owner/tiny:q4_0", ["Tiny-Q4_0.gguf"]),
         ("owner/tiny:UD-Q4_K_M", ["Tiny-UD-Q4_K_M.gguf"]),
+        ("owner/tiny:Q4_K_XL", ["Tiny-UD-Q4_K_XL.gguf"]),
         ("owner/tiny:F16", ["Tiny-f16.gguf"]),
         ("owner/tiny:b-Q6_K.gguf", ["b-Q6_K.gguf"]),
         ("owner/tiny:Q8_0", [file for file in GGUF_FILES if "Q8_0" in file]),
@@ -222,6 +231,48 @@ def test_a_tag_fetches_its_own_files_once(hub_here, name, files):
     for again in (name, checkpoint.locator, listed.name):
         assert find_checkpoint(again).path == checkpoint.path
     assert hub_here.requests == []
+
+
+@pytest.mark.parametrize("name", ["owner/tiny", "owner/tiny:latest"])
+@pytest.mark.parametrize(
+    "files",
+    [
+        ["t-UD-Q4_K_M.gguf", "t-Q8_0.gguf"],
+        ["t-Q8_0.gguf", "t-BF16.gguf", "mtp-t-Q4_K_M.gguf"],
+        ["t-MXFP4.gguf", "imatrix.gguf", "mmproj-Q8_0.gguf"],
+    ],
+)
+def test_with_no_tag_the_pick_is_llama_cpps(hub_here, monkeypatch, name, files):
+    hub_here.files = {file: file.encode() for file in files}
+    first = find_checkpoint(name)
+    assert hub_here.downloaded == {first.path.name} == {files[0]}
+    hub_here.requests.clear()
+    assert find_checkpoint(name).path == find_checkpoint(first.locator).path == first.path
+    assert not hub_here.downloaded
+    monkeypatch.setattr(constants, "HF_HUB_OFFLINE", True)
+    assert find_checkpoint(name).path == first.path
+
+
+@pytest.mark.parametrize(
+    ("settings", "said"),
+    [
+        ({"extra": [("x", np.zeros((1, 66), "u1"), GGMLQuantizationType.IQ2_XXS)]}, "as IQ2_XXS"),
+        ({"architecture": "mamba", "keys": {"notes": "x" * 5_000_000}}, "'mamba'"),
+        ({"keys": {"tokenizer.ggml.pre": "bloom"}}, "'bloom'"),
+    ],
+)
+@pytest.mark.parametrize("split", [0, 6])
+def test_a_gguf_file_is_refused_by_its_header(hub_here, save_gguf, settings, said, split):
+    def offer(name, **settings):
+        folder = save_gguf(name, split_max_tensors=split, **settings).parent
+        hub_here.files = {file.name: file.read_bytes() for file in folder.iterdir()}
+
+    offer("bad/tiny-Q8_0.gguf", **settings)
+    with pytest.raises(ModelError, match=said):
+        find_checkpoint("owner/tiny:Q8_0")
+    assert not hub_here.downloaded
+    offer("good/tiny-Q8_0.gguf")
+    assert find_checkpoint("owner/tiny:Q8_0").config().hidden_size == 32
 
 
 def test_a_tag_that_picks_no_one_file_gets_the_choices(hub_here):
