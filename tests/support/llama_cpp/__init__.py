@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
-FIXTURES = Path(__file__).parents[1] / "fixtures" / "llama.cpp"
+FIXTURES = Path(__file__).parents[2] / "fixtures" / "llama.cpp"
 PROMPT = 20  # logits are kept after this many ids, and after each later one
 
 
