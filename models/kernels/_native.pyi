@@ -3,11 +3,13 @@ from typing import Any
 
 from numpy.typing import NDArray
 
-from beamchat.models.kernels.protocol import CausalConv, DeltaRule, Layout, Norm, Stretch
+from beamchat.models.kernels.protocol import Layout
 
 _Cpu = tuple[int, int]  # an index into instruction_sets(), and the number of threads
 _Array = NDArray[Any]
 _Packed = tuple[int, Sequence[int], int, _Array, _Array | None]
+_Stretch = tuple[int, int, _Array, _Array]  # as in kernels.h: first, end, before, after
+_DeltaStretch = tuple[int, int, _Array, _Array | None, _Array | None, _Array | None]  # and updates
 
 def instruction_sets() -> tuple[str, ...]: ...
 def panel_shape(
@@ -27,7 +29,8 @@ def linear(
     cpu: _Cpu,
     out: _Array,
     x: _Array,
-    norm: Norm,
+    norm: _Array | None,
+    eps: float,
     parts: tuple[_Packed, ...],
     epilogue: int,
     scale: float,
@@ -37,7 +40,8 @@ def mix_experts(
     cpu: _Cpu,
     out: _Array,
     x: _Array,
-    norm: Norm,
+    norm: _Array | None,
+    eps: float,
     gates_and_values: tuple[_Packed, _Packed],
     epilogue: int,
     clamp: tuple[float, float],
@@ -46,6 +50,8 @@ def mix_experts(
     chosen: int,
     renormalize: bool,
     scales: _Array | None,
+    accumulate: int,
+    scale: float,
     /,
 ) -> None: ...
 def attend(
@@ -58,8 +64,12 @@ def attend(
     stores: bool,
     cos: _Array,
     sin: _Array,
-    head_norms: tuple[Norm, Norm],
-    value_norm: Norm,
+    query_norm: _Array | None,
+    query_eps: float,
+    key_norm: _Array | None,
+    key_eps: float,
+    value_norm: _Array | None,
+    value_eps: float,
     sinks: _Array | None,
     scale: float,
     growth: tuple[float, int],
@@ -67,18 +77,36 @@ def attend(
     /,
 ) -> None: ...
 def convolve(
-    cpu: _Cpu, out: _Array, x: _Array, conv: CausalConv, stretches: list[Stretch], /
+    cpu: _Cpu,
+    out: _Array,
+    x: _Array,
+    weights: _Array,
+    bias: _Array | None,
+    stretches: list[_Stretch],
+    /,
 ) -> None: ...
 def delta_rule(
     cpu: _Cpu,
     out: _Array,
     qkv: _Array,
     projected: _Array,
-    rule: DeltaRule,
-    stretches: list[Stretch],
+    key_heads: int,
+    tiled: bool,
+    step_bias: _Array,
+    rate: _Array,
+    norm: _Array,
+    eps: float,
+    stretches: list[_DeltaStretch],
     /,
 ) -> None: ...
 def map_rows(
-    cpu: _Cpu, out: _Array, x: _Array, norm: Norm, epilogue: int, scale: float, /
+    cpu: _Cpu,
+    out: _Array,
+    x: _Array,
+    norm: _Array | None,
+    eps: float,
+    epilogue: int,
+    scale: float,
+    /,
 ) -> None: ...
 def log_sum_exp(cpu: _Cpu, out: _Array, x: _Array, cap: float, /) -> None: ...

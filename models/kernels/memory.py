@@ -36,8 +36,8 @@ class Arena:
 
 
 class Recycler:
-    """Arrays that take the memory of dead ones. Each step replaces a hybrid's states, and fresh
-    pages would cost it several times as much as filling them."""
+    """Arrays that take the memory of dead ones. A hybrid keeps replacing its states, and fresh
+    pages would cost several times as much as filling them."""
 
     def __init__(self) -> None:
         self._free: dict[int, list[memoryview]] = defaultdict(list)

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -37,6 +38,7 @@ _CODEBOOKS = (None, IQ4_CODEBOOK, FP4_CODEBOOK)
 _STORE, _ACCUMULATE, _CLAMPED = 0, 1, 5
 _GATES = {"silu": 2, "gelu": 3, "sigmoid": 4}
 
+_MOST_DEFERRED = 5
 _NO_NORM = Norm(None, 0.0)
 _NO_PLANE = BitPlane(0, 0, 0)
 
@@ -54,7 +56,7 @@ class Coding(NamedTuple):
 
 class Packed(NamedTuple):
     storage: int
-    coding: Coding
+    coding: tuple[int, ...]  # a Coding, but the C reads a plain tuple much sooner
     outputs: int
     panels: NDArray[np.uint8]  # [panels, bytes], laid out as kernels.h says
     bias: Floats | None
@@ -63,6 +65,29 @@ class Packed(NamedTuple):
 class PackedMatrix(NamedTuple):
     parts: tuple[Packed, ...]
     outputs: int
+
+
+@dataclass(slots=True)
+class Deferred:
+    """The delta rule's state as an earlier memory, and the updates that it lacks.
+
+    Making a few updates again at each step costs less than writing each beam's memory out, and the
+    beams mostly share the one that they read. The arithmetic is the same, to the bit.
+    """
+
+    memory: Floats
+    updates: Floats  # as kernels.h says
+
+    @property
+    def nbytes(self) -> int:
+        return self.memory.nbytes + self.updates.nbytes
+
+    def settled(self) -> Floats:
+        memory, dim = self.memory, self.memory.shape[2]
+        for update in self.updates.swapaxes(0, 1):
+            change, key, decay = np.split(update[:, None], [dim, -1], axis=2)
+            memory = decay * memory + key.swapaxes(1, 2) * change
+        return memory
 
 
 class NativeKernels:
@@ -82,14 +107,13 @@ class NativeKernels:
     def array(self, host: NDArray[Any]) -> NDArray[Any]:
         return host
 
-    def host(self, array: NDArray[Any]) -> Floats:
-        return array.astype(np.float32, copy=False)
+    def host(self, array: NDArray[Any] | Deferred) -> Floats:
+        return (
+            array.settled() if isinstance(array, Deferred) else array.astype(np.float32, copy=False)
+        )
 
     def empty(self, shape: tuple[int, ...]) -> NDArray[Any]:
         return sparse_array(shape, self._kv_dtype)
-
-    def state(self, shape: tuple[int, ...]) -> Floats:
-        return self._states.array(shape)
 
     def matrix(self, parts: Sequence[Weight], role: Role = "plain") -> PackedMatrix:
         outputs = sum(len(part.values) for part in (parts[:1] if role == "gated" else parts))
@@ -110,7 +134,7 @@ class NativeKernels:
         coding = _coding(weight.format) if weight.format else Coding()
         panels, size = _native.panel_shape(self._cpu, storage, coding, outputs, weight.inputs)
         room = self._arena.array((count * panels, size), np.uint8)
-        return Packed(storage, coding, outputs, room, None)
+        return Packed(storage, tuple(coding), outputs, room, None)
 
     def _pack(self, weight: Weight, into: Packed) -> None:
         values = np.ascontiguousarray(weight.values)
@@ -130,17 +154,17 @@ class NativeKernels:
 
     def norm(self, x: Floats, norm: Norm) -> Floats:
         out = np.empty_like(x)
-        _native.map_rows(self._cpu, out, x, norm, _STORE, 1)
+        _native.map_rows(self._cpu, out, x, *norm, _STORE, 1)
         return out
 
     def linear(self, x: Floats, matrix: PackedMatrix, norm: Norm | None = None) -> Floats:
         out = np.empty((len(x), matrix.outputs), np.float32)
-        _native.linear(self._cpu, out, x, norm or _NO_NORM, matrix.parts, _STORE, 1)
+        _native.linear(self._cpu, out, x, *(norm or _NO_NORM), matrix.parts, _STORE, 1)
         return out
 
     def gated_linear(self, x: Floats, matrix: PackedMatrix, norm: Norm, activation: str) -> Floats:
         out = np.empty((len(x), matrix.outputs), np.float32)
-        _native.linear(self._cpu, out, x, norm, matrix.parts, _GATES[activation], 1)
+        _native.linear(self._cpu, out, x, *norm, matrix.parts, _GATES[activation], 1)
         return out
 
     def add_linear(
@@ -152,22 +176,40 @@ class NativeKernels:
         scale: float = 1,
     ) -> None:
         if norm:
-            _native.map_rows(self._cpu, residual, self.linear(x, matrix), norm, _ACCUMULATE, scale)
+            _native.map_rows(self._cpu, residual, self.linear(x, matrix), *norm, _ACCUMULATE, scale)
         else:
-            _native.linear(self._cpu, residual, x, _NO_NORM, matrix.parts, _ACCUMULATE, scale)
+            _native.linear(self._cpu, residual, x, *_NO_NORM, matrix.parts, _ACCUMULATE, scale)
 
     def activate(self, x: Floats, activation: str) -> Floats:
         out = np.empty_like(x)
-        _native.map_rows(self._cpu, out, x, _NO_NORM, _GATES[activation], 1)
+        _native.map_rows(self._cpu, out, x, *_NO_NORM, _GATES[activation], 1)
         return out
 
     def mix_experts(self, x: Floats, norm: Norm, scores: Floats, experts: Experts) -> Floats:
-        out, gate = np.empty_like(x), _CLAMPED if experts.clamp else _GATES[experts.activation]
-        _native.mix_experts(
-            self._cpu, out, x, norm, (experts.gates, experts.values), gate, experts.clamp or (0, 0),
-            experts.downs, scores, experts.chosen, experts.renormalize, experts.scales,
-        )  # fmt: skip
+        out = np.empty_like(x)
+        self._mix(out, x, norm, scores, experts, _STORE, 1)
         return out
+
+    def add_experts(
+        self, x: Floats, norm: Norm, scores: Floats, experts: Experts, scale: float
+    ) -> None:
+        self._mix(x, x, norm, scores, experts, _ACCUMULATE, scale)
+
+    def _mix(
+        self,
+        out: Floats,
+        x: Floats,
+        norm: Norm,
+        scores: Floats,
+        of: Experts,
+        epilogue: int,
+        scale: float,
+    ) -> None:
+        gate = _CLAMPED if of.clamp else _GATES[of.activation]
+        _native.mix_experts(
+            self._cpu, out, x, *norm, (of.gates, of.values), gate, of.clamp or (0, 0), of.downs,
+            scores, of.chosen, of.renormalize, of.scales, epilogue, scale,
+        )  # fmt: skip
 
     def attention(self, layouts: Sequence[Layout]) -> Attend:
         frozen, (_, _, buffer_heads, _, strip) = tuple(layouts), layouts[0].kv.shape
@@ -175,26 +217,51 @@ class NativeKernels:
         def attend(qkv: Floats, at: Attention, cos: Floats, sin: Floats) -> Floats:
             key_shape = at.key_shape or (buffer_heads, strip)
             out = np.empty((len(qkv), at.heads * key_shape[1]), np.float32)
+            query_norm, key_norm = at.head_norms or (_NO_NORM, _NO_NORM)
             _native.attend(
                 self._cpu, out, qkv, frozen, at.layer, key_shape, at.stores, cos, sin,
-                at.head_norms or (_NO_NORM, _NO_NORM), at.value_norm or _NO_NORM,
+                *query_norm, *key_norm, *(at.value_norm or _NO_NORM),
                 at.sinks, at.scale, at.growth or (0, 1), at.window or 0,
             )  # fmt: skip
             return out
 
         return attend
 
-    def convolve(self, x: Floats, conv: CausalConv, stretches: list[Stretch]) -> Floats:
-        out = np.empty((len(x), conv.weights.shape[1]), np.float32)
-        _native.convolve(self._cpu, out, x, conv, stretches)
-        return out
+    def convolve(
+        self, x: Floats, conv: CausalConv, stretches: list[Stretch]
+    ) -> tuple[Floats, list[Floats]]:
+        taps, channels = conv.weights.shape
+        out = np.empty((len(x), channels), np.float32)
+        states = [np.empty((taps - 1, channels), np.float32) for _ in stretches]
+        described = [
+            (start, stop, states[before] if isinstance(before, int) else before, after)
+            for (start, stop, before), after in zip(stretches, states, strict=True)
+        ]
+        _native.convolve(self._cpu, out, x, *conv, described)
+        return out, states
 
     def delta_rule(
         self, qkv: Floats, projected: Floats, rule: DeltaRule, stretches: list[Stretch]
-    ) -> Floats:
-        out = np.empty((len(qkv), len(rule.rate) * len(rule.norm.weight)), np.float32)
-        _native.delta_rule(self._cpu, out, qkv, projected, rule, stretches)
-        return out
+    ) -> tuple[Floats, list[Floats | Deferred]]:
+        states: list[Floats | Deferred] = []
+        described = []
+        for start, stop, before in stretches:
+            state = states[before] if isinstance(before, int) else before
+            memory, updates = (
+                (state.memory, state.updates) if isinstance(state, Deferred) else (state, None)
+            )
+            heads, key_dim, value_dim = memory.shape
+            count = stop - start + (0 if updates is None else updates.shape[1])
+            after = longer = None
+            if count > _MOST_DEFERRED:
+                states.append(after := self._states.array(memory.shape))
+            else:
+                longer = np.empty((heads, count, value_dim + key_dim + 1), np.float32)
+                states.append(Deferred(memory, longer))
+            described.append((start, stop, memory, after, updates, longer))
+        out = np.empty((len(qkv), heads * value_dim), np.float32)
+        _native.delta_rule(self._cpu, out, qkv, projected, *rule[:4], *rule.norm, described)
+        return out, states
 
     def logits(self, scores: Floats, cap: float | None = None) -> Logits:
         normalizers = np.empty(len(scores), np.float32)

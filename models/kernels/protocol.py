@@ -14,6 +14,7 @@ from beamchat.models.logits import Floats, Logits
 # A backend's own types. Outside it, arrays are only indexed, reshaped, added and multiplied.
 Array = Any
 Matrix = Any
+State = Any  # of a recurrent layer. It has `nbytes`, `host` reads it, and what that gives is one
 
 # A gated matrix has two parts: its gates and its values. A table also serves `embed`.
 Role = Literal["plain", "gated", "table"]
@@ -97,8 +98,7 @@ class Stretch(NamedTuple):
 
     start: int
     stop: int
-    before: Array  # float32, on the host or from `state`; perhaps an earlier stretch's `after`
-    after: Array  # from `state`, to be filled
+    before: State | int  # or the number of an earlier stretch, to go on from its end
 
 
 class CausalConv(NamedTuple):
@@ -139,9 +139,6 @@ class Kernels(Protocol):
     def empty(self, shape: tuple[int, ...]) -> Array:
         """Room for keys and values."""
 
-    def state(self, shape: tuple[int, ...]) -> Array:
-        """Room for a recurrent layer's state, in float32."""
-
     def matrix(self, parts: Sequence[Weight], role: Role = "plain") -> Matrix:
         """Lay out layers that share their inputs as one, with their outputs side by side."""
 
@@ -169,18 +166,26 @@ class Kernels(Protocol):
     def mix_experts(self, x: Array, norm: Norm, scores: Array, experts: Experts) -> Array:
         """The weighted sum of the chosen experts' outputs for norm(x). scores: [rows, experts]"""
 
+    def add_experts(
+        self, x: Array, norm: Norm, scores: Array, experts: Experts, scale: float
+    ) -> None:
+        """x += mix_experts(x, ...) * scale"""
+
     def attention(self, layouts: Sequence[Layout]) -> Attend:
         """For every layer of one pass: rotate, store the new keys and values, and attend."""
 
-    def convolve(self, x: Array, conv: CausalConv, stretches: list[Stretch]) -> Array:
-        """[rows, channels], from the first columns of x."""
+    def convolve(
+        self, x: Array, conv: CausalConv, stretches: list[Stretch]
+    ) -> tuple[Array, list[State]]:
+        """[rows, channels], from the first columns of x; and the state after each stretch."""
 
     def delta_rule(
         self, qkv: Array, projected: Array, rule: DeltaRule, stretches: list[Stretch]
-    ) -> Array:
-        """[rows, heads * value_dim], normed and gated. qkv has not yet been through SiLU.
+    ) -> tuple[Array, list[State]]:
+        """[rows, heads * value_dim], normed and gated; and the state after each stretch.
 
-        `projected` is as wide as qkv, and then has the gates, each head's beta, and its step.
+        qkv has not yet been through SiLU. `projected` begins with as many columns, and then has
+        the gates, each head's beta, and its step.
         """
 
     def logits(self, scores: Array, cap: float | None = None) -> Logits:

@@ -71,9 +71,6 @@ class TorchKernels:
     def empty(self, shape: tuple[int, ...]) -> Tensor:
         return torch.empty(shape, dtype=self._dtype, device=self._device)
 
-    def state(self, shape: tuple[int, ...]) -> Tensor:
-        return torch.empty(shape, dtype=torch.float32, device=self._device)
-
     def _exact(self, array: Floats | Tensor) -> Tensor:
         return torch.as_tensor(array, dtype=torch.float32, device=self._device)
 
@@ -150,6 +147,11 @@ class TorchKernels:
             out[rows] += self.linear(hidden, experts.downs[expert]) * weights[rows, ranks, None]
         return out.to(self._dtype)
 
+    def add_experts(
+        self, x: Tensor, norm: Norm, scores: Tensor, experts: Experts, scale: float
+    ) -> None:
+        x += self.mix_experts(x, norm, scores, experts) * scale
+
     def attention(self, layouts: Sequence[Layout]) -> Attend:
         _, _, buffer_heads, _, strip = layouts[0].kv.shape
         counts = [len(layout.trunks) for layout in layouts]
@@ -204,23 +206,28 @@ class TorchKernels:
 
         return attend
 
-    def convolve(self, x: Tensor, conv: CausalConv, stretches: list[Stretch]) -> Tensor:
+    def convolve(
+        self, x: Tensor, conv: CausalConv, stretches: list[Stretch]
+    ) -> tuple[Tensor, list[Tensor]]:
         weights = self._exact(conv.weights)
         out = weights.new_zeros(len(x), weights.shape[1])
         if conv.bias is not None:
             out += self._exact(conv.bias)
-        for start, stop, before, after in stretches:
-            inputs = torch.cat([self._exact(before), x[start:stop, : weights.shape[1]].float()])
+        states: list[Tensor] = []
+        for start, stop, before in stretches:
+            earlier = states[before] if isinstance(before, int) else self._exact(before)
+            inputs = torch.cat([earlier, x[start:stop, : weights.shape[1]].float()])
             for tap, weight in enumerate(weights):
                 out[start:stop] += weight * inputs[tap : tap + stop - start]
-            after.copy_(inputs[stop - start :])
-        return out.to(self._dtype)
+            states.append(inputs[stop - start :].clone())
+        return out.to(self._dtype), states
 
     def delta_rule(
         self, qkv: Tensor, projected: Tensor, rule: DeltaRule, stretches: list[Stretch]
-    ) -> Tensor:
-        rows, (heads, key_dim, value_dim) = len(qkv), stretches[0].after.shape
+    ) -> tuple[Tensor, list[Tensor]]:
+        rows, heads, value_dim = len(qkv), len(rule.rate), len(rule.norm.weight)
         outputs, group = heads * value_dim, heads // rule.key_heads
+        key_dim = (qkv.shape[1] - outputs) // (2 * rule.key_heads)
         rest = projected[:, qkv.shape[1] :].float().contiguous()
         gates, betas, steps = torch.split(rest, [outputs, heads, heads], dim=1)
         steps = steps + self._exact(rule.step_bias)
@@ -236,15 +243,17 @@ class TorchKernels:
         queries, keys = qk[:, 0] * key_dim**-0.5, qk[:, 1]  # [rows, heads, 1, key_dim]
 
         mixed = torch.empty_like(values)
-        for start, stop, before, memory in stretches:  # token by token, for recurrent.h's reason
-            memory.copy_(self._exact(before))
-            for row in range(start, stop):
-                memory *= decays[row]
+        states: list[Tensor] = []
+        for start, stop, before in stretches:
+            memory = states[before] if isinstance(before, int) else self._exact(before)
+            for row in range(start, stop):  # token by token, for recurrent.h's reason
+                memory = memory * decays[row]
                 memory.addcmul_(keys[row].mT, (values[row] - keys[row] @ memory) * betas[row])
                 mixed[row] = queries[row] @ memory
+            states.append(memory)
         mixed = self.norm(mixed, Norm(self._exact(rule.norm.weight), rule.norm.eps))
         gated: Tensor = mixed.reshape(rows, outputs) * gates * _sigmoid(gates)
-        return gated.to(self._dtype)
+        return gated.to(self._dtype), states
 
     def logits(self, scores: Tensor, cap: float | None = None) -> Logits:
         scores = scores.float().contiguous()

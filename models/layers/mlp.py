@@ -47,6 +47,9 @@ class Mixture:
 
     def add_to(self, kernels: Kernels, x: Array, out_norm: Norm | None, scale: float) -> None:
         scores = kernels.linear(x, self.router, self.router_norm)
+        if not (self.out_norm or self.shared or out_norm):
+            kernels.add_experts(x, self.norm, scores, self.experts, scale)
+            return
         out = kernels.mix_experts(x, self.norm, scores, self.experts)
         out = _normed(kernels, out, self.out_norm)
         if self.shared:

@@ -1,16 +1,16 @@
 """The mixers that carry a state from token to token, which is in float32 on every backend."""
 
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from dataclasses import dataclass
 
-from beamchat.models.cache.states import RecurrentState, Transition
+from beamchat.models.cache.states import Transition
 from beamchat.models.kernels.protocol import (
     Array,
     CausalConv,
     DeltaRule,
     Kernels,
     Matrix,
+    State,
     Stretch,
 )
 
@@ -24,8 +24,10 @@ class ShortConv:
 
     def mix(self, kernels: Kernels, projected: Array, transitions: Sequence[Transition]) -> Array:
         in_gate, out_gate, x = projected.reshape(len(projected), 3, -1).swapaxes(0, 1)
-        with _advancing(kernels, self.place, transitions) as [last_inputs]:
-            return out_gate * kernels.convolve(in_gate * x, self.conv, last_inputs)
+        stretches = _stretches(transitions, self.place, 0)
+        convolved, last_inputs = kernels.convolve(in_gate * x, self.conv, stretches)
+        _keep(transitions, last_inputs)
+        return out_gate * convolved
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -37,24 +39,23 @@ class DeltaNet:
     out: Matrix
 
     def mix(self, kernels: Kernels, projected: Array, transitions: Sequence[Transition]) -> Array:
-        with _advancing(kernels, self.place, transitions) as [last_inputs, memories]:
-            qkv = kernels.convolve(projected, self.conv, last_inputs)
-            return kernels.delta_rule(qkv, projected, self.rule, memories)
+        stretches = _stretches(transitions, self.place, 0)
+        qkv, last_inputs = kernels.convolve(projected, self.conv, stretches)
+        stretches = _stretches(transitions, self.place, 1)
+        mixed, memories = kernels.delta_rule(qkv, projected, self.rule, stretches)
+        _keep(transitions, last_inputs, memories)
+        return mixed
 
 
-@contextmanager
-def _advancing(
-    kernels: Kernels, place: int, transitions: Sequence[Transition]
-) -> Iterator[list[list[Stretch]]]:
-    """The stretches for each part of a layer's state. The new states get their parts only once
-    these are filled, so that an interrupted pass leaves none that looks whole."""
-    made: dict[RecurrentState, tuple[Array, ...]] = {}
-    stretches = []
-    for tokens, before, after in transitions:
-        parts = made.get(before) or before.layers[place]
-        made[after] = tuple(kernels.state(part.shape) for part in parts)
-        pairs = zip(parts, made[after], strict=True)
-        stretches.append([Stretch(tokens.start, tokens.stop, *pair) for pair in pairs])
-    yield [list(of_part) for of_part in zip(*stretches, strict=True)]
-    for state, parts in made.items():
-        state.layers.append(parts)
+def _stretches(transitions: Sequence[Transition], place: int, part: int) -> list[Stretch]:
+    """For one part of one layer's state."""
+    made = {after: number for number, (_, _, after) in enumerate(transitions)}
+    return [
+        Stretch(rows.start, rows.stop, made[old] if old in made else old.layers[place][part])
+        for rows, old, _ in transitions
+    ]
+
+
+def _keep(transitions: Sequence[Transition], *parts: list[State]) -> None:
+    for transition, layer in zip(transitions, zip(*parts, strict=True), strict=True):
+        transition.after.layers.append(layer)

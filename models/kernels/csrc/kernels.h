@@ -96,13 +96,14 @@ typedef struct {
 
 /* As Experts in protocol.py. */
 typedef struct {
-    float *out;  /* [rows, up.inputs] */
+    float *out;  /* [rows, up.inputs]; it may be up.x */
     Linear up;   /* of stacks of gates and of values, with no `out` */
     Matrix down; /* a stack */
     idx experts, chosen;
     const float *scores; /* [rows, experts] */
     const float *scales; /* [experts], or NULL */
-    int renormalize;
+    int renormalize, accumulate;
+    float scale; /* of what is accumulated */
 } Mixture;
 
 /* A buffer, from one of its layers on, whose first slots hold consecutive positions. */
@@ -142,6 +143,11 @@ typedef struct {
     idx first, end;
     const float *before; /* perhaps an earlier stretch's `after` */
     float *after;
+    /* The delta rule's memory may still lack some tokens' updates, [heads, pending] of them. Each
+     * is a change of value_dim, a key and a decay: memory = decay * memory + key x change. */
+    idx pending;
+    const float *updates;
+    float *updates_after; /* those and the stretch's own, in place of an `after` */
 } Stretch;
 
 typedef struct {

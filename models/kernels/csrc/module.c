@@ -47,7 +47,7 @@ static PyObject *py_map_rows(PyObject *Py_UNUSED(module), PyObject *args) {
     PyObject *out, *x, *norm;
     int epilogue;
     Rowwise op = {.rows = UNKNOWN, .width = UNKNOWN};
-    if (!PyArg_ParseTuple(args, "O&OO(Of)if", parse_cpu, &cpu, &out, &x, &norm, &op.norm.eps,
+    if (!PyArg_ParseTuple(args, "O&OOOfif", parse_cpu, &cpu, &out, &x, &norm, &op.norm.eps,
                           &epilogue, &op.scale) ||
         !require(STORE <= epilogue && epilogue < GATE_CLAMPED, "no such epilogue"))
         return NULL;

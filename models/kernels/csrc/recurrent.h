@@ -4,7 +4,7 @@
  * another. Tokens are taken one by one: the delta rule's parallel form would make a result depend
  * on where the prompt was cut, to save a few hundredths of the time. */
 
-#define CHANNELS_PER_TASK 512
+#define CHANNELS_PER_TASK 1024
 #define STRIP 4        /* vectors of a memory's columns, which stay in the L1 cache over a prompt */
 #define UNIT_EPS 1e-6f /* in scaling queries and keys to length 1 */
 
@@ -39,88 +39,131 @@ static void convolve(const Convolution *op, int threads) {
     parallel_for(ceil_div(op->channels, CHANNELS_PER_TASK), convolve_channels, op, threads);
 }
 
-/* What one head makes of a token. */
+typedef vec Strip[STRIP];
+
+/* What one head makes of a token: the update of kernels.h, and then what only the token needs. */
 typedef struct {
-    float decay, beta;
-    float query_and_key[]; /* [2, key_dim] */
+    float *change, *key, *decay; /* the change starts as the value */
+    float *beta, *overlap, *query;
 } Cue;
+
+INLINE Cue cue_at(float *floats, const DeltaRule *op) {
+    float *key = floats + op->value_dim, *rest = key + op->key_dim;
+    return (Cue){floats, key, rest, rest + 1, rest + 2, rest + 3};
+}
+
+INLINE idx cue_floats(const DeltaRule *op) { return round_up(op->value_dim + 2 * op->key_dim + 3, 16); }
 
 typedef struct {
     const DeltaRule *op;
-    char *cues; /* [threads, rows] */
-    idx cue_bytes;
+    float *scratch; /* for each thread, key_dim strips and then a stretch's cues */
+    idx thread_floats;
 } Recalling;
 
 static void unit_silu(float *out, const float *x, idx dim, float length) {
     activate_row(out, x, dim, GATE_SILU);
-    const float scale = length / sqrtf(sum_of_squares(out, dim) + UNIT_EPS);
+    const float scale = length / sqrtf(dot(out, out, dim) + UNIT_EPS);
     for (idx k = 0; k < dim; k++) out[k] *= scale;
 }
 
-/* Also leaves the token's value where its output will be. */
-static void read_cue(Cue *cue, const DeltaRule *op, idx row, idx head) {
+static void read_cue(Cue cue, const DeltaRule *op, idx row, idx head) {
     const idx dim = op->key_dim, keys = op->key_heads * dim, values = op->heads * op->value_dim;
     const idx key_head = op->tiled ? head % op->key_heads : head / (op->heads / op->key_heads);
     const float *qkv = op->qkv + row * (2 * keys + values);
-    unit_silu(cue->query_and_key, qkv + key_head * dim, dim, 1 / sqrtf(dim));
-    unit_silu(cue->query_and_key + dim, qkv + keys + key_head * dim, dim, 1);
-    const idx at = head * op->value_dim;
-    activate_row(op->out + row * values + at, qkv + 2 * keys + at, op->value_dim, GATE_SILU);
+    unit_silu(cue.query, qkv + key_head * dim, dim, 1 / sqrtf(dim));
+    unit_silu(cue.key, qkv + keys + key_head * dim, dim, 1);
+    activate_row(cue.change, qkv + 2 * keys + head * op->value_dim, op->value_dim, GATE_SILU);
+    *cue.overlap = dot(cue.query, cue.key, dim);
 
     const float *betas = op->gates + row * op->gate_stride + values;
     const float step = betas[op->heads + head] + op->step_bias[head];
     const float softplus = (step > 0 ? step : 0) + log1pf(expf(-fabsf(step)));
-    cue->decay = exponential(splat(-op->rate[head] * softplus))[0];
-    cue->beta = activate(splat(betas[head]), GATE_SIGMOID)[0];
+    *cue.decay = exponential(splat(-op->rate[head] * softplus))[0];
+    *cue.beta = activate(splat(betas[head]), GATE_SIGMOID)[0];
 }
 
-/* One token, for `columns` of a head's memory. `value` becomes the output. */
-INLINE void recall(float *after, const float *before, float *value, const Cue *cue,
-                   const DeltaRule *op, idx columns, Prefetch ahead) {
-    const idx keys = op->key_dim, stride = op->value_dim;
-    const float *query = cue->query_and_key, *key = query + keys;
-    const vec decay = splat(cue->decay);
-    vec known[STRIP] = {0}, change[STRIP], out[STRIP] = {0};
-#define LOAD(from, v) load_some((from) + v * LANES, columns - v * LANES, 0)
-    for (idx k = 0; k < keys; k++) {
-        prefetch(&ahead, ceil_div(STRIP * LANES * 4, 64));
-        EACH(v, STRIP) known[v] = multiply_add(splat(key[k]), LOAD(before + k * stride, v), known[v]);
-    }
-    EACH(v, STRIP) change[v] = (LOAD(value, v) - decay * known[v]) * cue->beta;
-    for (idx k = 0; k < keys; k++) {
-        const vec of_key = splat(key[k]), of_query = splat(query[k]);
+/* One pass over a strip of a head's memory. It makes the updates from `first` to `end`, and sums
+ * what the result gives for a cue's key and query. */
+typedef struct {
+    float *to; /* or NULL */
+    const float *from;
+    idx to_stride, from_stride, column;
+    float *first, *end;
+    Prefetch ahead;
+} Sweep;
+
+/* An update is not fused, so that numpy can make it too, to the same bit. */
+INLINE void sweep_of(Sweep s, const DeltaRule *op, Cue cue, Strip known, Strip asked, idx columns) {
+    const idx keys = op->key_dim, dim = op->value_dim, step = cue_floats(op);
+    Strip of_key = {0}, of_query = {0}, cells;
+    for (idx k = 0; k < keys; k++, s.from += s.from_stride) {
+        prefetch(&s.ahead, ceil_div(sizeof(Strip), 64));
+        EACH(v, STRIP) cells[v] = load_some(s.from + v * LANES, columns - v * LANES, 0);
+        for (const float *update = s.first; update < s.end; update += step)
+            EACH(v, STRIP) cells[v] = update[dim + keys] * cells[v] +
+                update[dim + k] * load_some(update + s.column + v * LANES, columns - v * LANES, 0);
         EACH(v, STRIP) {
-            const vec cell = multiply_add(of_key, change[v], decay * LOAD(before + k * stride, v));
-            store_some(after + k * stride + v * LANES, cell, columns - v * LANES);
-            out[v] = multiply_add(of_query, cell, out[v]);
+            of_key[v] = multiply_add(splat(cue.key[k]), cells[v], of_key[v]);
+            of_query[v] = multiply_add(splat(cue.query[k]), cells[v], of_query[v]);
         }
+        if (s.to) EACH(v, STRIP) store_some(s.to + k * s.to_stride + v * LANES, cells[v], columns - v * LANES);
     }
-    EACH(v, STRIP) store_some(value + v * LANES, out[v], columns - v * LANES);
-#undef LOAD
+    EACH(v, STRIP) known[v] = of_key[v], asked[v] = of_query[v];
+}
+
+static void sweep(const Sweep *s, const DeltaRule *op, Cue cue, Strip known, Strip asked) {
+    const idx columns = op->value_dim - s->column;
+    if (columns >= STRIP * LANES) sweep_of(*s, op, cue, known, asked, STRIP * LANES);
+    else sweep_of(*s, op, cue, known, asked, columns);
+}
+
+/* A stretch's outputs and changes, in the strip at `column`. Meanwhile, fetch the next head. */
+static void recall_strip(const DeltaRule *op, const Stretch *s, idx head, idx column, float *strips,
+                         float *cues) {
+    const idx dim = op->value_dim, at = head * op->key_dim * dim + column, step = cue_floats(op);
+    const Prefetch ahead = {(uintptr_t)s->before + ((head + 1) * dim + column) * op->key_dim * 4, sizeof(Strip)};
+    Sweep pass = {strips, s->before + at, STRIP * LANES, dim, column, cues, cues + s->pending * step, ahead};
+    Strip known, asked;
+    for (idx row = s->first; row < s->end; row++) {
+        const Cue cue = cue_at(pass.end, op);
+        if (row + 1 == s->end && !s->after) pass.to = NULL;
+        sweep(&pass, op, cue, known, asked);
+        float *out = op->out + (row * op->heads + head) * dim;
+        for (idx v = 0, k = column; v < STRIP && k < dim; v++, k += LANES) {
+            const vec value = load_some(cue.change + k, dim - k, 0);
+            const vec change = (value - *cue.decay * known[v]) * *cue.beta;
+            store_some(cue.change + k, change, dim - k);
+            store_some(out + k, *cue.decay * asked[v] + *cue.overlap * change, dim - k);
+        }
+        pass = (Sweep){strips, strips, STRIP * LANES, STRIP * LANES, column,
+                       pass.end, pass.end + step, {(uintptr_t)strips, 0}};
+    }
+    if (!s->after) return;
+    pass.to = s->after + at, pass.to_stride = dim;
+    sweep(&pass, op, cue_at(pass.first, op), known, asked);
 }
 
 static void recall_head(const void *context, idx head, int thread) {
     const Recalling *job = context;
     const DeltaRule *op = job->op;
-    const idx dim = op->value_dim, values = op->heads * dim, cells = op->key_dim * dim;
-    char *cues = job->cues + thread * op->rows * job->cue_bytes;
+    const idx dim = op->value_dim, values = op->heads * dim, step = cue_floats(op);
+    const idx update = dim + op->key_dim + 1;
+    float *strips = job->scratch + thread * job->thread_floats;
+    float *cues = strips + op->key_dim * STRIP * LANES;
     for (const Stretch *s = op->stretches, *end = s + op->stretch_count; s < end; s++) {
-        for (idx row = s->first; row < s->end; row++)
-            read_cue((Cue *)(cues + row * job->cue_bytes), op, row, head);
-        const float *next = s + 1 < end ? s[1].before : op->stretches->before + cells;
-        for (idx column = 0; column < dim; column += STRIP * LANES) {
-            const float *before = s->before + head * cells + column;
-            float *after = s->after + head * cells + column;
-            const Prefetch ahead = {(uintptr_t)next + (head * cells + column * op->key_dim) * 4,
-                                    STRIP * LANES * 4};
-            for (idx row = s->first; row < s->end; row++, before = after) {
-                const Cue *cue = (const Cue *)(cues + row * job->cue_bytes);
-                float *value = op->out + row * values + head * dim + column;
-                const Prefetch once = {ahead.at, row == s->first ? ahead.stride : 0};
-                if (dim - column < STRIP * LANES) recall(after, before, value, cue, op, dim - column, once);
-                else recall(after, before, value, cue, op, STRIP * LANES, once);
-            }
+        const idx count = s->pending + s->end - s->first;
+        for (idx i = 0; i < s->pending; i++)
+            memcpy(cues + i * step, s->updates + (head * s->pending + i) * update, update * 4);
+        for (idx i = s->pending; i < count; i++)
+            read_cue(cue_at(cues + i * step, op), op, s->end - count + i, head);
+        for (idx at = 0; at < count * update * 4; at += 64) {
+            if (at < s->pending * update * 4) __builtin_prefetch((char *)s->updates + (head + 1) * s->pending * update * 4 + at, 0, 2);
+            if (!s->after) __builtin_prefetch((char *)s->updates_after + head * count * update * 4 + at, 1, 2);
         }
+        for (idx column = 0; column < dim; column += STRIP * LANES)
+            recall_strip(op, s, head, column, strips, cues);
+        for (idx i = 0; !s->after && i < count; i++)
+            memcpy(s->updates_after + (head * count + i) * update, cues + i * step, update * 4);
         for (idx row = s->first; row < s->end; row++) {
             float *out = op->out + row * values + head * dim;
             const float *gate = op->gates + row * op->gate_stride + head * dim;
@@ -134,9 +177,12 @@ static void recall_head(const void *context, idx head, int thread) {
 }
 
 static bool delta_rule(const DeltaRule *op, int threads) {
-    Recalling job = {op, NULL, sizeof(Cue) + 2 * op->key_dim * sizeof(float)};
-    if (!(job.cues = allocate(threads * op->rows * job.cue_bytes))) return false;
+    idx cues = 0;
+    for (const Stretch *s = op->stretches; s < op->stretches + op->stretch_count; s++)
+        cues = most(cues, s->pending + s->end - s->first);
+    Recalling job = {op, NULL, op->key_dim * STRIP * LANES + cues * cue_floats(op)};
+    if (!(job.scratch = allocate(threads * job.thread_floats * sizeof(float)))) return false;
     parallel_for(op->heads, recall_head, &job, threads);
-    free(job.cues);
+    free(job.scratch);
     return true;
 }

@@ -2,17 +2,17 @@
 
 #define ROWS_PER_TASK 16 /* a decoding step's few rows are not worth waking a thread for */
 
-INLINE float sum_of_squares(const float *x, idx width) {
-    vec squares = {0};
+INLINE float dot(const float *a, const float *b, idx width) {
+    vec sums = {0};
     for (idx k = 0; k < width; k += SUM_LANES) {
-        vec v = load_some(x + k, least(SUM_LANES, width - k), 0);
-        squares = multiply_add(v, v, squares);
+        const idx count = least(SUM_LANES, width - k);
+        sums = multiply_add(load_some(a + k, count, 0), load_some(b + k, count, 0), sums);
     }
-    return sum_of(squares);
+    return sum_of(sums);
 }
 
 INLINE float norm_scale(const float *x, idx width, Norm norm) {
-    return 1 / sqrtf(sum_of_squares(x, width) / width + norm.eps);
+    return 1 / sqrtf(dot(x, x, width) / width + norm.eps);
 }
 
 static void norm_row(float *out, const float *x, idx width, Norm norm) {

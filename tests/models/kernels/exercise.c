@@ -79,7 +79,7 @@ static void run_experts(idx rows) {
     Mixture op = {floats(rows * width, 1),
                   {NULL, floats(rows * width, 1), rows, width, inner, {0}, {{0}}, 2, GATE_CLAMPED, 1, 1.7f, 2},
                   random_matrix(FLOAT16, (Coding){0}, experts * width, inner),
-                  experts, 2, floats(rows * experts, 2), floats(experts, 1), rows % 2};
+                  experts, 2, floats(rows * experts, 2), floats(experts, 1), rows % 2, rows % 3, 0.2f};
     op.up.parts[0] = random_matrix(BLOCKS, (Coding){4, 0, 32, 0, 0, FP4_CODES}, experts * inner, width);
     op.up.parts[1] = random_matrix(INT8, (Coding){0}, experts * inner, width);
     op.up.parts[0].outputs = op.up.parts[1].outputs = inner, op.down.outputs = width;
@@ -91,8 +91,9 @@ static void run_recurrences(idx rows) {
     const idx heads = 2, key_dim = 6, value_dim = 21, values = heads * value_dim, taps = 4;
     const idx channels = 2 * key_dim + values, width = channels + values + 2 * heads;
     const idx cells = key_dim * values;
-    const Stretch inputs = {0, rows, floats(3 * channels, 1), floats(3 * channels, 1)};
-    const Stretch memory = {0, rows, floats(cells, 1), floats(cells, 1)};
+    const Stretch inputs = {0, rows, floats(3 * channels, 1), floats(3 * channels, 1), 0, NULL, NULL};
+    const Stretch memory = {0, rows, floats(cells, 1), floats(cells, 1),
+                            2, floats(heads * 2 * (key_dim + value_dim + 1), 1), NULL};
     const Convolution conv = {floats(rows * channels, 1), floats(rows * width, 2), rows, width,
                               channels, taps, floats(taps * channels, 1), NULL, &inputs, 1};
     const DeltaRule op = {floats(rows * values, 1), conv.out, conv.x + channels, rows, width, heads,

@@ -57,9 +57,13 @@ def test_against_torch(native, seed, sizes, biased, scaled, chosen, renormalize,
             kernels, mlps, chosen=chosen, activation=activation, renormalize=renormalize,
             scales=array(scales) if scaled else None, clamp=clamp,
         )  # fmt: skip
-        return kernels.mix_experts(array(x), Norm(array(weight), 1e-5), array(scores), experts)
+        arguments = array(x), Norm(array(weight), 1e-5), array(scores), experts
+        mixed = kernels.mix_experts(*arguments)
+        kernels.add_experts(*arguments, 0.22)
+        return mixed, arguments[0]
 
-    close(run(native, np.copy), run(TORCH, torch.tensor))
+    for ours, expected in zip(run(native, np.copy), run(TORCH, torch.tensor), strict=True):
+        close(ours, expected)
 
 
 @pytest.mark.parametrize(

@@ -1,5 +1,7 @@
 """The recurrent layers in C against torch's, which the hybrids' tests hold to transformers."""
 
+from itertools import product
+
 import numpy as np
 import pytest
 import torch
@@ -14,7 +16,7 @@ from support.kernels import TORCH, close, normal, seeds
 
 ROWS = 12
 # Each stretch's start, stop and the state that it goes on from: 0 is the first, n the nth's.
-WHOLE, TREE = [(0, ROWS, 0)], [(0, 5, 0), (5, 6, 1), (6, 8, 1), (8, 9, 0), (9, ROWS, 3)]
+WHOLE, TREE = [(0, ROWS, 0)], [(0, 5, 0), (5, 6, 1), (6, 8, 1), (8, 9, 0), (9, ROWS, 4)]
 
 
 def run(kernels, cuts, seed=0, key_heads=2, group=2, key_dim=16, value_dim=72, taps=4, tiled=False):
@@ -27,13 +29,13 @@ def run(kernels, cuts, seed=0, key_heads=2, group=2, key_dim=16, value_dim=72, t
     rule = DeltaRule(key_heads, tiled, normal(rng, heads), rates, norm)
 
     def stretches(*shape):
-        states = [normal(rng, *shape), *(kernels.state(shape) for _ in cuts)]
-        return [Stretch(a, b, states[at], states[i]) for i, (a, b, at) in enumerate(cuts, 1)]
+        first = normal(rng, *shape)
+        return [Stretch(start, stop, at - 1 if at else first) for start, stop, at in cuts]
 
-    inputs, memories = stretches(taps - 1, channels), stretches(heads, key_dim, value_dim)
-    qkv = kernels.convolve(projected, conv, inputs)
-    mixed = kernels.delta_rule(qkv, projected, rule, memories)
-    return [kernels.host(a).ravel() for a in (qkv, mixed, inputs[-1].after, memories[-1].after)]
+    qkv, inputs = kernels.convolve(projected, conv, stretches(taps - 1, channels))
+    memory = stretches(heads, key_dim, value_dim)
+    mixed, memories = kernels.delta_rule(qkv, projected, rule, memory)
+    return [kernels.host(array).ravel() for array in (qkv, mixed, inputs[-1], memories[-1])]
 
 
 @settings(max_examples=20)
@@ -53,8 +55,9 @@ def test_against_torch(native, seed, counts, dims, taps, tiled):
 
 def test_where_a_text_is_cut_changes_no_bit(native):
     one_by_one = [(row, row + 1, row) for row in range(ROWS)]
-    for kernels in (native, TORCH):
-        assert all(map(np.array_equal, run(kernels, WHOLE), run(kernels, one_by_one)))
+    deferring = [(0, 1, 0), (1, 8, 1), (8, 10, 2), (10, ROWS, 3)]  # so `host` makes four updates
+    for kernels, cuts in product((native, TORCH), (one_by_one, deferring)):
+        assert all(map(np.array_equal, run(kernels, WHOLE), run(kernels, cuts)))
 
 
 def test_threads_change_no_bit_nor_does_avx2_in_place_of_avx512():

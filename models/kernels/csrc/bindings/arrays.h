@@ -33,14 +33,17 @@ static void *borrow(Arrays *arrays, PyObject *array, const char *name, const cha
     if (PyErr_Occurred()) return NULL;
     Loan *loan = PyMem_Malloc(sizeof *loan);
     if (!loan) return PyErr_NoMemory();
-    if (PyObject_GetBuffer(array, &loan->view, flags | PyBUF_C_CONTIGUOUS | PyBUF_FORMAT) < 0) {
+    const bool bytes = !strcmp(types, "B"); /* any will do, and numpy is slow to spell a type */
+    flags |= PyBUF_C_CONTIGUOUS | (bytes ? 0 : PyBUF_FORMAT);
+    if (PyObject_GetBuffer(array, &loan->view, flags) < 0) {
         PyMem_Free(loan);
         return NULL;
     }
     loan->next = arrays->loans;
     arrays->loans = loan;
     const Py_buffer *view = &loan->view;
-    bool fits = view->ndim == rank && strchr(types, view->format[0]) && !view->format[1];
+    bool fits = view->ndim == rank &&
+                (bytes ? view->itemsize == 1 : strchr(types, view->format[0]) && !view->format[1]);
     for (int axis = 0; fits && axis < rank; axis++) {
         if (*shape[axis] == UNKNOWN) *shape[axis] = view->shape[axis];
         fits = *shape[axis] == view->shape[axis];

@@ -56,7 +56,7 @@ static PyObject *py_attend(PyObject *Py_UNUSED(module), PyObject *args) {
     idx layer, width = UNKNOWN, described = 0;
     int kv_heads, head_dim;
     Attention op = {.rows = UNKNOWN, .buffer_heads = UNKNOWN, .strip = UNKNOWN, .pairs = UNKNOWN};
-    if (!PyArg_ParseTuple(args, "O&OOO!n(ii)pOO((Of)(Of))(Of)Of(fn)n", parse_cpu, &cpu, &out, &qkv,
+    if (!PyArg_ParseTuple(args, "O&OOO!n(ii)pOOOfOfOfOf(fn)n", parse_cpu, &cpu, &out, &qkv,
                           &PyTuple_Type, &layouts, &layer, &kv_heads, &head_dim, &op.stores,
                           &cos, &sin, &query_norm, &op.query_norm.eps, &key_norm, &op.key_norm.eps,
                           &value_norm, &op.value_norm.eps, &sinks, &op.scale, &op.growth,

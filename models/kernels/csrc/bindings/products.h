@@ -111,7 +111,7 @@ static PyObject *py_linear(PyObject *Py_UNUSED(module), PyObject *args) {
     PyObject *out, *x, *norm, *parts;
     int epilogue;
     Linear op = {.rows = UNKNOWN, .inputs = UNKNOWN};
-    if (!PyArg_ParseTuple(args, "O&OO(Of)O!if", parse_cpu, &cpu, &out, &x, &norm, &op.norm.eps,
+    if (!PyArg_ParseTuple(args, "O&OOOfO!if", parse_cpu, &cpu, &out, &x, &norm, &op.norm.eps,
                           &PyTuple_Type, &parts, &epilogue, &op.scale))
         return NULL;
     Arrays arrays = {0};
@@ -128,9 +128,10 @@ static PyObject *py_mix_experts(PyObject *Py_UNUSED(module), PyObject *args) {
     int epilogue;
     Mixture op = {.up = {.rows = UNKNOWN, .inputs = UNKNOWN}, .experts = UNKNOWN};
     Linear *up = &op.up;
-    if (!PyArg_ParseTuple(args, "O&OO(Of)O!i(ff)O!OnpO", parse_cpu, &cpu, &out, &x, &norm,
+    if (!PyArg_ParseTuple(args, "O&OOOfO!i(ff)O!OnpOif", parse_cpu, &cpu, &out, &x, &norm,
                           &up->norm.eps, &PyTuple_Type, &parts, &epilogue, &up->slope, &up->limit,
-                          &PyTuple_Type, &down, &scores, &op.chosen, &op.renormalize, &scales))
+                          &PyTuple_Type, &down, &scores, &op.chosen, &op.renormalize, &scales,
+                          &op.accumulate, &op.scale))
         return NULL;
     Arrays arrays = {0};
     op.scores = READ(scores, "f", &up->rows, &op.experts);

@@ -1,19 +1,30 @@
 /* The functions of module.c that take states. */
 
-/* A list of protocol.py's stretches, with states of this shape. The caller frees the result. */
+/* A list of stretches as _native.pyi has them, with states of this shape. The caller frees it. */
 static Stretch *read_stretches(Arrays *loans, PyObject *list, idx rows, int rank, idx *shape[]) {
     Stretch *stretches = PyMem_Calloc(PyList_Size(list) + 1, sizeof *stretches);
     if (!stretches) return (Stretch *)PyErr_NoMemory();
     require(PyList_Size(list) > 0, "there are no stretches");
+    Arrays arrays = *loans;
     for (idx i = 0; i < PyList_Size(list) && !PyErr_Occurred(); i++) {
         Stretch *s = stretches + i;
-        PyObject *before, *after;
-        if (!PyArg_ParseTuple(PyList_GetItem(list, i), "nnOO", &s->first, &s->end, &before, &after))
+        PyObject *before, *after, *updates = Py_None, *updates_after = Py_None;
+        if (!PyArg_ParseTuple(PyList_GetItem(list, i), rank == 3 ? "nnOOOO" : "nnOO", &s->first,
+                              &s->end, &before, &after, &updates, &updates_after) ||
+            !require(0 <= s->first && s->first < s->end && s->end <= rows, "no such rows"))
             break;
-        require(0 <= s->first && s->first < s->end && s->end <= rows, "no such rows");
-        s->before = borrow(loans, before, "a state", "f", 0, rank, shape);
-        s->after = borrow(loans, after, "a state", "f", PyBUF_WRITABLE, rank, shape);
+        s->before = borrow(&arrays, before, "before", "f", 0, rank, shape);
+        if (updates_after == Py_None)
+            s->after = borrow(&arrays, after, "after", "f", PyBUF_WRITABLE, rank, shape);
+        if (rank != 3) continue;
+        idx update = *shape[1] + *shape[2] + 1;
+        s->pending = updates == Py_None ? 0 : UNKNOWN;
+        s->updates = READ_OPTIONAL(updates, "f", shape[0], &s->pending, &update);
+        if (!s->after)
+            s->updates_after = WRITE(updates_after, "f", shape[0],
+                                     EXACTLY(s->pending + s->end - s->first), &update);
     }
+    *loans = arrays;
     return stretches;
 }
 
@@ -21,7 +32,7 @@ static PyObject *py_convolve(PyObject *Py_UNUSED(module), PyObject *args) {
     Cpu cpu;
     PyObject *out, *x, *weights, *bias, *list;
     Convolution op = {.rows = UNKNOWN, .width = UNKNOWN, .channels = UNKNOWN, .taps = UNKNOWN};
-    if (!PyArg_ParseTuple(args, "O&OO(OO)O!", parse_cpu, &cpu, &out, &x, &weights, &bias,
+    if (!PyArg_ParseTuple(args, "O&OOOOO!", parse_cpu, &cpu, &out, &x, &weights, &bias,
                           &PyList_Type, &list))
         return NULL;
     Arrays arrays = {0};
@@ -43,7 +54,7 @@ static PyObject *py_delta_rule(PyObject *Py_UNUSED(module), PyObject *args) {
     PyObject *out, *qkv, *projected, *step_bias, *rate, *norm, *list;
     DeltaRule op = {.rows = UNKNOWN, .heads = UNKNOWN, .key_dim = UNKNOWN, .value_dim = UNKNOWN};
     int key_heads;
-    if (!PyArg_ParseTuple(args, "O&OOO(ipOO(Of))O!", parse_cpu, &cpu, &out, &qkv, &projected,
+    if (!PyArg_ParseTuple(args, "O&OOOipOOOfO!", parse_cpu, &cpu, &out, &qkv, &projected,
                           &key_heads, &op.tiled, &step_bias, &rate, &norm, &op.norm.eps,
                           &PyList_Type, &list))
         return NULL;

@@ -80,10 +80,14 @@ static void add_choices(const void *context, idx task, UNUSED int thread) {
     const Mixture *op = m->op;
     const idx width = op->up.inputs;
     for (idx row = task * ROWS_PER_TASK; row < least(op->up.rows, (task + 1) * ROWS_PER_TASK); row++) {
-        float *restrict out = memset(op->out + row * width, 0, width * sizeof *out);
-        for (const Choice *c = m->choices + row * op->chosen, *end = c + op->chosen; c < end; c++) {
-            const float *restrict output = m->wide + c->slot * width, weight = c->weight;
-            for (idx k = 0; k < width; k++) out[k] += weight * output[k];
+        const Choice *first = m->choices + row * op->chosen;
+        float *out = op->out + row * width;
+        for (idx k = 0; k < width; k += LANES) {
+            vec sum = {0};
+            for (const Choice *c = first; c < first + op->chosen; c++)
+                sum += c->weight * load_some(m->wide + c->slot * width + k, width - k, 0);
+            if (op->accumulate) sum = sum * op->scale + load_some(out + k, width - k, 0);
+            store_some(out + k, sum, width - k);
         }
     }
 }
