@@ -127,6 +127,11 @@ class _Observer:
         laid_out = replace(experts, gates=gates, values=values, downs=downs)
         return kernels.mix_experts(x, norm, scores, laid_out)
 
+    def add_experts(
+        self, x: Floats, norm: Norm, scores: Floats, experts: Experts, scale: float = 1
+    ) -> None:
+        x += self.mix_experts(x, norm, scores, experts) * scale
+
     def _observed(self, x: Floats, parts: Sequence[Weight], norm: Norm | None, role: Role) -> Any:
         self._note(self._kernels.norm(x, norm) if norm else x, parts)
         return self._new_kernels().matrix(parts, role)
