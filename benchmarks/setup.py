@@ -19,6 +19,7 @@ from benchmarks.workspace import (
     FOUR_BIT,
     MODELS,
     NO_TELEMETRY,
+    RANDOM_MODELS,
     USUAL_MODELS,
     Workspace,
     checkpoint,
@@ -27,7 +28,9 @@ from benchmarks.workspace import (
 # OpenVINO and NNCF report usage only if the first is installed. The second may be built against
 # another torch, and would break the exporter's imports.
 UNWANTED = ["openvino-telemetry", "torchvision"]
-LLAMA_TOOLS = ["llama-bench", "llama-completion", "llama-perplexity", "llama-quantize"]
+LLAMA_TOOLS = [
+    f"llama-{t}" for t in ("bench", "batched-bench", "completion", "perplexity", "quantize")
+]
 LLAMA_UNUSED = [
     "CURL",
     "OPENSSL",
@@ -80,8 +83,11 @@ def set_up_llama_cpp(work: Workspace, models: list[str]) -> None:
 
     def convert(model: str, _: Path) -> None:
         whole = work.gguf(model, "F16")
-        options = ["--outtype", "f16", "--outfile", whole]
-        run(sys.executable, source / "convert_hf_to_gguf.py", checkpoint(model), *options)
+        if model in RANDOM_MODELS:
+            run(sys.executable, "-m", "benchmarks.speed.random_weights", model, source, whole)
+        else:
+            options = ["--outtype", "f16", "--outfile", whole]
+            run(sys.executable, source / "convert_hf_to_gguf.py", checkpoint(model), *options)
         for weights in FOUR_BIT:
             run(work.llama_tool("quantize"), whole, work.gguf(model, weights), weights)
 
@@ -132,8 +138,12 @@ def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.setup", description=__doc__)
     parser.add_argument("work", type=Path, help="a folder for the peers and converted models")
     parser.add_argument("--peers", nargs="+", choices=PEERS, default=list(PEERS))
-    parser.add_argument("--models", nargs="+", choices=MODELS, default=USUAL_MODELS)
+    parser.add_argument(
+        "--models", nargs="+", choices=[*MODELS, *RANDOM_MODELS], default=USUAL_MODELS
+    )
     arguments = parser.parse_args()
+    if {*arguments.models} & {*RANDOM_MODELS} and arguments.peers != ["llama.cpp"]:
+        parser.error("random weights are made only for --peers llama.cpp")
     for peer in arguments.peers:
         PEERS[peer](Workspace(arguments.work.resolve()), arguments.models)
 

@@ -10,7 +10,10 @@ MODELS = {
     "135m": "HuggingFaceTB/SmolLM2-135M-Instruct",
     "360m": "HuggingFaceTB/SmolLM2-360M-Instruct",
     "1.7b": "HuggingFaceTB/SmolLM2-1.7B-Instruct",
+    "granite-moe": "ibm-granite/granite-3.1-1b-a400m-instruct",
 }
+MIXTURE, RANDOM_MODELS = "granite-moe", ("qwen3.5-2b", "gemma4-e2b")
+FAMILIES = (MIXTURE, *RANDOM_MODELS)
 USUAL_MODELS = ("360m", "1.7b")
 FOUR_BIT = ("Q4_K_M", "Q4_0")
 GGUF_TYPES = (*FOUR_BIT, "F16")

@@ -1,10 +1,20 @@
 """beamchat through its public API, with its default search options."""
 
+from statistics import mean
 from time import perf_counter
 from typing import Any
+from unittest.mock import patch
+
+import numpy as np
 
 import beamchat
 from benchmarks.runners.jobs import expect
+
+QUESTIONS = (
+    "Explain how a rainbow forms.",
+    "Write a Python function that merges two sorted lists.",
+    "Write a short email that moves a meeting to Friday.",
+)
 
 
 class Runner:
@@ -26,6 +36,31 @@ class Runner:
         options = _options(beams, new_tokens)
         for result in self.bot.batch(map(tuple, prompts), batch_size=batch_size, **options):
             expect(new_tokens, result.usage.completion_tokens)
+
+
+def widths(widths: list[int], steps: int, **options: Any) -> dict[str, Any]:
+    """For each width of a mixture's search: the experts that a layer reads in a step, and the
+    step's milliseconds. On real text, since what the beams say decides what they share."""
+    from beamchat.models.kernels.native import NativeKernels
+
+    bot, mix, counts = Runner(backend="native", **options).bot, NativeKernels.add_experts, []
+
+    def counting(self: Any, x: Any, norm: Any, scores: Any, experts: Any, scale: float) -> None:
+        if len(x) == beams:  # so not a prompt
+            counts.append(len(np.unique(np.argsort(scores)[:, -experts.chosen :])))
+        mix(self, x, norm, scores, experts, scale)
+
+    def step_ms() -> float:
+        results = (bot.generate(text, **_options(beams, steps + 1)) for text in QUESTIONS)
+        return 1000 * mean(result.timing.decode_s for result in results) / steps
+
+    rows = []
+    for beams in widths:
+        counts.clear()
+        with patch.object(NativeKernels, "add_experts", counting):
+            step_ms()
+        rows.append((beams, mean(counts), step_ms()))
+    return {"steps": rows}
 
 
 def _options(beams: int, new_tokens: int) -> dict[str, int]:

@@ -88,7 +88,7 @@ def llama_variables(work: Workspace, isa: str) -> Variables:
 
 def llama_features(work: Workspace, isa: str, model: str) -> Row:
     """What the CPU library that llama.cpp loads says it was built for."""
-    command = [work.llama_tool("completion"), "-m", work.gguf(model, "Q4_0"), "-c", 64, "-v"]
+    command = [work.llama_tool("completion"), "-m", work.gguf(model, "Q4_K_M"), "-c", 64, "-v"]
     command += ["-p", "Hello", "-n", 1, "-no-cnv"]
     (line, *_) = re.findall(r"CPU : (.*)", run(command, llama_variables(work, isa)).stderr)
     if ("AVX512" in line) != (isa == "avx512"):

@@ -52,7 +52,9 @@ INLINE Cue cue_at(float *floats, const DeltaRule *op) {
     return (Cue){floats, key, rest, rest + 1, rest + 2, rest + 3};
 }
 
-INLINE idx cue_floats(const DeltaRule *op) { return round_up(op->value_dim + 2 * op->key_dim + 3, 16); }
+INLINE idx cue_floats(const DeltaRule *op) {
+    return round_up(op->value_dim + 2 * op->key_dim + 3, 16);
+}
 
 typedef struct {
     const DeltaRule *op;
@@ -106,7 +108,8 @@ INLINE void sweep_of(Sweep s, const DeltaRule *op, Cue cue, Strip known, Strip a
             of_key[v] = multiply_add(splat(cue.key[k]), cells[v], of_key[v]);
             of_query[v] = multiply_add(splat(cue.query[k]), cells[v], of_query[v]);
         }
-        if (s.to) EACH(v, STRIP) store_some(s.to + k * s.to_stride + v * LANES, cells[v], columns - v * LANES);
+        if (!s.to) continue;
+        EACH(v, STRIP) store_some(s.to + k * s.to_stride + v * LANES, cells[v], columns - v * LANES);
     }
     EACH(v, STRIP) known[v] = of_key[v], asked[v] = of_query[v];
 }
@@ -121,8 +124,10 @@ static void sweep(const Sweep *s, const DeltaRule *op, Cue cue, Strip known, Str
 static void recall_strip(const DeltaRule *op, const Stretch *s, idx head, idx column, float *strips,
                          float *cues) {
     const idx dim = op->value_dim, at = head * op->key_dim * dim + column, step = cue_floats(op);
-    const Prefetch ahead = {(uintptr_t)s->before + ((head + 1) * dim + column) * op->key_dim * 4, sizeof(Strip)};
-    Sweep pass = {strips, s->before + at, STRIP * LANES, dim, column, cues, cues + s->pending * step, ahead};
+    const Prefetch ahead = {(uintptr_t)s->before + ((head + 1) * dim + column) * op->key_dim * 4,
+                            sizeof(Strip)};
+    Sweep pass = {strips, s->before + at, STRIP * LANES, dim, column,
+                  cues, cues + s->pending * step, ahead};
     Strip known, asked;
     for (idx row = s->first; row < s->end; row++) {
         const Cue cue = cue_at(pass.end, op);
@@ -143,6 +148,11 @@ static void recall_strip(const DeltaRule *op, const Stretch *s, idx head, idx co
     sweep(&pass, op, cue_at(pass.first, op), known, asked);
 }
 
+INLINE void fetch(const float *array, idx start, idx count) {
+    Prefetch ahead = {(uintptr_t)array + start * sizeof *array, 64};
+    for (idx at = 0; at < count; at += 64 / sizeof *array) prefetch(&ahead, 1);
+}
+
 static void recall_head(const void *context, idx head, int thread) {
     const Recalling *job = context;
     const DeltaRule *op = job->op;
@@ -156,10 +166,8 @@ static void recall_head(const void *context, idx head, int thread) {
             memcpy(cues + i * step, s->updates + (head * s->pending + i) * update, update * 4);
         for (idx i = s->pending; i < count; i++)
             read_cue(cue_at(cues + i * step, op), op, s->end - count + i, head);
-        for (idx at = 0; at < count * update * 4; at += 64) {
-            if (at < s->pending * update * 4) __builtin_prefetch((char *)s->updates + (head + 1) * s->pending * update * 4 + at, 0, 2);
-            if (!s->after) __builtin_prefetch((char *)s->updates_after + head * count * update * 4 + at, 1, 2);
-        }
+        fetch(s->updates, (head + 1) * s->pending * update, s->pending * update);
+        if (!s->after) fetch(s->updates_after, head * count * update, count * update);
         for (idx column = 0; column < dim; column += STRIP * LANES)
             recall_strip(op, s, head, column, strips, cues);
         for (idx i = 0; !s->after && i < count; i++)

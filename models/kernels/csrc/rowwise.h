@@ -2,6 +2,8 @@
 
 #define ROWS_PER_TASK 16 /* a decoding step's few rows are not worth waking a thread for */
 
+INLINE idx task_end(idx task, idx rows) { return least(rows, (task + 1) * ROWS_PER_TASK); }
+
 INLINE float dot(const float *a, const float *b, idx width) {
     vec sums = {0};
     for (idx k = 0; k < width; k += SUM_LANES) {
@@ -38,7 +40,7 @@ static void activate_row(float *out, const float *x, idx width, Epilogue gate) {
 
 static void map_some_rows(const void *context, idx task, UNUSED int thread) {
     const Rowwise *r = context;
-    for (idx row = task * ROWS_PER_TASK; row < least(r->rows, (task + 1) * ROWS_PER_TASK); row++) {
+    for (idx row = task * ROWS_PER_TASK; row < task_end(task, r->rows); row++) {
         float *out = r->out + row * r->width, *x = r->x + row * r->width;
         if (r->epilogue == STORE) norm_row(out, x, r->width, r->norm);
         else if (r->epilogue == ACCUMULATE) add_norm_row(out, x, r->width, r->norm, r->scale);

@@ -76,11 +76,13 @@ static void run_linear(idx rows, Storage storage, Coding coding, Epilogue epilog
 /* A stack of whole panels lies like one tall matrix. */
 static void run_experts(idx rows) {
     const idx experts = 5, width = 64, inner = 32;
-    Mixture op = {floats(rows * width, 1),
-                  {NULL, floats(rows * width, 1), rows, width, inner, {0}, {{0}}, 2, GATE_CLAMPED, 1, 1.7f, 2},
-                  random_matrix(FLOAT16, (Coding){0}, experts * width, inner),
-                  experts, 2, floats(rows * experts, 2), floats(experts, 1), rows % 2, rows % 3, 0.2f};
-    op.up.parts[0] = random_matrix(BLOCKS, (Coding){4, 0, 32, 0, 0, FP4_CODES}, experts * inner, width);
+    const Linear up = {NULL, floats(rows * width, 1), rows, width, inner, {0}, {{0}}, 2,
+                       GATE_CLAMPED, 1, 1.7f, 2};
+    const Matrix down = random_matrix(FLOAT16, (Coding){0}, experts * width, inner);
+    Mixture op = {floats(rows * width, 1), up, down, experts, 2, floats(rows * experts, 2),
+                  floats(experts, 1), rows % 2, rows % 3, 0.2f};
+    const Coding mxfp4 = {4, 0, 32, 0, 0, FP4_CODES};
+    op.up.parts[0] = random_matrix(BLOCKS, mxfp4, experts * inner, width);
     op.up.parts[1] = random_matrix(INT8, (Coding){0}, experts * inner, width);
     op.up.parts[0].outputs = op.up.parts[1].outputs = inner, op.down.outputs = width;
     if (!ISA.mix_experts(&op, THREADS)) abort();
@@ -91,7 +93,8 @@ static void run_recurrences(idx rows) {
     const idx heads = 2, key_dim = 6, value_dim = 21, values = heads * value_dim, taps = 4;
     const idx channels = 2 * key_dim + values, width = channels + values + 2 * heads;
     const idx cells = key_dim * values;
-    const Stretch inputs = {0, rows, floats(3 * channels, 1), floats(3 * channels, 1), 0, NULL, NULL};
+    const Stretch inputs = {0, rows, floats(3 * channels, 1), floats(3 * channels, 1),
+                            0, NULL, NULL};
     const Stretch memory = {0, rows, floats(cells, 1), floats(cells, 1),
                             2, floats(heads * 2 * (key_dim + value_dim + 1), 1), NULL};
     const Convolution conv = {floats(rows * channels, 1), floats(rows * width, 2), rows, width,
@@ -125,9 +128,9 @@ static void run_attention(idx rows, idx dim, idx window, bool beams, Storage sto
     /* Likewise no norm before 16-bit keys. */
     Norm norm = {storage == FLOAT16 ? NULL : floats(dim, 1), 1e-6f};
     Attention op = {floats(rows * heads * dim, 1), floats(rows * (heads + 2 * kv_heads) * dim, 1),
-                    tokens, rows, heads, kv_heads, dim, kv_heads, dim / (1 + rows % 2), true, storage,
-                    dim / 2, floats(rows * dim, 1), floats(rows * dim, 1), norm, norm, norm,
-                    floats(heads, 2), 1, 0.1f, 30, window};
+                    tokens, rows, heads, kv_heads, dim, kv_heads, dim / (1 + rows % 2), true,
+                    storage, dim / 2, floats(rows * dim, 1), floats(rows * dim, 1),
+                    norm, norm, norm, floats(heads, 2), 1, 0.1f, 30, window};
     if (!ISA.attend(&op, THREADS)) abort();
     show(op.out, rows * heads * dim);
 }

@@ -66,7 +66,8 @@ def test_the_kernels_pass_their_tests_under_the_sanitizers(tmp_path):
     env = {"LD_PRELOAD": " ".join(runtimes), "ASAN_OPTIONS": "detect_leaks=0"}
     tests = [HERE / f"test_{name}.py" for name in ("native", "experts", "recurrences")]
     command = [sys.executable, "-P", "-c", SANITIZED_RUN, *tests]
-    subprocess.run(command, env=os.environ | env | {"PYTHONPATH": str(tmp_path)}, check=True)
+    env["PYTHONPATH"] = os.pathsep.join(filter(None, [str(tmp_path), os.getenv("PYTHONPATH")]))
+    subprocess.run(command, env=os.environ | env, check=True)
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="needs gcc's thread sanitizer")

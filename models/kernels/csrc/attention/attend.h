@@ -120,7 +120,8 @@ static void attend_bundle(const Attending *job, Bundle bundle, int thread) {
         const float *query = queries_of(op, row) + h * op->head_dim;
         float scale = op->scale;
         if (op->growth) scale *= 1 + op->growth * log1pf(position_of(w.tokens[q]) / op->period);
-        for (idx at = q * width; at < w.strips * BUNDLE * width; at += BUNDLE * width, query += dim) {
+        for (idx strip = 0; strip < w.strips; strip++, query += dim) {
+            const idx at = (strip * BUNDLE + q) * width;
             for (idx k = 0; k < dim; k++) w.queries[at + k] = query[k] * scale;
             memset(w.sums + at, 0, width * sizeof *w.sums);
         }

@@ -48,13 +48,14 @@ INLINE vec load_kv(const char *row, idx k, idx dim, Storage storage) {
 static void rotate_and_store(const void *context, idx task, UNUSED int thread) {
     const Attention *op = context;
     const idx dim = op->head_dim;
-    for (idx row = task * ROWS_PER_TASK; row < least(op->rows, (task + 1) * ROWS_PER_TASK); row++) {
+    for (idx row = task * ROWS_PER_TASK; row < task_end(task, op->rows); row++) {
         float *queries = queries_of(op, row), *head = queries;
         for (idx h = 0; head < queries_of(op, row + 1); h++, head += dim) {
             const bool value = h >= op->heads + op->kv_heads;
             const Norm by = h < op->heads ? op->query_norm : value ? op->value_norm : op->key_norm;
             if (by.weight) norm_row(head, head, dim, by);
-            if (!value) rotate(head, op->cos + row * op->pairs, op->sin + row * op->pairs, op->pairs);
+            if (value) continue;
+            rotate(head, op->cos + row * op->pairs, op->sin + row * op->pairs, op->pairs);
         }
         const Token *token = op->tokens + row;
         const idx slot = token->depth ? token->tail[token->depth - 1] : token->trunk - 1;

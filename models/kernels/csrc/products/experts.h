@@ -30,14 +30,16 @@ static void choose(const Mixture *op, Choice *best, const float *scores) {
     float total = 0;
     for (idx i = 0; i < (op->renormalize ? op->chosen : op->experts); i++)
         total += expf(scores[op->renormalize ? best[i].expert : i] - peak);
-    for (Choice *c = best; c < best + op->chosen; c++)
-        c->weight = expf(scores[c->expert] - peak) / total * (op->scales ? op->scales[c->expert] : 1);
+    for (Choice *c = best; c < best + op->chosen; c++) {
+        c->weight = expf(scores[c->expert] - peak) / total;
+        if (op->scales) c->weight *= op->scales[c->expert];
+    }
 }
 
 static void route_rows(const void *context, idx task, int thread) {
     const Mixing *m = context;
     const Mixture *op = m->op;
-    for (idx row = task * ROWS_PER_TASK; row < least(op->up.rows, (task + 1) * ROWS_PER_TASK); row++) {
+    for (idx row = task * ROWS_PER_TASK; row < task_end(task, op->up.rows); row++) {
         choose(op, m->choices + row * op->chosen, op->scores + row * op->experts);
         prepare_tile(&m->once, row, thread);
     }
@@ -79,7 +81,7 @@ static void add_choices(const void *context, idx task, UNUSED int thread) {
     const Mixing *m = context;
     const Mixture *op = m->op;
     const idx width = op->up.inputs;
-    for (idx row = task * ROWS_PER_TASK; row < least(op->up.rows, (task + 1) * ROWS_PER_TASK); row++) {
+    for (idx row = task * ROWS_PER_TASK; row < task_end(task, op->up.rows); row++) {
         const Choice *first = m->choices + row * op->chosen;
         float *out = op->out + row * width;
         for (idx k = 0; k < width; k += LANES) {

@@ -71,10 +71,10 @@ static void multiply(vec out[][VECTORS], const Product *p, const Part *part, con
     const char *weights = panel_of(part, block, panel);
     const void *x = part->x + *row * part->row_bytes;
     /* One tile streams its own panel. Several share out the fetching of the next one, so that
-     * memory is read at an even pace while they compute. Experts lie apart, so there one does too. */
+     * memory is read at an even pace while they compute. The next block's may lie anywhere. */
     const bool jumps = (panel + 1) * PANEL >= m->outputs && block + 1 < p->blocks + p->block_count;
     const char *next = jumps ? panel_of(part, block + 1, 0) : weights + part->panel_bytes;
-    const uintptr_t lead = tiles == 1 && p->block_count == 1
+    const uintptr_t lead = tiles == 1 && !jumps
                                ? (uintptr_t)weights + PREFETCH_BYTES
                                : (uintptr_t)next + part->panel_bytes * index / tiles;
     const idx steps = m->storage == BLOCKS ? inputs / CHUNK

@@ -49,7 +49,8 @@ static char *write_plane(char *out, uvec codes[][VECTORS], int below, int bits) 
 static char *pack_block(char *out, const idx rows[PANEL], const Packing *p, idx block) {
     const Coding c = p->matrix.coding;
     const idx blocks = p->inputs / c.block, group = group_of(c.bits), groups = p->inputs / group;
-    if (scale_bytes(c.codebook) == 1) out = interleave(out, rows, p->scales[0], blocks, block, 1, 1);
+    if (scale_bytes(c.codebook) == 1)
+        out = interleave(out, rows, p->scales[0], blocks, block, 1, 1);
     else
         for (int kind = 0; kind <= c.offsets; kind++)
             out = interleave(out, rows, p->scales[kind], blocks * 2, block * 2, 1, 2);
