@@ -9,13 +9,12 @@ from dataclasses import dataclass, field, replace
 
 from beamchat.chat.display.messages import notice
 from beamchat.chat.engine.engine import Engine
-from beamchat.chat.engine.loading import load_backend, load_engine, load_prompter, weight_memory
+from beamchat.chat.engine.loading import load_engine, load_prompter, open_model, weight_memory
 from beamchat.chat.errors import UsageError
 from beamchat.chat.openai.replies import JsonObject
 from beamchat.chat.options.declarations import ModelOptions
 from beamchat.chat.server.settings import ServeSettings
 from beamchat.models.aliases import ALIASES
-from beamchat.models.checkpoint.find import find_checkpoint
 
 
 @dataclass(eq=False)
@@ -52,12 +51,11 @@ class Models:
         known: dict[tuple[str, str | None], Served] = {}
         others = replace(main, template_var_optional=True)
         for options in (main, *map(others.with_model, settings.also)):
-            checkpoint = find_checkpoint(options.model)
+            checkpoint, backend = open_model(options, lambda _: None)
             typed = (
                 f"{options.model}:{options.quantize}" if options.quantize_in_name else options.model
             )
             id = typed if known or options.quantize_in_name else checkpoint.name
-            backend = load_backend(options, lambda _: None)
             _, size = weight_memory(options, backend, checkpoint, checkpoint.config())
             if size > self._limit:
                 raise UsageError(

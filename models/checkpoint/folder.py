@@ -9,6 +9,7 @@ from beamchat.models.checkpoint.base import (
     MAX_TEMPLATE_LENGTH,
     Checkpoint,
     TemplateSource,
+    WeightTypes,
     samples,
     token_ids,
 )
@@ -38,6 +39,18 @@ class FolderCheckpoint(Checkpoint):
 
         return ModelConfig.read(self.path)
 
+    def weight_types(self) -> WeightTypes | None:
+        """gpt-oss comes with its experts in MXFP4, and the rest in 16 bits."""
+        stated = read_model_json(self.path / "config.json").get("quantization_config")
+        if not isinstance(stated, dict) or stated.get("quant_method") != "mxfp4":
+            return None
+        config = self.config()
+        experts = sum(
+            rows * width for name, rows, width in config.matrices() if ".experts." in name
+        )
+        sizes = {"MXFP4": experts * 17 // 32, "BF16": 2 * (config.parameters - experts)}
+        return WeightTypes("MXFP4", True, sizes)
+
     def tensors(self) -> "Tensors":
         from beamchat.models.checkpoint.tensors import Tensors
 
@@ -49,11 +62,12 @@ class FolderCheckpoint(Checkpoint):
         return Tokenizer.load(self.path, cache)
 
     def templates(self) -> dict[str, TemplateSource]:
+        config = "tokenizer_config.json"
+        if not (listed := _listed_templates(self.path / config)):  # Mistral Small 3.1's is apart
+            listed = _listed_templates(self.path / (config := "chat_template.json"))
         templates = {
-            name: TemplateSource(
-                "tokenizer_config.json" if name == DEFAULT_TEMPLATE else name, text
-            )
-            for name, text in _listed_templates(self.path).items()
+            name: TemplateSource(config if name == DEFAULT_TEMPLATE else name, text)
+            for name, text in listed.items()
         }
         if (file := self.path / "chat_template.jinja").exists():
             try:
@@ -105,9 +119,8 @@ def require_config(name: str, files: list[str]) -> None:
         raise ModelError(f"{name} has no config.json, so it is not a checkpoint that we can read.")
 
 
-def _listed_templates(folder: Path) -> dict[str, str]:
-    """The templates in tokenizer_config.json, by name."""
-    file = folder / "tokenizer_config.json"
+def _listed_templates(file: Path) -> dict[str, str]:
+    """The templates in a JSON file, by name."""
     entry = read_model_json(file).get("chat_template") or {}
     try:
         if isinstance(entry, list):
