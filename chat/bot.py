@@ -219,7 +219,8 @@ class Chatbot:
         request = _request(prompt, raw, SearchOptions(), system=_SYSTEM.parse(system))
         request = dataclasses.replace(request, tools=read_tools(tools))
         if library := _library(file, {}):
-            tasks = dataclasses.replace(self._engine.tasks, context=None)
+            tasks = self._engine.tasks
+            tasks = dataclasses.replace(tasks, context=None) if library.all_named else tasks
             request = WithFiles(library, tasks, _unchanged)(request)
         return self._engine.prompt_ids(request)
 

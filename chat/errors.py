@@ -6,6 +6,7 @@ __all__ = [
     "BeamchatError",
     "ConstraintError",
     "InputError",
+    "MissingExtra",
     "ModelError",
     "Notify",
     "OutOfMemoryError",
@@ -19,6 +20,10 @@ class UsageError(BeamchatError, ValueError):
 
 class InputError(BeamchatError, ValueError):
     """A prompt or a user's file can't be used: malformed, unreadable or too long."""
+
+
+class MissingExtra(InputError):
+    """A file needs a package that is not installed, so it may be readable another time."""
 
 
 class ConstraintError(BeamchatError):

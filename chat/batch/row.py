@@ -338,7 +338,10 @@ def _is_data(key: str, value: object) -> bool:
 def _are_tools(value: object) -> bool:
     """As against data, such as a list of hammers."""
     first = value[0] if isinstance(value, list) and value else None
-    return isinstance(first, dict) and not first.keys().isdisjoint(("function", "parameters"))
+    return isinstance(first, dict) and (
+        first.get("type") == "function"
+        or not first.keys().isdisjoint(("function", "parameters", "input_schema"))
+    )
 
 
 def _taken_as_options(fields: Iterable[str]) -> str:

@@ -17,6 +17,9 @@ def read_request_file(path: Path, notify: Notify) -> StoredRequest:
         body = {"messages": body}
     elif "version" in body:  # a saved chat, whose model is only a record
         body = {name: value for name, value in body.items() if name not in ("version", "model")}
+        saved = body["messages"] if isinstance(body.get("messages"), list) else ()
+        if any(isinstance(message, dict) and message.get("paths") for message in saved):
+            notify(f"The files that {path} searched are not searched now: give them as --file.")
     try:
         messages, named, tools = read_body(body, notify)
         options = parse_options(SEARCH_OPTIONS, named)

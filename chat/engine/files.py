@@ -40,6 +40,7 @@ class WithFiles:
                     raise
         earlier = [each["content"] for each in messages[:last] if each["role"] != "system"]
         passages, declined = findings(self._library, question, earlier)
+        declined = None if request.tools else declined  # a tool may know what the files don't
         made = self._shown(replace(request, declined=declined), Evidence(question, (), passages))
         check_room(self._tasks, made, passages, "Or lower --passages.")
         return made

@@ -312,7 +312,9 @@ class ExampleOptions:
         None, integer(0, 1000), "Examples shown at once: if there are more, the N most alike."
     )
     embedder: str = option(
-        "sentence-transformers/all-MiniLM-L6-v2", text("NAME"), "The model that makes vectors of texts."
+        "sentence-transformers/all-MiniLM-L6-v2",
+        text("NAME"),
+        "The model that makes vectors of texts.",
     )
 
     @classmethod

@@ -9,7 +9,7 @@ from contextlib import closing, contextmanager, suppress
 from pathlib import Path, PurePath
 from typing import NamedTuple
 
-from beamchat.chat.errors import InputError
+from beamchat.chat.errors import InputError, MissingExtra
 from beamchat.chat.home import cache_folder
 from beamchat.chat.passages.terms import defined_names, searchable
 from beamchat.chat.prompt.attachments import Attachment
@@ -72,7 +72,8 @@ class Index:
                         size += len(passage.text)
                 except InputError as error:
                     problem = str(error).encode(errors="replace").decode()
-                    self._db.execute("UPDATE files SET problem = ? WHERE id = ?", (problem, file))
+                    row = (problem, None if isinstance(error, MissingExtra) else stamp, file)
+                    self._db.execute("UPDATE files SET problem = ?, stamp = ? WHERE id = ?", row)
                 if size > CHARS_A_COMMIT:
                     self._db.commit()
                     size = 0

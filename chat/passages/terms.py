@@ -7,6 +7,7 @@ import regex
 
 # Scripts with no spaces between words are found by each pair of neighbouring letters.
 _UNSPACED = regex.compile(r"[\p{Han}\p{Hiragana}\p{Katakana}\p{Hangul}\p{Line_Break=SA}ー]+")
+_HAN = regex.compile(r"\p{Han}")  # one of these can be a word
 _WORD = regex.compile(r"[\p{L}\p{M}\p{N}]+")
 _HUMP = re.compile(r"(?<=[a-z0-9])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z])")
 _HUMPED = re.compile(r"\b\w{0,80}?(?:[a-z0-9][A-Z]|[A-Z][A-Z][a-z])\w*")
@@ -26,14 +27,13 @@ _COMMON = PRONOUNS | frozenset(_OTHERS.split())
 
 def searchable(text: str) -> str:
     """For the index, which itself parts words at spaces and underscores, and stems them."""
-    if not text.isascii():
-        text = _UNSPACED.sub(_pairs, unicodedata.normalize("NFKC", text))
-    return _HUMPED.sub(lambda found: f"{found[0]} {_HUMP.sub(' ', found[0])}", text)
+    parted = _parted(text)
+    return parted if text.isascii() else " ".join([parted, *_HAN.findall(text)])
 
 
 def words(text: str) -> list[str]:
     """In lower case, each once, and without those that any text has."""
-    found = dict.fromkeys(_WORD.findall(searchable(_CHINESE_COMMON.sub(" ", text)).lower()))
+    found = dict.fromkeys(_WORD.findall(_parted(_CHINESE_COMMON.sub(" ", text)).lower()))
     return [word for word in found if word not in _COMMON]
 
 
@@ -49,6 +49,12 @@ def code_names(text: str) -> list[str]:
 def defined_names(text: str) -> list[str]:
     """Those that code gives a meaning to here, and only uses elsewhere."""
     return [named or assigned for named, assigned in _DEFINED.findall(text)]
+
+
+def _parted(text: str) -> str:
+    if not text.isascii():
+        text = _UNSPACED.sub(_pairs, unicodedata.normalize("NFKC", text))
+    return _HUMPED.sub(lambda found: f"{found[0]} {_HUMP.sub(' ', found[0])}", text)
 
 
 def _pairs(run: regex.Match[str]) -> str:

@@ -55,7 +55,7 @@ def _message(item: object, where: str) -> Message:
     if calls and (role != "assistant" or not isinstance(calls, list | tuple)):
         raise InputError(f'{where} has "tool_calls", which are a list that only the assistant has.')
     content = item.get("refusal") if item.get("content") is None else item["content"]
-    if content is None and calls:
+    if content is None and (role == "tool" or (role == "assistant" and "tool_calls" in item)):
         content = ""
     # Other programs' "files" are passed over, like any other field.
     files = [file for key in ("files", "passages") for file in saved_files(item, key) or ()]

@@ -56,6 +56,7 @@ class Prompter:
         self.think = self._template.think if self._template else None  # as `variables` have it
         # A model may reason under any template, and its vocabulary is then the only sign.
         self.tags = tags or reasoning.tags_of_vocabulary(tokenizer)
+        self.takes_tools = not (self.tags and self.tags.header)  # gpt-oss has a channel for calls
         self._chats_need_bos = bool(checkpoint and checkpoint.chats_need_bos)
         ends = {tokenizer.eos_id, tokenizer.markers.get("[EOS]"), *self._ends_of_turns()}
         if checkpoint:
@@ -111,7 +112,7 @@ class Prompter:
             raise UsageError("--continue-answer can't carry on a message that calls a tool.")
         shown, encode = None, self.tokenizer.encode_parts
         if tools or any(m["role"] == "tool" or "tool_calls" in m for m in messages):
-            if self.tags and self.tags.header:  # its calls go in a channel of their own
+            if not self.takes_tools:
                 raise UsageError("Tools don't work with gpt-oss's kind of chat template.")
             require_room(texts, self.tokenizer.encode, context)  # adapting them takes a while
             (messages, shown), encode = self.dialect.adapted(messages, tools), self.dialect.encode

@@ -10,7 +10,7 @@ from beamchat.chat.engine.engine import Engine
 from beamchat.chat.engine.job import Job
 from beamchat.chat.engine.prefix import SearchTooLarge
 from beamchat.chat.engine.request import BLANK, Request
-from beamchat.chat.errors import BeamchatError
+from beamchat.chat.errors import BeamchatError, UsageError
 from beamchat.chat.openai.errors import ApiError, bad_field, refusal, with_fields
 from beamchat.chat.openai.replies import ChatReply, JsonObject, Reply, TextReply
 from beamchat.chat.openai.requests import (
@@ -108,12 +108,24 @@ class CallReader:
         if media:
             problem = f'A message has "{media[0]}"; only text is supported.'
             raise ApiError(400, problem, param="messages")
+        insists = "think" in body or "chat_template_kwargs" in body
         self._take_hints(body)
         tools, options = take_tools(body), self._options(body)
+        if tools and not (tools.required or self.engine.prompter.takes_tools):
+            tools = None  # some clients send them with every message
+            self.notices.append("The model can't call tools here, so it answers without them.")
         request = Request(
             messages, options, tools=tools, continue_answer=continuing, allow_unfinished=True
         )
-        return self._jobs([request]), ChatReply(id=secrets.token_hex(12), model=self._served.id)
+        try:
+            jobs = self._jobs([request])
+        except UsageError:
+            if insists or not self._effort:
+                raise
+            self._effort = None
+            jobs = self._jobs([replace(request, options=replace(options, think=None))])
+            self.notices.append("The prompt leaves no place to reason, whatever the effort.")
+        return jobs, ChatReply(id=secrets.token_hex(12), model=self._served.id)
 
     def response(self, body: JsonObject) -> tuple[list[Job], ResponseReply]:
         jobs, chat = self.chat(as_chat(body))
@@ -183,12 +195,15 @@ class CallReader:
         """A length that the server chose is halved until the search is within the other limits."""
         options = requests[0].options
         longest, least = options.max_new_tokens, max(options.min_new_tokens, _ORDINARY_LENGTH)
+        left = longest  # of the context
         while True:
-            may_shorten = self._may_shorten and longest > least
-            budget = round(self._effort * longest) if self._effort else options.think_budget
+            may_shorten, most = self._may_shorten and longest > least, min(longest, left)
+            budget = round(self._effort * most) if self._effort else options.think_budget
             fitted = replace(options, max_new_tokens=longest, think_budget=budget)
             try:
                 jobs = [self._job(replace(request, options=fitted)) for request in requests]
+                if self._effort and (left := jobs[0].task.options.max_new_tokens) < most:
+                    continue
                 limits.check_jobs(jobs, self._settings)
                 room = max(job.spec.room for job in jobs) * self.engine.caches.token_bytes
                 if not may_shorten or room <= limits.MAX_UNASKED_BYTES:

@@ -49,7 +49,8 @@ class ServeSettings:
             if not re.fullmatch(r"[^/*\s]+", host):
                 raise UsageError(f"--allow-host needs one machine's name, not {host!r:.80}.")
         for origin in self.allow_origin:
-            if origin in ("*", "null"):  # any page can have a frame whose origin is null
+            # Any page can have a frame whose origin is null.
+            if re.fullmatch(r"\*|null|(?i:https?://\*+)", origin):
                 if self.key is None:
                     raise UsageError(
                         f"--allow-origin {origin!r} admits every web page, so it needs a key: "

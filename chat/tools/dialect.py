@@ -129,16 +129,19 @@ class ToolDialect:
 
     def _renumbered(self, messages: Objects) -> Iterator[dict[str, Any]]:
         """Copies whose ids have the nine characters that Mistral wants, and results their names."""
-        numbers, known = (f"call{number:05}" for number in count(1)), {}
+        numbers = (f"call{number:05}" for number in count(1))
+        waiting: dict[str, Objects] = {}  # calls by their ids, which may repeat
         for message in map(dict, messages):
             if "tool_calls" in message:
                 given, message["tool_calls"] = message["tool_calls"], []
+                waiting |= {call["id"]: [] for call in given}
                 for call in given:
                     id, function = next(numbers), self._defused(call["function"])
-                    known[call["id"]] = {"tool_call_id": id, "name": function["name"]}
+                    waiting[call["id"]].append({"tool_call_id": id, "name": function["name"]})
                     message["tool_calls"].append(call | {"id": id, "function": function})
             if message["role"] == "tool":
-                message |= known.get(message["tool_call_id"]) or {"tool_call_id": _ID, "name": ""}
+                calls = waiting.get(message["tool_call_id"]) or [{"tool_call_id": _ID, "name": ""}]
+                message |= calls.pop(0) if len(calls) > 1 else calls[0]
                 message["content"] = self._defused(message["content"])
             yield message
 

@@ -5,6 +5,8 @@
 The arguments are a JSON object or else tagged, with each string as it is:
 
     KEY to_value VALUE next_key KEY to_value VALUE
+
+A model with a notation of its own between braces, as Gemma 4 has, is held to JSON there.
 """
 
 import re
@@ -22,8 +24,8 @@ NAME = "probe_name"
 _OTHER_NAME = "other_name"
 ARGUMENTS = {"probe_key": "probe value", "other_key": 7331}
 _CALL = re.compile(
-    r"(?P<opening>.+)probe_name(?P<body>(?P<to_arguments>.+?)(?:"
-    r'\{\s*"probe_key":\s*"probe value",\s*"other_key":\s*7331\s*\}|'
+    r"(?P<opening>.+)probe_name(?P<body>(?P<to_arguments>.*?)(?:"
+    r"\{(?=[^{}]*probe_key)(?=[^{}]*other_key)[^{}]*\}|"
     r"probe_key(?P<to_value>.+)probe value(?P<next_key>.+)other_key(?P=to_value)7331"
     r"))(?P<closing>.*)",
     re.DOTALL,

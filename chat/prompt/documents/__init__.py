@@ -3,7 +3,7 @@
 from itertools import accumulate
 from pathlib import Path
 
-from beamchat.chat.errors import InputError, Notify
+from beamchat.chat.errors import InputError, MissingExtra, Notify
 from beamchat.chat.prompt.attachments import Attachment
 from beamchat.chat.prompt.documents.html import declared_encoding, visible_text
 from beamchat.chat.prompt.documents.word import is_word, word_text
@@ -55,7 +55,7 @@ def _pdf_pages(content: bytes, source: str, notify: Notify) -> list[str]:
 
         from beamchat.chat.prompt.documents.pdf.text import pdf_pages
     except ImportError:
-        raise InputError(f"Reading {source} needs pypdf: pip install 'beamchat[pdf]'.") from None
+        raise MissingExtra(f"Reading {source} needs pypdf: pip install 'beamchat[pdf]'.") from None
     return pdf_pages(content, source, MAX_PAGES, notify)
 
 

@@ -14,7 +14,7 @@ from beamchat.chat.search.constraints.schema.parsing import JsonPlace
 from beamchat.chat.search.constraints.schema.reading import read_schema
 from beamchat.chat.search.constraints.schema.validation import SchemaValidator
 from beamchat.chat.search.constraints.spelling import Spelling
-from beamchat.chat.tools.offer import Tool
+from beamchat.chat.tools.offer import MAX_TOOLS, Tool
 
 _ANY_OBJECT = {"type": "object", "additionalProperties": True}
 
@@ -47,7 +47,7 @@ def schema_notices(tool: Tool) -> list[str]:
     return [f"Not all of the schema of {tool.name!r} is enforced: {problem}"] if problem else []
 
 
-@functools.lru_cache(maxsize=128)
+@functools.lru_cache(maxsize=2 * MAX_TOOLS)
 def _usable(parameters: str) -> tuple[Schema, Schema, str]:
     """The schema, its grammar's, and any fault. Whoever sends a tool seldom wrote it, and can't
     mend it, so a fault costs only the rules of the argument that has it."""

@@ -53,6 +53,8 @@ class ToolSearch(PrefacedSearch):
         self._text, self._reported = "", 0  # what is settled, and characters of it
         self._is_writing = False
         self._notices: dict[str, None] = {}
+        # This reads the schemas, which can be slow, before the search holds any other up.
+        self._faults = {tool: schema_notices(tool) for tool in self._offer.allowed}
 
         both = self._writer, self._call_search()  # a later one is no larger
         self.max_live_rows = max(search.max_live_rows for search in both)
@@ -188,7 +190,7 @@ class ToolSearch(PrefacedSearch):
             digest.update(b"next")
             function = FunctionCall(name=tool.name, arguments=arguments.decode())
             made.append(ToolCall(id=f"call_{digest.hexdigest()[:24]}", function=function))
-            self._notices |= dict.fromkeys(schema_notices(tool))
+            self._notices |= dict.fromkeys(self._faults[tool])
         answer = replace(answer, text=self._text, tool_calls=made)
         is_whole = answer.finish_reason == "stop"
         return replace(answer, finish_reason="tool_calls") if is_whole else answer

@@ -59,6 +59,16 @@ def test_files_that_fit_are_shown_whole_unless_passages_are_asked_for(bot, folde
         assert "don't seem to say" in result.notices[0]
 
 
+def test_a_folder_that_fits_is_tokenized_whole(bot, folder):
+    result = bot.generate(DEPOSIT, file=folder, max_new_tokens=1)
+    assert len(bot.tokenize(DEPOSIT, file=folder)) == result.usage.prompt_tokens
+
+
+def test_a_tool_may_be_called_where_the_files_do_not_say(bot, long):
+    result = bot.generate(CUP, file=long, tools=[{"name": "now"}], tool_choice={"name": "now"})
+    assert [call.function.name for call in result.answers[0].tool_calls] == ["now"]
+
+
 def test_the_built_in_examples_give_way(bot, folder):
     def extra_tokens(**options):
         file = folder / "code.py"
@@ -91,6 +101,9 @@ def test_a_chat_keeps_paths_and_passages_and_sees_changes(long, run, home):
     assert (saved["version"], first["paths"]) == (3, [str(long.absolute())])
     assert [each["name"] for each in first["passages"]] == ["notes/lease.txt"]
     assert ("passages" not in second, declined["content"]) == (True, "")
+
+    again = run("generate", "--messages", home / "conversations/s.json", "Well?")
+    assert "are not searched now" in again.stderr
 
     (long / "sport.txt").write_text("Rovers won the cup.")
     done = run(

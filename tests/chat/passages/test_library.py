@@ -1,5 +1,6 @@
 import os
 import shutil
+import sys
 from pathlib import Path
 
 import pytest
@@ -164,3 +165,19 @@ def test_a_name_is_found_where_it_is_defined_before_where_it_is_used(tmp_path):
     (tmp_path / "setup.py").write_text("def load_config(path):\n    return read(path) or DEFAULTS")
     found = opened(tmp_path).search("Whatever could load_config be returning today?").passages
     assert Path(found[0].name).name == "setup.py"
+
+
+@pytest.mark.parametrize("question", ["茶是什么？", "什么是猫？"])
+def test_a_word_of_one_character_is_found(folder, question):
+    (folder / "字.txt").write_text("茶是一种饮料。我家有一只猫", encoding="utf-8")
+    assert opened(folder).search(question).passages[0].name == "notes/字.txt"
+
+
+def test_a_file_that_lacked_a_package_is_tried_again(folder, monkeypatch):
+    (folder / "paper.pdf").write_bytes(b"%PDF-1.4 cut off")
+    notices = []
+    with monkeypatch.context() as patch:
+        patch.setitem(sys.modules, "pypdf", None)
+        opened(folder, notify=notices.append).prepare()
+    opened(folder, notify=notices.append).prepare()
+    assert ["needs pypdf" in notice for notice in notices] == [True, False]

@@ -1,6 +1,7 @@
 """The command's options give way to a request's, and the built-in ones to the limits."""
 
 import dataclasses
+import json
 
 import pytest
 
@@ -125,6 +126,40 @@ def test_an_effort_is_a_share_of_the_tokens_for_a_model_that_reasons(tiny_model,
         assert low == message(reasoning_effort="high", think_budget=8)
         assert len(high["reasoning_content"]) > len(low["reasoning_content"])
         assert "reasoning_content" not in none
+
+
+def test_an_effort_gives_way_to_the_context_and_to_the_prompt(tiny_model, tmp_path):
+    (template := tmp_path / "reasons.jinja").write_text(
+        "{% for m in messages %}{{ m.content }}{% endfor %}<think>"
+        "{% if messages[0].content == '/no_think' %}</think>{% endif %}"
+    )
+    context = json.loads((tiny_model / "config.json").read_text())["max_position_embeddings"]
+    with serving(tiny_model, {"beams": 1}, {"chat_template": template}) as server:
+
+        def asking(text, **body):
+            return chat(server, messages=[{"role": "user", "content": text}], **body)
+
+        short, longer = (asking("the " * n, max_tokens=1)["usage"]["prompt_tokens"] for n in (1, 2))
+        long = "the " * ((context - 100 - short) // (longer - short))
+        left = context - asking(long, max_tokens=1)["usage"]["prompt_tokens"]
+        exact = asking(long, think=True, think_budget=round(0.2 * left))
+        assert asking(long, reasoning_effort="low")["choices"] == exact["choices"]
+        [notice] = asking("/no_think", reasoning_effort="low", max_tokens=5)["notices"]
+        assert "whatever the effort" in notice
+
+
+def test_tools_that_a_model_cannot_take_stop_no_message(tiny_model, tmp_path):
+    (template := tmp_path / "harmony.jinja").write_text(
+        "{% for m in messages %}{{ m.content }}{% endfor %}{# <|channel|>analysis<|message|> #}"
+    )
+    tools = [{"type": "function", "function": {"name": "now"}}]
+    with serving(tiny_model, {"max_new_tokens": 4}, {"chat_template": template}) as server:
+        reply = chat(server, tools=tools)
+        assert reply["choices"] == chat(server)["choices"]
+        assert "can't call tools" in reply["notices"][0]
+        assert (
+            server.ask(CHAT, {"messages": HI, "tools": tools, "tool_choice": "required"})[0] == 400
+        )
 
 
 def test_hints_that_a_model_cannot_take_stop_no_message(server, solo):

@@ -280,7 +280,7 @@ def test_with_a_key(tiny_model):
     "given",
     [
         *({"host": "0.0.0.0"}, {"host": ""}, {"api_key": ""}, {"allow_host": ("*",)}),
-        *({"allow_origin": (origin,)} for origin in ("*", "null", "*://*")),
+        *({"allow_origin": (origin,)} for origin in ("*", "null", "*://*", "https://*")),
     ],
     ids=str,
 )

@@ -19,6 +19,11 @@ CALLS = {
     "markers": EACH.replace(
         "BODY", "<|call|>{{ f.name }}#{{ c.id }}<|args|>{{ f.arguments | tojson }}"
     ),
+    "braces": EACH.replace(
+        "BODY",
+        "<|call|>call:{{ f.name }}{ {%- for key, value in f.arguments | dictsort %}"
+        "{{ key }}:<|args|>{{ value }}<|args|>,{% endfor %}}<|tool_call|>",
+    ),
     "list": "<|call|>{{ m.tool_calls | map(attribute='function') | list | tojson }}",
     "bare": "{{ m.tool_calls[0].function | tojson }}",
     "tagged": EACH.replace(

@@ -47,6 +47,13 @@ def test_calls_come_back_as_they_were_written(prompting, syntax):
     assert len({call.id for call in answer.tool_calls}) == len(calls)
 
 
+def test_arguments_in_a_models_own_notation_are_held_to_json(prompting):
+    prompter = prompting("braces")
+    text = '<|call|>call:get{"b": "12", "a": 1}<|tool_call|><|call|>call:now{}<|tool_call|>'
+    [answer] = answer_with(prompter, saying(prompter, text), beams=1).answers
+    assert (made(answer), answer.text) == ([GET, NOW], "")
+
+
 @pytest.mark.parametrize("syntax", ["tags", "markers", "plain"])
 def test_text_before_a_call_streams_without_it(prompting, syntax):
     prompter = prompting(syntax)

@@ -63,6 +63,9 @@ def test_a_rows_tools_may_be_data():
     row = {"prompt": "hi", "tools": [{"name": "hammer"}], "tool_choice": "hammer"}
     [read] = read_rows("a.jsonl", jsonl(row))
     assert read.request.tools is None
+    for given in {"name": "now", "input_schema": {}}, {"name": "now", "type": "function"}:
+        [read] = read_rows("a.jsonl", jsonl({"prompt": "hi", "tools": [given]}))
+        assert [tool.name for tool in read.request.tools.shown] == ["now"]
 
 
 def test_a_batch_that_began_without_tools_goes_on_without(tiny_model, tmp_path, monkeypatch):

@@ -86,3 +86,12 @@ def test_a_bad_offer_is_named(fields, named):
 def test_earlier_arguments_must_be_an_object(arguments):
     with pytest.raises(InputError, match="Message 1 calls 'now'"):
         check_messages([calling([("now", arguments)])])
+
+
+def test_results_without_ids_or_content_answer_the_calls_in_order(prompting):
+    called = calling([("get", {}), ("now", {})])
+    for call in called["tool_calls"]:
+        del call["id"]
+    messages = check_messages([*ASKED, called, *[{"role": "tool", "content": None}] * 2])
+    adapted, _ = prompting("tags").dialect.adapted(messages, ())
+    assert [(m["name"], m["content"]) for m in adapted[2:]] == [("get", ""), ("now", "")]

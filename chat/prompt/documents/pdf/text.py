@@ -6,7 +6,7 @@ import unicodedata
 
 from pypdf.errors import DependencyError, FileNotDecryptedError, LimitReachedError
 
-from beamchat.chat.errors import InputError, Notify
+from beamchat.chat.errors import InputError, MissingExtra, Notify
 from beamchat.chat.prompt.documents.pdf.bounded import BoundedReader
 from beamchat.chat.prompt.documents.pdf.form import form_lines, has_xfa
 
@@ -24,7 +24,7 @@ def pdf_pages(content: bytes, source: str, max_pages: int, notify: Notify) -> li
     except FileNotDecryptedError:
         raise InputError(f"{source} is encrypted. Save a copy without its password.") from None
     except DependencyError as error:
-        raise InputError(
+        raise MissingExtra(
             f"{source} needs another package: {error!s:.200}. Try pip install 'beamchat[pdf]'."
         ) from None
     except LimitReachedError as error:
