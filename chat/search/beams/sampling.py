@@ -70,7 +70,7 @@ class Drawer:
         tempered = _narrowed((row.values - peak) / self._temperature, self._options)
         kept = np.flatnonzero(tempered > -np.inf)
         draws = tempered[kept] + self._generator.gumbel(size=len(kept))
-        yield from map(int, kept[np.argsort(-draws)])
+        yield from (int(kept[place]) for place in descending(draws))
         row.ban(kept)
         yield from descending(row.values)
 
@@ -80,15 +80,31 @@ def _seed(options: SearchOptions, task: Task) -> tuple[int, int]:
 
 
 def _narrowed(scores: Floats, options: SearchOptions) -> Floats:
-    """`scores`, whose peak is 0, under top-k, top-p and min-p in that order. Ties stay together."""
+    """`scores`, whose peak is 0, under top-k, top-p and min-p in that order. Ties stay together.
+
+    They end at the last that is left, and so does the noise: vocabularies put common tokens first.
+    """
     least = math.log(options.min_p) if options.min_p else -math.inf
-    if options.top_k or options.top_p < 1:
-        ranked = np.sort(scores)[::-1][: options.top_k or None]
-        if options.top_p < 1:
-            mass = np.cumsum(np.exp(ranked), dtype=np.float64)
-            ranked = ranked[: np.searchsorted(mass, options.top_p * mass[-1]) + 1]
-        least = max(least, float(ranked[-1]))
-    return np.where(scores < least, -np.inf, scores) if least > -math.inf else scores
+    leading = scores
+    if options.top_k:
+        count = min(options.top_k, len(scores))
+        leading = np.partition(scores, -count)[-count:]
+        least = max(least, float(leading[0]))
+    if options.top_p < 1:
+        least = max(least, _nucleus_edge(leading, options.top_p))
+    if least == -math.inf:
+        return scores
+    scores = scores[: np.flatnonzero(scores >= least)[-1] + 1]
+    return np.where(scores < least, -np.inf, scores)
+
+
+def _nucleus_edge(scores: Floats, share: float) -> float:
+    """The lowest of the fewest scores that have this share of the probability."""
+    whole = float(np.exp(scores).sum(dtype=np.float64))
+    floor = math.log((1 - share) * whole / len(scores))  # all that are lower fit in the other share
+    ranked = np.sort(scores[scores >= min(floor, 0)])[::-1]
+    mass = np.cumsum(np.exp(ranked), dtype=np.float64)
+    return float(ranked[: np.searchsorted(mass, share * whole) + 1][-1])
 
 
 def _capped(draw: float, best: float, cap: float) -> float:
