@@ -56,6 +56,7 @@ class Tasks:
             options=options,
             prompt_ids=ids,
             end_ids=self.prompter.end_ids,
+            suppressed_ids=self.prompter.suppressed_ids,
             tokenizer=self.prompter.tokenizer,
             strip_space=bool(chat) and not begun and self.prompter.answer_strips_space,
             quotable=request.quotable or _users_text(request),

@@ -62,6 +62,8 @@ class Prompter:
         if checkpoint:
             ends.update(checkpoint.end_ids(), map(tokenizer.markers.get, checkpoint.end_markers))
         self.end_ids = frozenset(id for id in ends if id is not None and 0 <= id < tokenizer.size)
+        suppressed = checkpoint.suppressed_ids() if checkpoint else set()
+        self.suppressed_ids = tuple(id for id in suppressed if id >= 0)
 
     @classmethod
     def of(cls, tokenizer: Tokenizer, checkpoint: Checkpoint | None, options: ModelOptions) -> Self:

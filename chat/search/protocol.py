@@ -64,6 +64,7 @@ class Task:
     begins_turn: bool = False  # as against carrying on a text, or an answer
     shows_working: bool = False  # where the question seems to call for it
     calling: Calling | None = None
+    suppressed_ids: tuple[int, ...] = ()
 
     @property
     def dummy_space(self) -> str:

@@ -132,7 +132,13 @@ class ReasoningSearch(PrefacedSearch):
         options = SearchOptions(**kept, max_new_tokens=limit, stop=(self._block.end,))
         task = self._task
         return Task(
-            options, task.prompt_ids, self._end_ids, self._table, text_so_far=text, draw=task.draw
+            options,
+            task.prompt_ids,
+            self._end_ids,
+            self._table,
+            text_so_far=text,
+            draw=task.draw,
+            suppressed_ids=task.suppressed_ids,
         )
 
     def _answer_task(self, text: bytes) -> Stepping[Task]:

@@ -72,6 +72,10 @@ class Checkpoint(ABC):
         """The tokens that it declares to end an answer."""
 
     @abstractmethod
+    def suppressed_ids(self) -> set[int]:
+        """The tokens that it declares no answer may have, such as Gemma 4's for sound."""
+
+    @abstractmethod
     def architecture_bytes(self) -> bytes:
         """What its keys and values depend on besides the tensors. Prompt caches store a digest."""
 

@@ -82,6 +82,10 @@ class FolderCheckpoint(Checkpoint):
         sections = (config, config.get("text_config"), generation)
         return token_ids(part.get("eos_token_id") for part in sections if isinstance(part, dict))
 
+    def suppressed_ids(self) -> set[int]:
+        generation = read_model_json(self.path / "generation_config.json")
+        return token_ids([generation.get("suppress_tokens")])
+
     def architecture_bytes(self) -> bytes:
         return (self.path / "config.json").read_bytes()
 

@@ -96,6 +96,9 @@ class GgufCheckpoint(Checkpoint):
     def end_ids(self) -> set[int]:
         return token_ids(self.metadata.get(f"tokenizer.ggml.{key}") for key in _END_KEYS)
 
+    def suppressed_ids(self) -> set[int]:
+        return token_ids([self.metadata.get("tokenizer.ggml.suppress_tokens")])
+
     def architecture_bytes(self) -> bytes:
         return b"".join(self._encoded(f"{self.metadata.get('general.architecture')}."))
 

@@ -30,7 +30,8 @@ def formatted(number: float, format: str) -> str | None:
     with localcontext(rounding=ROUND_HALF_UP):
         digits = f"{abs(value).scaleb(2 * tokens.count('%')):.{places}f}"
     whole, _, fraction = digits.partition(".")
-    whole = whole.lstrip("0").zfill(before.count("0")) or "0"
+    padded = before[before.index("0") :] if "0" in before else ()
+    whole = whole.lstrip("0").zfill(sum(each in _DIGITS for each in padded)) or "0"
     fraction = fraction.rstrip("0").ljust(after.count("0"), "0")
     figures = list(whole)
     if "," in before:

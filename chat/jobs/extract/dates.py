@@ -27,14 +27,18 @@ _FORMS = [
     r"\d{4} ?[年년] ?\d\d? ?[月월] ?\d\d? ?[日일号]",
     rf"{_DAY}{_GAP}?{_MONTH}{_GAP}?\d{{4}}",
     rf"\d\d?[\-/]{_MONTH}[\-/]\d\d",
+    rf"{_DAY} {_MONTH} (?:['’]\d\d|\d\d(?! ?[ap]\.?m\b|h|\s\p{{Ll}}))",  # not "3 May 20 chairs"
     rf"{_MONTH}{_GAP}{_DAY}{_GAP}\d{{4}}",
     rf"\d{{4}}\.?{_GAP}{_MONTH}{_GAP}\d\d?",
 ]
 _YEARLESS = [rf"{_DAY}{_GAP}{_MONTH}", rf"{_MONTH}{_GAP}{_DAY}"]
 _TIME = (
     r"(?i:(?:\d\d?[:h]\d\d(?::\d\d(?:\.\d+)?)?|\d\d?(?:\.\d\d)?(?= ?[ap]\.?m\b))(?: ?[ap]\.?m\b)?)"
-    r"(?:Z\b| ?(?:UTC|GMT)\b(?:[+\-]\d\d?\b)?|(?<=:\d\d:[\d.]+) ?[+\-]\d\d:?\d\d)?"
+    r"(?:Z\b| ?(?:UTC|GMT)\b(?:[+\-]\d\d?\b)?"
+    r"|(?: ?\+|(?<=:\d\d:[\d.]+|T\d\d:\d\d) ?-)\d\d:?\d\d)?"  # 10:00-12:00 is a range
 )
+# But YYYY-MM-DD says how the value is to be written.
+_STATED_ORDER = regex.compile(r"(?i)(?<!yy\W)\b(?:dd?\W?mm?|mm?\W?dd?)(?:\b|y)")
 _THEN_TIME = regex.compile(rf"(?:T|,? (?:\p{{L}}{{1,3}} )?)(?P<time>{_TIME})")  # "at", "um", "à"
 
 
@@ -61,7 +65,7 @@ def moments_in(text: str, description: str = "") -> dict[str, Mention]:
 
 
 def _dates(text: str, description: str) -> Iterator[tuple[regex.Match[str], Mention]]:
-    stated = re.search(r"(?i)\b(?:dd?\W?mm?|mm?\W?dd?)(?:\b|y)", description)
+    stated = _STATED_ORDER.search(description)
     order = {"d": "DMY", "m": "MDY"}[stated[0][0].lower()] if stated else _order(text)
     taken: set[int] = set()
     for found in (each for form in _FORMS for each in _find(form, text)):
@@ -101,6 +105,8 @@ def _date(spelling: str, order: str | None) -> Mention | None:
 def _order(text: str) -> str | None:
     """As the text's dates show it. Else, those who write 3.4.2026 or 1,50 put the day first."""
     dates = [found[0] for found in _find(_IN_DIGITS, text)]
+    if dates != [text]:  # among other words, 1.2.10 may be a version or a telephone number
+        dates = [each for each in dates if not re.search(r"\.\d\d$", each)]
     parts = [list(map(int, re.findall(r"\d+", each))) for each in dates]
     orders = {"DMY" if a > b else "MDY" for a, b, _ in parts if min(a, b) <= 12 < max(a, b) <= 31}
     if len(orders) == 1:

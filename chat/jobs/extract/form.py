@@ -137,13 +137,21 @@ def _supported(name: str, choices: list[Any], text: str) -> list[Any]:
     """Those that the text has, as whole words; failing that all, if it names the field.
 
     With no examples, a small model takes some listed value whatever the text says, and is as sure
-    of it. A bare yes or no may be about anything.
+    of it. A bare yes or no may be about anything, and the code IT is not the word "it". What
+    follows the field's name and a colon may be a value in other words.
     """
     words = re.findall(r"[^\W_]+", re.sub("(?<=[a-z])(?=[A-Z])", " ", name))
     named = any(_has_words(text, word) for word in words if len(word) > 3 or len(words) == 1)
-    spelled = ((each, fold(as_text(each))) for each in choices)
-    found = [each for each, said in spelled if said not in _BARE and _has_words(text, said)]
+    found = [each for each in choices if _has_value(text, as_text(each))]
+    given = re.search(rf"(?i)\b{'[ _-]?'.join(words)} ?[:：](.{{0,40}})", text)
+    if given and not any(_has_value(re.split("[.;]", given[1])[0], as_text(e)) for e in found):
+        return choices
     return found or (choices if named else [])
+
+
+def _has_value(text: str, value: str) -> bool:
+    is_code = re.fullmatch("[A-Z]{2}", value)
+    return (not is_code or value in text) and fold(value) not in _BARE and _has_words(text, value)
 
 
 def _has_words(text: str, phrase: str) -> bool:

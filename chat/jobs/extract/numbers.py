@@ -14,8 +14,12 @@ MAX_DIGITS = 40
 
 _SPACE = " \xa0\u2009\u202f"
 _RUN = re.compile(rf"(?:(?<![\w.])\.)?\d+(?:[.,'’{_SPACE}]\d+)*")
-_MINUS = re.compile(r"(?<![\w-])[-−][$€£¥₹]?\Z")
-_CURRENCY = re.compile(rf"(?:(?:\b[A-Z]{{1,2}})?[$€£¥₹]|\b[A-Z]{{3}}|\bRs\.?)[{_SPACE}]?\Z")
+_MONEY = r"(?:(?:\b[A-Z]{1,2})?[$€£¥₹]|\b[A-Z]{3}|\bRs\.?)"
+_CURRENCY = re.compile(rf"{_MONEY}[{_SPACE}]?\Z")
+_THEN_CURRENCY = re.compile(rf"[{_SPACE}]?{_MONEY}(?![a-zA-Z])")
+_MINUS = re.compile(rf"(?<![0-9A-Za-zÀ-ӿ_-])[-−–](?:{_MONEY}(?:[{_SPACE}]|(?<![A-Z])))?\Z")
+_THEN_MINUS = re.compile(r"(?<=[.,]\d\d)-(?! ?[\w-])|(?<=[.,]\d\d)-(?= [A-Z]{3}\b)")  # a ledger's
+_THEN_BRACKET = re.compile(r"(?<=[.,]\d\d)\)")
 _SCALES = {"k": 3, "K": 3, "thousand": 3, "万": 4, "M": 6, "m": 6, "million": 6}
 _SCALES |= {"亿": 8, "億": 8, "bn": 9, "billion": 9}
 _SCALE = re.compile(rf" ?({'|'.join(_SCALES)})(?![a-zA-Z])")
@@ -45,9 +49,14 @@ def numbers_in(text: str) -> dict[str, Mention]:
         if len(marks) > 1 and not usual and re.fullmatch(r"\d+\.\d+", numeral):
             doubt = f"{numeral} is read as a fraction, but its point may mark thousands."
         end = start + len(numeral)
-        if minus := _MINUS.search(text, max(start - 2, 0), start):
-            numeral, value = minus[0] + numeral, -value
         currency = _CURRENCY.search(text, max(start - 4, 0), start)
+        before = currency.start() if currency else start
+        if text[before - 1 : before] == "(" and _THEN_BRACKET.match(text, end):
+            doubt = f"{numeral} is read as positive, but its brackets may mean a minus."
+        if minus := _MINUS.search(text, max(start - 5, 0), start):
+            numeral, value = minus[0] + numeral, -value
+        elif _THEN_MINUS.match(text, end):
+            numeral, value = numeral + "-", -value
         # A model that sets out to copy $5 must not be left to pick among the bare numbers.
         for spelling in (numeral, *([currency[0] + numeral] if currency and not minus else ())):
             found[spelling] = Mention(plain(value), doubt)
@@ -57,8 +66,18 @@ def numbers_in(text: str) -> dict[str, Mention]:
 
 
 def decimal_mark(text: str) -> str | None:
-    """The one that more of the text's numbers must be read with."""
-    marks = [marks[0] for _, _, marks in _numerals(text) if len(marks) == 1]
+    """The one that more of the text's amounts must be read with. 14.30 may be a time, and 1,2 a
+    list, so an amount has its thousands marked or a currency beside it."""
+    marks = [
+        marks[0]
+        for start, numeral, marks in _numerals(text)
+        if len(marks) == 1
+        and (
+            len(re.findall(r"\D", numeral)) > 1
+            or _CURRENCY.search(text, max(start - 4, 0), start)
+            or _THEN_CURRENCY.match(text, start + len(numeral))
+        )
+    ]
     points, commas = marks.count("."), marks.count(",")
     return None if points == commas else "." if points > commas else ","
 

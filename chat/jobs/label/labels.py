@@ -81,13 +81,13 @@ def read_labels(path: Path, notify: Notify) -> LabelList:
 
 
 def _is_table(lines: Sequence[str], path: Path) -> bool:
-    rows = [[fold(cell.strip('" ')) for cell in _CELLS.split(line)] for line in lines]
-    if rows[:1] in ([["label"]], [["labels"]]):
+    heads = [line.partition(": ")[0] for line in lines]  # later commas are a description's own
+    rows = [[fold(cell.strip('" ')) for cell in _CELLS.split(head)] for head in heads]
+    if rows[:1] in ([["label"]], [["labels"]]) and heads[0] == lines[0]:
         return True
     if any(row[1:] and {*row} & {*NAME_COLUMNS} for row in rows[:SAMPLE_LINES]):
-        return sum(len(row) > 1 for row in rows) > len(rows) / 2
-    # Commas after a colon are a description's own.
-    has_cells = all(_CELLS.search(line.partition(": ")[0]) for line in lines)
+        return sum(bool(_CELLS.search(line)) for line in lines) > len(lines) / 2
+    has_cells = all(map(_CELLS.search, heads))
     return bool(lines) and has_cells and path.suffix.lower() in (".csv", ".tsv")
 
 
@@ -113,8 +113,9 @@ def _from_table(source: InputFile) -> LabelList:
         [as_text(cell_of(record.fields, column)).strip() for column in (found[0], *about[:1])]
         for record in records
     )
-    named: LabelList = DESCRIBED.parse([": ".join(row) for row in rows if row[0]])
-    return named
+    # A table of one column is a list, whose lines may have descriptions.
+    given = ({row[0]: row[1]} if about else row for row in rows if row[0])
+    return tuple(pair for each in given for pair in DESCRIBED.parse(each))
 
 
 @functools.lru_cache(maxsize=4096)

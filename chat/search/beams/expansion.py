@@ -32,6 +32,7 @@ class Expander:
         self._diversity = diversity
         self._options = task.options
         self._end_ids = np.array(sorted(task.end_ids), np.intp)
+        self._suppressed = np.array(task.suppressed_ids, np.intp)
         self._stops = StopStrings(task.options.stop)
         self._penalty = RepetitionPenalty(task)
         self._shifts = LogitShifts(task)
@@ -80,6 +81,7 @@ class Expander:
 
     def _ban(self, beam: Beam, row: Scores) -> None:
         may_end = beam.complete and beam.length >= self._options.min_new_tokens
+        row.ban(self._suppressed)
         if beam.constraint is None:
             row.ban(self._ngrams.banned(beam.tokens))
             if not may_end:

@@ -1,5 +1,7 @@
 """From a request to a task: reasoning, continued answers, variables, and what is too long."""
 
+import json
+import shutil
 from datetime import date
 
 import numpy as np
@@ -12,9 +14,10 @@ from beamchat.chat.errors import InputError, UsageError
 from beamchat.chat.options.declarations import SearchOptions
 from beamchat.chat.prompt.messages import PromptTooLong
 from beamchat.chat.prompt.prompter import Prompter
+from beamchat.models.checkpoint.find import find_checkpoint
 from beamchat.models.tokenizer import Tokenizer
 from support.models import load_oracle, log_softmax, oracle_logits
-from support.vocabularies import save, sentencepiece_model, tokenizer_json
+from support.vocabularies import save, sentencepiece_model, tokenizer_json, with_markers, write_gguf
 
 HI = [{"role": "user", "content": "hi"}]
 SHAPED = {"regex": "a+"}
@@ -230,3 +233,14 @@ def test_a_long_text_of_few_tokens_is_not_refused(tmp_path):
     model = sentencepiece_model(remove_extra_whitespaces=True)
     tasks = Tasks(Prompter(Tokenizer.load(save(tmp_path, model)), None), None, context=16)
     assert task(tasks, "hello" + " " * 500_000).prompt_ids == task(tasks, "hello").prompt_ids
+
+
+def test_tokens_that_a_checkpoint_suppresses_are_never_written(tiny_model, tmp_path):
+    def first_token(model):
+        return Chatbot.load(model).generate("hi", max_new_tokens=1, beams=1).answers[0].token_ids
+
+    folder, usual = shutil.copytree(tiny_model, tmp_path / "model"), first_token(tiny_model)
+    (folder / "generation_config.json").write_text(json.dumps({"suppress_tokens": usual}))
+    assert first_token(folder) != usual
+    keys = with_markers() | {"tokenizer.ggml.suppress_tokens": [5, 7]}
+    assert find_checkpoint(str(write_gguf(tmp_path / "a.gguf", keys))).suppressed_ids() == {5, 7}

@@ -204,6 +204,7 @@ GGUF_FILES = [
     "a-Q6_K.gguf",
     "b-Q6_K.gguf",
     "Tiny-UD-Q4_K_XL.gguf",
+    "Tiny-mxfp4.gguf",
     "mtp-Tiny-Q4_0.gguf",
 ]
 
@@ -215,6 +216,7 @@ GGUF_FILES = [
         ("hf.co/owner/tiny:Q4_K_M", ["tiny.q4_k_m.gguf"]),
         ("https://huggingface.co/owner/tiny:q4_0", ["Tiny-Q4_0.gguf"]),
         ("owner/tiny:UD-Q4_K_M", ["Tiny-UD-Q4_K_M.gguf"]),
+        ("owner/tiny:MXFP4", ["Tiny-mxfp4.gguf"]),
         ("owner/tiny:Q4_K_XL", ["Tiny-UD-Q4_K_XL.gguf"]),
         ("owner/tiny:F16", ["Tiny-f16.gguf"]),
         ("owner/tiny:b-Q6_K.gguf", ["b-Q6_K.gguf"]),

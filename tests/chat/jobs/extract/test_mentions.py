@@ -27,6 +27,14 @@ def values(found):
         ("0.125 and 3,50", "0.125", 0.125),
         ("Total 1 352,40 €", "1 352,40", 1352.4),
         ("Total 1\u202f352,40 €", "1\u202f352,40", 1352.4),
+        ("Items 1,2. Total $1,200", "$1,200", 1200),
+        ("合计-500元", "-500", -500),
+        ("Credit –45.00", "–45.00", -45),
+        ("Credit -EUR 45.00", "-EUR 45.00", -45),
+        ("Credit -$ 45.00", "-$ 45.00", -45),
+        ("Gutschrift 120,50- EUR", "120,50-", -120.5),
+        ("Open 10.00-12.00", "10.00", 10),
+        ("Order -INV20", "20", 20),
         ("qty 2 950,00", "950,00", 950),
         ("CHF 4’940.15", "CHF 4’940.15", 4940.15),
         ("Rs.1,51,040.00", "1,51,040.00", 151040),
@@ -49,6 +57,8 @@ def test_a_number_is_read_as_its_writer_meant(text, spelling, value):
 def test_no_part_of_a_number_is_offered_and_doubt_is_told():
     assert values(numbers_in("-1,200.50 on 17.02.2026")) == {"-1,200.50": -1200.5}
     assert "thousands" in numbers_in("1.570 EUR")["1.570"].doubt
+    assert "thousands" in numbers_in("Um 14.30 Uhr, Version 2.1: 12.500 €")["12.500"].doubt
+    assert "brackets" in numbers_in("Balance ($1,200.50)")["1,200.50"].doubt
     assert not numbers_in("9" * 5000)
 
 
@@ -82,6 +92,11 @@ def test_any_date_in_any_style(day, style):
         ("03/04/2026, due 04/25/2026", "", "2026-03-04", ""),
         ("03/04/2026, 25/04/2026, 04/25/2026", "", "2026-03-04", "month first"),
         ("03/04/2026: 12,50 €", "", "2026-04-03", ""),
+        ("03/04/2026: 12,50 €", "as YYYY-MM-DD", "2026-04-03", ""),
+        ("03/04/2026, app 1.2.10, items 1,2, Tel 01.23.45", "", "2026-03-04", "month first"),
+        ("3 Mar 26, by post", "", "2026-03-03", ""),
+        ("3 Mar '26", "", "2026-03-03", ""),
+        ("on 3 May 20 chairs came", "", None, "no year"),
         ("04/04/2026", "", "2026-04-04", ""),
         ("25.12.68", "", "2068-12-25", "century"),
         ("9 de abril de 2026", "", "2026-04-09", ""),
@@ -104,6 +119,8 @@ def test_times():
     text = "From 3 March 2026 at 3pm until 2026-03-04T10:00:00+02:00, or 5 March 2026."
     moments = ["2026-03-03T15:00:00", "2026-03-04T10:00:00+02:00", "2026-03-05"]
     assert sorted(values(moments_in(text)).values()) == moments
+    for zoned in "2026-03-03T10:00-05:00", "2026-03-03 10:00 +02:00":
+        assert moments_in(zoned)[zoned].value == f"2026-03-03T10:00:00{zoned[-6:]}"
     assert values(times_in("10:00-14h30, 25:61")) == {"10:00": "10:00:00", "14h30": "14:30:00"}
 
 

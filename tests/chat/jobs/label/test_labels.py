@@ -45,6 +45,13 @@ def test_a_table_with_no_known_header_is_refused_and_commas_in_a_list_are_text()
     assert read_labels(Path("l.txt"), print) == (("Cards, cash", ""), ("Parcels, post", ""))
 
 
+def test_a_colon_parts_a_line_but_not_a_cell():
+    Path("l.txt").write_text("school: homework, class, teacher\nwork: meetings, boss, pay\n")
+    assert [name for name, _ in read_labels(Path("l.txt"), print)] == ["school", "work"]
+    Path("l.csv").write_text("label,description\nBill: refund,money back\nBill: late,\n")
+    assert read_labels(Path("l.csv"), print) == (("Bill: refund", "money back"), ("Bill: late", ""))
+
+
 def test_a_spelling_finds_its_label_unless_that_is_in_doubt():
     labels = Labels([(name, "") for name in ("1", "10", "Delivery", "2.1", "2.10", "C", "C++")])
     spellings = ["1.0", "1,0", "1,000", "10.00", "delivery.", "2.10", "2.100", "c++"]
