@@ -92,6 +92,7 @@ KILLED_WHILE_SAVING = """
 import resource, signal, sys
 from beamchat import Chatbot
 Chatbot.load(sys.argv[1])
+sys.dont_write_bytecode = True  # it would be cut off too
 signal.signal(signal.SIGXFSZ, signal.SIG_DFL)  # as sudden as kill -9, and inside the write
 resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
 resource.setrlimit(resource.RLIMIT_FSIZE, (4096, 4096))

@@ -191,7 +191,7 @@ def test_a_workbook_that_finds_no_room_leaves_the_old_one(batch, lxml, room):
     before = files()
     done = beamchat(
         *("batch", "in.txt", "-m", "echo", "-o", "out.xlsx"),
-        env={"OPENPYXL_LXML": lxml},
+        env={"OPENPYXL_LXML": lxml, "PYTHONDONTWRITEBYTECODE": "1"},  # it would be cut off too
         preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (room, room)),
     )
     assert (done.returncode, len(done.stderr.splitlines())) == (1, 2)
