@@ -8,7 +8,7 @@ TORCH := torch==2.13.0
 # Few of the installed modules are ever imported, so each is compiled on first use instead.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: chat serve test clients templates oracle vocabularies lint types docs
+.PHONY: chat serve test clients templates oracle vocabularies mixture lint types docs
 
 chat: $(VENV)/.installed
 	@$(BIN)/beamchat chat
@@ -35,6 +35,10 @@ oracle: $(VENV)/.installed-dev
 # Our tokenizer and prompts on the real vocabularies and chat templates that come with llama.cpp.
 vocabularies: $(VENV)/.installed-dev
 	LLAMA_CPP=$(SOURCE) $(BIN)/pytest -q tests/oracle/check_vocabularies.py
+
+# A real mixture of experts, after: python -m benchmarks.setup WORK --peers llama.cpp --models granite-moe
+mixture: $(VENV)/.installed-dev
+	WORK=$(WORK) $(BIN)/pytest -q -rP tests/oracle/check_mixture.py
 
 lint: $(VENV)/.installed-dev
 	$(BIN)/ruff check .
