@@ -97,7 +97,7 @@ def taught(request: Request, with_examples: WithExamples, tasks: Tasks) -> Reque
     if tasks.context and size + _LESSON_ROOM > tasks.context:
         return shown
     assert isinstance(request.prompt, list)
-    return replace(request, prompt=with_lessons(request.prompt))
+    return replace(request, prompt=with_lessons(request.prompt), text_cost=evidence.echo_cost)
 
 
 def check_room(

@@ -1,5 +1,6 @@
 """What the engine is asked to answer."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -36,6 +37,7 @@ class Request:
     evidence: Evidence | None = None  # the files in the prompt, among which to find the sources
     declined: str | None = None  # give an empty answer, with this notice
     tools: ToolOffer | None = None
+    text_cost: Callable[[str], float] | None = None  # taken off a finished answer's score
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -61,6 +61,7 @@ class Tasks:
             strip_space=bool(chat) and not begun and self.prompter.answer_strips_space,
             quotable=request.quotable or _users_text(request),
             avoid=request.avoid,
+            text_cost=request.text_cost,
             row=request.row,
             begins_turn=bool(chat) and not request.continue_answer,
             reasoning=block,

@@ -10,6 +10,7 @@ from beamchat.chat.results import Source
 MOST_SOURCES = 3
 MOST_SENTENCES = 2
 STEM = 5  # letters, which tell a word well enough whatever its ending
+ECHO_COST = 2.0  # in log-probability
 LEAST_SHARE = 0.7  # of what the best passage has of the answer
 
 
@@ -20,6 +21,12 @@ class Evidence:
     question: str
     files: tuple[Attachment, ...] = ()  # whole
     passages: tuple[Attachment, ...] = ()  # that a search found, best first
+
+    def echo_cost(self, quote: str) -> float:
+        """A small model is apt to quote the question's own words back. But they can be the answer,
+        as to "A or B?", so they cost and are not banned."""
+        told = _stems(quote)
+        return ECHO_COST * (_share(told, self.question) if told else 1.0)
 
     def sources(self, answer: str) -> list[Source]:
         if not answer.strip():

@@ -1,7 +1,7 @@
 """What the engine and a search know of each other. A search never calls the model."""
 
 import math
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, Protocol
 
@@ -64,6 +64,7 @@ class Task:
     begins_turn: bool = False  # as against carrying on a text, or an answer
     shows_working: bool = False  # where the question seems to call for it
     calling: Calling | None = None
+    text_cost: Callable[[str], float] | None = None  # taken off a finished answer's score
     suppressed_ids: tuple[int, ...] = ()
 
     @property

@@ -117,6 +117,8 @@ class Expander:
                 too_soon = parent.length < self._options.min_new_tokens
                 if too_soon or (constraint and not constraint.survives_cut(text)):
                     return None
+        if ended and self._task.text_cost:
+            total -= self._task.text_cost(text.decode(errors="replace"))
         tokens = np.concatenate((parent.tokens, [token]))
         uncounted = parent.uncounted + self._guard.is_in_long_number(parent)
         length = len(tokens) - uncounted

@@ -69,6 +69,13 @@ def test_a_tool_may_be_called_where_the_files_do_not_say(bot, long):
     assert [call.function.name for call in result.answers[0].tool_calls] == ["now"]
 
 
+def test_a_quote_pays_for_the_words_that_the_question_has(bot, folder):
+    (file := folder / "short.txt").write_text("deposit pounds")
+    answers = bot.generate("The deposit?", file=file, quote=True, beams=8, top=8).answers
+    costs = {answer.text: round(answer.logprob - answer.score, 3) for answer in answers}
+    assert costs == {"deposit": 2, "deposit pounds": 1, "pounds": 0}
+
+
 def test_the_built_in_examples_give_way(bot, folder):
     def extra_tokens(**options):
         file = folder / "code.py"
