@@ -3,6 +3,7 @@
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from functools import cache
 from pathlib import Path
 
 from beamchat.chat.errors import InputError, Notify, UsageError
@@ -18,6 +19,9 @@ class Shelf:
     meter: Meter = unmetered
     _paths: tuple[str, ...] = ()
     _open: Library | None = None
+
+    def __post_init__(self) -> None:
+        self.notify = cache(self.notify)  # several libraries in turn may meet one file's fault
 
     def library(self, paths: Sequence[Path]) -> Library:
         return Library(paths, self.options, self.notify, self.encoding, self.meter)

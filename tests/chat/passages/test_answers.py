@@ -119,6 +119,12 @@ def test_a_chat_keeps_paths_and_passages_and_sees_changes(long, run, home):
     assert "notes/sport.txt:1" in done.stderr and "Give /file PATH" in done.stderr
 
 
+def test_a_chat_tells_once_of_a_file_that_it_cannot_read(long, run):
+    (long / "cut.pdf").write_bytes(b"%PDF-1.4 cut off")
+    for _ in range(2):  # the second finds an index
+        assert run("chat", "--file", "notes", typed=f"{DEPOSIT}\n").stderr.count("cut.pdf") == 1
+
+
 def test_a_saved_chat_of_version_3_opens_whole():
     conversation = Conversation.from_json(VERSION_3.read_bytes())
     assert conversation.paths == ("/notes",)
