@@ -136,6 +136,7 @@ def test_open_webui(model):
     calls = [call.function for delta in deltas for call in delta.tool_calls or ()]
     print(f"With {len(schemas)} tools: {text!r}", *calls)
     assert chunks[-1].choices[0].finish_reason == ("tool_calls" if calls else "stop")
-    assert calls or "Paris" in text
+    # Granite's template tells it to decline what no tool can do, and under llama.cpp it does too.
+    assert calls or ("Paris" in text if model == PLAIN else text)
     for call in calls:
         jsonschema.validate(json.loads(call.arguments), schemas[call.name])
