@@ -69,10 +69,13 @@ def read_labels(path: Path, notify: Notify) -> LabelList:
         raise UsageError("Standard input is for the texts. Give --labels-file a file.")
     with open_beside(path, notify) as source:
         texts = () if is_typed(source) else (line.text for line in whole_lines(source.pieces()))
+        texts = (text.replace(":\xa0", ": ") for text in texts)  # as pasted from a page
         lines = list(itertools.islice(filter(None, map(str.strip, texts)), 2 * MAX_LABELS))
         try:
             is_table = is_typed(source) or _is_table(lines, path)
             named = _from_table(source) if is_table else DESCRIBED.parse(lines)
+        except InputError:
+            raise
         except ValueError as error:
             raise InputError(f"Each label in {path} needs {error}.") from None
     if not named:

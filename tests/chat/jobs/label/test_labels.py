@@ -46,10 +46,18 @@ def test_a_table_with_no_known_header_is_refused_and_commas_in_a_list_are_text()
 
 
 def test_a_colon_parts_a_line_but_not_a_cell():
-    Path("l.txt").write_text("school: homework, class, teacher\nwork: meetings, boss, pay\n")
+    Path("l.txt").write_text(
+        "school: homework, class, teacher\nwork:\xa0meetings, boss, pay\n", "utf-8"
+    )
     assert [name for name, _ in read_labels(Path("l.txt"), print)] == ["school", "work"]
     Path("l.csv").write_text("label,description\nBill: refund,money back\nBill: late,\n")
     assert read_labels(Path("l.csv"), print) == (("Bill: refund", "money back"), ("Bill: late", ""))
+
+
+def test_a_tables_own_fault_is_told_as_it_is():
+    Path("l.csv").write_text("```\nlabel,description\na,b\nc,d\n```\n")
+    with pytest.raises(InputError, match=r"^Line 1 is a Markdown fence"):
+        read_labels(Path("l.csv"), print)
 
 
 def test_a_spelling_finds_its_label_unless_that_is_in_doubt():
