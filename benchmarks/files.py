@@ -3,9 +3,7 @@
 import json
 import os
 import random
-import resource
 import statistics
-import sys
 import time
 from functools import partial
 from pathlib import Path
@@ -23,6 +21,7 @@ from benchmarks.processes import call
 from benchmarks.quality import datasets
 from benchmarks.quality.metrics import word_f1
 from benchmarks.record import Record, Row, parser_for, shown, table
+from benchmarks.runners.child import memory_mb
 
 GONE = 0.25
 FILE_CHARS = 50_000
@@ -77,8 +76,7 @@ def indexing(prose: str, megabytes: int) -> Row:
         began = time.perf_counter()
         Library([folder], PassageOptions(reranker="off"), print).prepare()
         seconds = time.perf_counter() - began
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
-    return {"seconds": seconds, "peak_mb": peak / (2**20 if sys.platform == "darwin" else 2**10)}
+    return {"seconds": seconds, "peak_mb": memory_mb()}
 
 
 def first_token(bot: Chatbot, folder: Path, questions: list[Question], prose: Path) -> Row:
