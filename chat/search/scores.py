@@ -63,7 +63,7 @@ class Scores:
         np.putmask(self.values, ~allowed, -np.inf)
 
 
-def descending(values: Floats) -> Iterator[int]:
+def descending(values: NDArray[np.floating]) -> Iterator[int]:
     """The indices of the finite values, largest first, then lowest first. Uses `values` up.
 
     One pass finds the peak of each block; after that, an index costs a look at one block.
