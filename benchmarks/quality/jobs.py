@@ -127,7 +127,7 @@ def invoices(split: str, *flags: str) -> Row:
     """Each field's share, and that of the line items. No value may be foreign to its text."""
     rows = tomllib.loads((HERE / "invoices" / f"{split}.toml").read_text("utf-8"))["rows"]
     gold = [{n if n == "text" else f"true_{n}": value for n, value in r.items()} for r in rows]
-    schema = ["--json-schema", str(HERE.parents[1] / "data" / "invoice.schema.json")]
+    schema = ["--json-schema", str(HERE.parents[1] / "data" / "invoices/schema.json")]
     report, output = run("extract", gold, [], "--gold", "true_", *schema, *flags)
     counts: Counter[str] = Counter()
     for row, written in zip(rows, output, strict=True):
