@@ -31,7 +31,7 @@ def parse() -> argparse.Namespace:
 def rate(flags: argparse.Namespace, beams: int, batch_size: int | None) -> Row:
     runner = {"library": "beamchat", "model": flags.model, "threads": flags.threads}
     sizes = {"rows": ROWS, "tokens": TOKENS, "beams": beams, "batch_size": batch_size}
-    return call("benchmarks.runners.jobs:time_batch", {"runner": runner, **sizes})
+    return call("benchmarks.runners.timing:time_batch", {"runner": runner, **sizes})
 
 
 def answer_file(rows: int, options: list[object], variables: Variables | None = None) -> Row:

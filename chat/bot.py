@@ -167,9 +167,9 @@ class Chatbot:
         **options: Any,
     ) -> Generator[Labelled, None, None]:
         """A label for each text, lazily and in order. `options` are those about examples."""
-        from beamchat.chat.jobs.examples import answered_examples
-        from beamchat.chat.jobs.label.labeller import Labeller
-        from beamchat.chat.jobs.settings import LabelSettings
+        from beamchat.chat.verbs.examples import answered_examples
+        from beamchat.chat.verbs.label.labeller import Labeller
+        from beamchat.chat.verbs.settings import LabelSettings
 
         chosen = ExampleOptions.of({"examples": examples, **options})
         known = options_of(LabelSettings)
@@ -194,8 +194,8 @@ class Chatbot:
 
         `options` are those about examples, and `json_schema`, `beams` and `max_new_tokens`.
         """
-        from beamchat.chat.jobs.extract.extractor import SEARCH, Extractor
-        from beamchat.chat.jobs.settings import ExtractSettings
+        from beamchat.chat.verbs.extract.extractor import SEARCH, Extractor
+        from beamchat.chat.verbs.settings import ExtractSettings
 
         search = read_files(
             {name: options.pop(name) for name in SEARCH if name in options}, _notify
@@ -239,7 +239,7 @@ class Chatbot:
         given, library = _SYSTEM.parse(system), _library(file, options)
         complete: Callable[[Request], Request] = _unchanged
         if chosen.examples is not None:
-            from beamchat.chat.jobs.examples import Examples, answered_examples
+            from beamchat.chat.verbs.examples import Examples, answered_examples
 
             complete = Examples(answered_examples(chosen, _notify), chosen, _notify).shown
         if library:

@@ -29,7 +29,6 @@ from beamchat.chat.commands.typed import (
 from beamchat.chat.display.messages import notice
 from beamchat.chat.display.terminal import discard, uninterrupted
 from beamchat.chat.errors import InputError, UsageError
-from beamchat.chat.jobs.settings import ExtractSettings, JobSettings, LabelSettings
 from beamchat.chat.options.declarations import (
     CHECKING,
     SEARCH_OPTIONS,
@@ -41,10 +40,11 @@ from beamchat.chat.options.kinds import options_of
 from beamchat.chat.options.passages import PassageOptions
 from beamchat.chat.repl.settings import ChatSettings
 from beamchat.chat.server.settings import ServeSettings
+from beamchat.chat.verbs.settings import ExtractSettings, LabelSettings, VerbSettings
 from beamchat.models.aliases import ALIASES
 
 if TYPE_CHECKING:
-    from beamchat.chat.jobs.run import JobRun
+    from beamchat.chat.verbs.run import VerbRun
 
 _IN_PROMPT = ("think", "json_schema", "show_schema")  # the search options that a prompt depends on
 
@@ -68,19 +68,19 @@ def _passage_flags() -> list[click.Parameter]:
     return flags(PassageOptions, "Searching files")
 
 
-def _job_flags(own: type, *search: str) -> list[click.Parameter]:
+def _verb_flags(own: type, *search: str) -> list[click.Parameter]:
     batch = [name for name in options_of(BatchSettings) if name != "prompt_column"]
-    shared = [*flags(JobSettings), *flags(BatchSettings, only=batch)]
+    shared = [*flags(VerbSettings), *flags(BatchSettings, only=batch)]
     return [*flags(own), *shared, *_answering_flags(*search)]
 
 
-def _job(source: str, typed: Named, *, labelling: bool = False) -> tuple["JobRun", Named]:
-    batch, job = take(BatchSettings, typed), take(JobSettings, typed)
+def _verb_run(source: str, typed: Named, *, labelling: bool = False) -> tuple["VerbRun", Named]:
+    batch, verb = take(BatchSettings, typed), take(VerbSettings, typed)
     model, search = preferred_options(typed)
     with uninterrupted():
-        from beamchat.chat.jobs.run import JobRun
+        from beamchat.chat.verbs.run import VerbRun
 
-    return JobRun(source, model, example_options(typed, labelling=labelling), batch, job), search
+    return VerbRun(source, model, example_options(typed, labelling=labelling), batch, verb), search
 
 
 class _Command(FlagCommand):
@@ -207,12 +207,12 @@ def batch(source: str, **typed: Any) -> int:
     if options.examples is None and not files:
         return run_batch(source, model, search, settings)
     with uninterrupted():
-        from beamchat.chat.jobs.run import run_with_context
+        from beamchat.chat.verbs.run import run_with_context
 
     return run_with_context(source, model, search, settings, options, files, passages)
 
 
-@commands.command(params=_job_flags(LabelSettings, "beams"))
+@commands.command(params=_verb_flags(LabelSettings, "beams"))
 @click.argument("source", metavar="INPUT", type=click.Path(readable=False))
 def label(source: str, **typed: Any) -> int:
     """Give each row of a file a label, with its probability. Run it again to resume.
@@ -223,13 +223,13 @@ def label(source: str, **typed: Any) -> int:
       beamchat label data/tickets.csv --examples data/solved.csv --gold topic -o out.xlsx
     """
     settings = take(LabelSettings, typed)
-    job, _ = _job(source, typed, labelling=True)
+    run, _ = _verb_run(source, typed, labelling=True)
     if "beams" in typed:
         notice("Labels are scored one by one, not searched for, so --beams changes nothing.")
-    return job.label(settings)
+    return run.label(settings)
 
 
-@commands.command(params=_job_flags(ExtractSettings, "beams", "max_new_tokens", "json_schema"))
+@commands.command(params=_verb_flags(ExtractSettings, "beams", "max_new_tokens", "json_schema"))
 @click.argument("source", metavar="INPUT", type=click.Path(readable=False))
 def extract(source: str, **typed: Any) -> int:
     """Pull fields out of each row of a file, into columns. Run it again to resume.
@@ -239,10 +239,10 @@ def extract(source: str, **typed: Any) -> int:
       beamchat extract data/emails.jsonl --column email --field product --field "order: its number"
     """
     settings = take(ExtractSettings, typed)
-    job, search = _job(source, {"answer_column": None} | typed)  # whatever one is standing
+    run, search = _verb_run(source, {"answer_column": None} | typed)  # whatever one is standing
     if settings.field and "json_schema" not in typed:
         search.pop("json_schema", None)  # a standing one was meant for other commands
-    return job.extract(settings, search)
+    return run.extract(settings, search)
 
 
 @commands.command(

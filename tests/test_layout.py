@@ -20,7 +20,7 @@ LAYERS = {
     "chat": [
         "command_line",
         "bot commands repl server",
-        "jobs",
+        "verbs",
         "batch",
         "conversation",
         "display openai",

@@ -8,7 +8,7 @@ from unittest.mock import patch
 import numpy as np
 
 import beamchat
-from benchmarks.runners.jobs import expect
+from benchmarks.runners.timing import expect
 
 QUESTIONS = (
     "Explain how a rainbow forms.",

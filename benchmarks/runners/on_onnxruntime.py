@@ -7,7 +7,7 @@ from time import perf_counter
 
 import onnxruntime_genai as genai
 
-from benchmarks.runners.jobs import expect
+from benchmarks.runners.timing import expect
 
 
 class Runner:

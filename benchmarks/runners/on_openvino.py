@@ -6,7 +6,7 @@ import numpy as np
 import openvino
 import openvino_genai
 
-from benchmarks.runners.jobs import expect
+from benchmarks.runners.timing import expect
 
 # Its beam search stops at an end token whatever `min_new_tokens` and `ignore_eos` say.
 NEVER_CHOSEN = 16  # SmolLM2's <empty_output>

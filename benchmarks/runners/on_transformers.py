@@ -6,7 +6,7 @@ from typing import Any
 import torch
 import transformers
 
-from benchmarks.runners.jobs import expect
+from benchmarks.runners.timing import expect
 
 
 class Clock(transformers.StoppingCriteria):

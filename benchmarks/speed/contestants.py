@@ -62,7 +62,7 @@ class Timer:
                 runner["model"] = str(work.converted(cell.model, cell.who))
         sizes = {"cells": [(c.prompt, c.beams) for c in cells], "steps": self.steps}
         arguments = {"runner": runner, "repeats": repeats, **sizes}
-        row = call("benchmarks.runners.jobs:time_cells", arguments, python, variables)
+        row = call("benchmarks.runners.timing:time_cells", arguments, python, variables)
         return row["ms"], row["version"]
 
     def _llama_bench(self, cells: Sequence[Cell]) -> tuple[list[float], str]:

@@ -39,7 +39,7 @@ def time_ours(work: Workspace, model: str, isa: str, flags: argparse.Namespace) 
     runner = {"library": "beamchat", "backend": "native", "threads": flags.threads}
     runner |= work.model_options(model, WEIGHTS)
     arguments = {"runner": runner, "cells": [*cells.values()], "steps": flags.steps, "repeats": 1}
-    row = call("benchmarks.runners.jobs:time_cells", arguments, variables={"BEAMCHAT_ISA": isa})
+    row = call("benchmarks.runners.timing:time_cells", arguments, variables={"BEAMCHAT_ISA": isa})
     return dict(zip(cells, row["ms"], strict=True))
 
 

@@ -12,7 +12,7 @@ from statistics import median
 from beamchat.models.checkpoint.find import find_checkpoint
 from benchmarks.processes import call
 from benchmarks.record import Record, Row, figure, parser_for, run_benchmark, table
-from benchmarks.runners.jobs import token_ids, warmed_up
+from benchmarks.runners.timing import token_ids, warmed_up
 from benchmarks.speed.cells import BEAMS, PROMPTS
 from benchmarks.workspace import USUAL_MODELS
 

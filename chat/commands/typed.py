@@ -97,6 +97,6 @@ def with_examples(typed: Named, raw: bool = False) -> "Callable[[Request], Reque
     if raw or (options := example_options(typed)).examples is None:
         return lambda request: request
     with uninterrupted():
-        from beamchat.chat.jobs.examples import Examples, answered_examples
+        from beamchat.chat.verbs.examples import Examples, answered_examples
 
     return Examples(answered_examples(options, notice), options, notice).shown

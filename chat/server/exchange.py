@@ -12,7 +12,6 @@ from starlette.requests import ClientDisconnect, Request
 from starlette.types import Receive, Scope, Send
 
 from beamchat.chat.display.messages import notice
-from beamchat.chat.jobs.embedder import embed_all, tokens_read
 from beamchat.chat.openai.embeddings import embedding_list, read_embedding_request
 from beamchat.chat.openai.errors import ApiError
 from beamchat.chat.openai.replies import JsonObject
@@ -23,6 +22,7 @@ from beamchat.chat.server.calls import BodyReading, Call, CallReader
 from beamchat.chat.server.models import Models
 from beamchat.chat.server.settings import ServeSettings
 from beamchat.chat.server.worker import Mailbox, Worker, as_api_error
+from beamchat.chat.verbs.embedder import embed_all, tokens_read
 
 _EMBEDDED_AT_ONCE = 16  # texts; then any other request has its turn
 

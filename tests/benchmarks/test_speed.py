@@ -7,7 +7,7 @@ from xml.etree import ElementTree
 import pytest
 
 from benchmarks.record import Failure, Record
-from benchmarks.runners import jobs
+from benchmarks.runners import timing
 from benchmarks.speed import chart, gpu, report
 from benchmarks.speed.__main__ import visit
 from benchmarks.speed.cells import ANY_ISA, Cell, headline
@@ -99,9 +99,9 @@ def test_the_prefill_is_of_the_run_that_could_reuse_nothing(monkeypatch):
         def time(self, ids, beams, steps):
             return next(self.runs)
 
-    monkeypatch.setattr(jobs, "warmed_up", Reusing)
+    monkeypatch.setattr(timing, "warmed_up", Reusing)
     cells = [(64, 1), (64, None), (64, 5)]
-    assert jobs.time_cells({}, cells, steps=4, repeats=2)["ms"] == [400, 8000, 700]
+    assert timing.time_cells({}, cells, steps=4, repeats=2)["ms"] == [400, 8000, 700]
 
 
 @pytest.mark.parametrize(("beams", "expected"), [(1, [1.5, 2]), (None, [6, 8])])

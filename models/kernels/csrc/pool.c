@@ -1,8 +1,8 @@
-/* A thread pool for jobs that last tens of microseconds.
+/* A thread pool for loops that last tens of microseconds.
  *
- * A job is dealt out in equal shares, and whoever runs dry steals from the others. The caller
+ * A loop is dealt out in equal shares, and whoever runs dry steals from the others. The caller
  * waits for tasks, never for threads, so a worker that is asleep or has lost its core delays
- * nothing. Workers spin between the jobs of a step and sleep when the model is idle. */
+ * nothing. Workers spin between the loops of a step and sleep when the model is idle. */
 #include "pool.h"
 
 #include <pthread.h>
@@ -15,7 +15,7 @@
 #define SPINS_PER_YIELD 256
 #define OWN_LINE _Alignas(128)
 
-/* The tasks that are left of a share, in one word: its job's threads, its end, and its first. */
+/* The tasks that are left of a share, in one word: its loop's threads, its end, and its first. */
 #define TASK_BITS 27
 #define TASK_MASK ((1u << TASK_BITS) - 1)
 static struct {
@@ -28,11 +28,11 @@ static struct {
     atomic_int threads;
     atomic_uint number;
     OWN_LINE _Atomic idx unfinished;
-} job;
+} loop;
 
 static pthread_mutex_t one_caller = PTHREAD_MUTEX_INITIALIZER;
 static pthread_mutex_t sleep_lock = PTHREAD_MUTEX_INITIALIZER;
-static pthread_cond_t new_job = PTHREAD_COND_INITIALIZER;
+static pthread_cond_t new_loop = PTHREAD_COND_INITIALIZER;
 static atomic_int sleepers;
 static int started = 1; /* the caller counts */
 
@@ -51,9 +51,9 @@ static int64_t nanoseconds(void) {
     return (int64_t)now.tv_sec * 1000000000 + now.tv_nsec;
 }
 
-/* Take the next task of a share, or return -1. A thread that is late from the last job may get a
+/* Take the next task of a share, or return -1. A thread that is late from the last loop may get a
  * task of this one. So whether it may take part is read from the very word that it swaps, and the
- * job only after a claim, which keeps it from ending. */
+ * loop only after a claim, which keeps it from ending. */
 static idx claim(int share, int thread) {
     uint64_t range = atomic_load(&shares[share].range);
     while ((range & TASK_MASK) < (range >> TASK_BITS & TASK_MASK) &&
@@ -64,22 +64,22 @@ static idx claim(int share, int thread) {
 }
 
 static void work(int thread) {
-    int threads = atomic_load(&job.threads);
+    int threads = atomic_load(&loop.threads);
     idx done = 0;
     for (int offset = 0; offset < threads; offset++)
         for (idx index; (index = claim((thread + offset) % threads, thread)) >= 0; done++)
-            job.task(job.context, index, thread);
-    if (done) atomic_fetch_sub(&job.unfinished, done);
+            loop.task(loop.context, index, thread);
+    if (done) atomic_fetch_sub(&loop.unfinished, done);
 }
 
-static void await_job_after(unsigned seen) {
+static void await_loop_after(unsigned seen) {
     int64_t deadline = nanoseconds() + SPIN_NANOSECONDS;
-    for (unsigned spins = 1; atomic_load(&job.number) == seen; spins++) {
+    for (unsigned spins = 1; atomic_load(&loop.number) == seen; spins++) {
         relax(spins);
         if (spins % SPINS_PER_YIELD || nanoseconds() < deadline) continue;
         pthread_mutex_lock(&sleep_lock);
         atomic_fetch_add(&sleepers, 1);
-        while (atomic_load(&job.number) == seen) pthread_cond_wait(&new_job, &sleep_lock);
+        while (atomic_load(&loop.number) == seen) pthread_cond_wait(&new_loop, &sleep_lock);
         atomic_fetch_sub(&sleepers, 1);
         pthread_mutex_unlock(&sleep_lock);
     }
@@ -87,9 +87,9 @@ static void await_job_after(unsigned seen) {
 
 static void *worker(void *thread) {
     for (;;) {
-        unsigned seen = atomic_load(&job.number);
+        unsigned seen = atomic_load(&loop.number);
         work((int)(intptr_t)thread);
-        await_job_after(seen);
+        await_loop_after(seen);
     }
     return NULL;
 }
@@ -98,7 +98,7 @@ static void *worker(void *thread) {
 static void start_afresh(void) {
     pthread_mutex_init(&one_caller, NULL);
     pthread_mutex_init(&sleep_lock, NULL);
-    pthread_cond_init(&new_job, NULL);
+    pthread_cond_init(&new_loop, NULL);
     for (int share = 0; share < MAX_THREADS; share++) atomic_store(&shares[share].range, 0);
     atomic_store(&sleepers, 0);
     started = 1;
@@ -126,23 +126,23 @@ void parallel_for(idx count, Task task, const void *context, int threads) {
     }
     pthread_mutex_lock(&one_caller);
     if (started < threads) start_workers(threads);
-    job.task = task;
-    job.context = context;
-    atomic_store(&job.threads, threads);
-    atomic_store(&job.unfinished, count);
+    loop.task = task;
+    loop.context = context;
+    atomic_store(&loop.threads, threads);
+    atomic_store(&loop.unfinished, count);
     for (int share = 0; share < threads; share++) {
         uint64_t first = ceil_div(count * share, threads);
         uint64_t end = ceil_div(count * (share + 1), threads);
         uint64_t range = ((uint64_t)threads << TASK_BITS | end) << TASK_BITS | first;
         atomic_store(&shares[share].range, range);
     }
-    atomic_fetch_add(&job.number, 1);
+    atomic_fetch_add(&loop.number, 1);
     if (atomic_load(&sleepers)) {
         pthread_mutex_lock(&sleep_lock);
-        pthread_cond_broadcast(&new_job);
+        pthread_cond_broadcast(&new_loop);
         pthread_mutex_unlock(&sleep_lock);
     }
     work(0);
-    for (unsigned spins = 1; atomic_load(&job.unfinished); spins++) relax(spins);
+    for (unsigned spins = 1; atomic_load(&loop.unfinished); spins++) relax(spins);
     pthread_mutex_unlock(&one_caller);
 }

@@ -154,11 +154,11 @@ INLINE void fetch(const float *array, idx start, idx count) {
 }
 
 static void recall_head(const void *context, idx head, int thread) {
-    const Recalling *job = context;
-    const DeltaRule *op = job->op;
+    const Recalling *pass = context;
+    const DeltaRule *op = pass->op;
     const idx dim = op->value_dim, values = op->heads * dim, step = cue_floats(op);
     const idx update = dim + op->key_dim + 1;
-    float *strips = job->scratch + thread * job->thread_floats;
+    float *strips = pass->scratch + thread * pass->thread_floats;
     float *cues = strips + op->key_dim * STRIP * LANES;
     for (const Stretch *s = op->stretches, *end = s + op->stretch_count; s < end; s++) {
         const idx count = s->pending + s->end - s->first;
@@ -188,9 +188,9 @@ static bool delta_rule(const DeltaRule *op, int threads) {
     idx cues = 0;
     for (const Stretch *s = op->stretches; s < op->stretches + op->stretch_count; s++)
         cues = most(cues, s->pending + s->end - s->first);
-    Recalling job = {op, NULL, op->key_dim * STRIP * LANES + cues * cue_floats(op)};
-    if (!(job.scratch = allocate(threads * job.thread_floats * sizeof(float)))) return false;
-    parallel_for(op->heads, recall_head, &job, threads);
-    free(job.scratch);
+    Recalling pass = {op, NULL, op->key_dim * STRIP * LANES + cues * cue_floats(op)};
+    if (!(pass.scratch = allocate(threads * pass.thread_floats * sizeof(float)))) return false;
+    parallel_for(op->heads, recall_head, &pass, threads);
+    free(pass.scratch);
     return true;
 }

@@ -136,7 +136,7 @@ def embedders(monkeypatch):
         max_seq_length=3,
     )
     monkeypatch.setattr(
-        "beamchat.chat.jobs.embedder.load_encoder", lambda _, name: opened.append(name) or encoder
+        "beamchat.chat.verbs.embedder.load_encoder", lambda _, name: opened.append(name) or encoder
     )
     return opened
 

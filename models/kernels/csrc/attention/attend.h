@@ -100,18 +100,18 @@ static float exponentiate(float *scores, idx count, float sink) {
     return exponential(splat(sink - peak))[0];
 }
 
-static void attend_bundle(const Attending *job, Bundle bundle, int thread) {
-    const Attention *op = job->op;
+static void attend_bundle(const Attending *pass, Bundle bundle, int thread) {
+    const Attention *op = pass->op;
     const idx dim = op->strip, width = round_up(dim, PANEL), group = op->heads / op->kv_heads;
     Work w;
     w.op = op, w.head = bundle.head, w.row_bytes = kv_row_bytes(op), w.span_count = 0;
-    w.strips = op->head_dim / dim, w.width = width, w.columns = job->columns;
-    w.queries = job->scratch + thread * job->scratch_per_thread;
+    w.strips = op->head_dim / dim, w.width = width, w.columns = pass->columns;
+    w.queries = pass->scratch + thread * pass->scratch_per_thread;
     w.sums = w.queries + w.strips * BUNDLE * width;
     w.panels = w.sums + w.strips * BUNDLE * width;
     w.scores = w.panels + RUN * width;
     w.viewers = (uint32_t *)(w.scores + BUNDLE * w.columns);
-    w.tail_slots = (int32_t *)w.viewers + job->tail_keys;
+    w.tail_slots = (int32_t *)w.viewers + pass->tail_keys;
 
     float *outs[BUNDLE], sinks[BUNDLE];
     for (idx q = 0; q < bundle.count; q++) {
@@ -150,9 +150,9 @@ static void attend_bundle(const Attending *job, Bundle bundle, int thread) {
 
 /* Bundles differ in cost, so they are taken one by one, in order, rather than dealt in shares. */
 static void attend_bundles(const void *context, UNUSED idx task, int thread) {
-    const Attending *job = context;
-    for (idx next; (next = (*job->next_bundle)++) < job->bundle_count;)
-        attend_bundle(job, job->bundles[next], thread);
+    const Attending *pass = context;
+    for (idx next; (next = (*pass->next_bundle)++) < pass->bundle_count;)
+        attend_bundle(pass, pass->bundles[next], thread);
 }
 
 static bool begin_alike(const Token *a, const Token *b) {
@@ -161,8 +161,8 @@ static bool begin_alike(const Token *a, const Token *b) {
 }
 
 /* Deal the queries into bundles, and find how much room the largest needs. */
-static void bundle_queries(Attending *job) {
-    const Attention *op = job->op;
+static void bundle_queries(Attending *pass) {
+    const Attention *op = pass->op;
     const idx group = op->heads / op->kv_heads;
     idx deepest = 0, longest = 0, overhang = 0;
     for (idx first = 0, end; first < op->rows; first = end) {
@@ -178,24 +178,24 @@ static void bundle_queries(Attending *job) {
         for (idx head = 0; head < op->kv_heads; head++)
             for (idx at = 0, start = 0, stop; at < count; at++, start = stop) {
                 stop = (at + 1) * queries / count;
-                job->bundles[job->bundle_count++] =
+                pass->bundles[pass->bundle_count++] =
                     (Bundle){head, first * group + start, stop - start};
             }
     }
-    job->tail_keys = least(BUNDLE, op->rows) * deepest;
+    pass->tail_keys = least(BUNDLE, op->rows) * deepest;
     /* An odd number of cache lines, or the queries' rows would compete for the same few sets. */
-    job->columns = round_up(longest + overhang + job->tail_keys + PANEL, 32) + 16;
+    pass->columns = round_up(longest + overhang + pass->tail_keys + PANEL, 32) + 16;
 }
 
 /* A step has few bundles. If the last of them would leave half the threads idle, halve those. */
-static void split_last_round(Attending *job, int threads) {
-    const idx whole = job->bundle_count, last = whole % threads;
+static void split_last_round(Attending *pass, int threads) {
+    const idx whole = pass->bundle_count, last = whole % threads;
     for (idx at = whole - last; 2 * last <= threads && at < whole; at++) {
-        Bundle *bundle = job->bundles + at;
+        Bundle *bundle = pass->bundles + at;
         if (bundle->count < 8) continue; /* reading the keys twice would cost more */
         const idx half = bundle->count / 2;
         bundle->count -= half;
-        job->bundles[job->bundle_count++] =
+        pass->bundles[pass->bundle_count++] =
             (Bundle){bundle->head, bundle->first + bundle->count, half};
     }
 }
@@ -204,19 +204,19 @@ static bool attend(const Attention *op, int threads) {
     Bundle *bundles = allocate(op->rows * op->heads * sizeof *bundles);
     if (!bundles) return false;
     _Atomic idx next_bundle = 0;
-    Attending job = {.op = op, .bundles = bundles, .next_bundle = &next_bundle};
-    bundle_queries(&job);
-    split_last_round(&job, threads);
+    Attending pass = {.op = op, .bundles = bundles, .next_bundle = &next_bundle};
+    bundle_queries(&pass);
+    split_last_round(&pass, threads);
     const idx strips = 2 * BUNDLE * (op->head_dim / op->strip) + RUN;
-    const idx floats = strips * round_up(op->strip, PANEL) + BUNDLE * job.columns;
-    job.scratch_per_thread = round_up(floats + 2 * job.tail_keys, 16);
-    job.scratch = allocate(threads * job.scratch_per_thread * sizeof(float));
-    const bool allocated = job.scratch != NULL;
+    const idx floats = strips * round_up(op->strip, PANEL) + BUNDLE * pass.columns;
+    pass.scratch_per_thread = round_up(floats + 2 * pass.tail_keys, 16);
+    pass.scratch = allocate(threads * pass.scratch_per_thread * sizeof(float));
+    const bool allocated = pass.scratch != NULL;
     if (allocated) {
         parallel_for(ceil_div(op->rows, ROWS_PER_TASK), rotate_and_store, op, threads);
-        parallel_for(least(job.bundle_count, threads), attend_bundles, &job, threads);
+        parallel_for(least(pass.bundle_count, threads), attend_bundles, &pass, threads);
     }
-    free(job.scratch);
+    free(pass.scratch);
     free(bundles);
     return allocated;
 }

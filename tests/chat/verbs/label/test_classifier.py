@@ -3,7 +3,7 @@ import tracemalloc
 import numpy as np
 import pytest
 
-from beamchat.chat.jobs.label.classifier import RIDGE, SHARPNESS, Classifier
+from beamchat.chat.verbs.label.classifier import RIDGE, SHARPNESS, Classifier
 
 LABELS = 5
 
@@ -70,7 +70,7 @@ def test_examples_labelled_at_random_make_it_unsure():
 
 
 def test_memory_does_not_grow_with_examples_times_landmarks(monkeypatch):
-    monkeypatch.setattr("beamchat.chat.jobs.label.classifier.LANDMARKS", 300)
+    monkeypatch.setattr("beamchat.chat.verbs.label.classifier.LANDMARKS", 300)
     (names, vectors, labels), said = clusters(0, 40_000), []
     tracemalloc.start()
     classifier = Classifier(names, vectors, labels, said.append)

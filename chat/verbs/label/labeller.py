@@ -11,20 +11,20 @@ from beamchat.chat.batch.records import listed
 from beamchat.chat.batch.verb import Answerer, Outcome, in_order
 from beamchat.chat.engine.request import Impressed, Request
 from beamchat.chat.errors import BeamchatError, InputError, Notify, UsageError
-from beamchat.chat.jobs.embedder import Vectors, embed, embed_all
-from beamchat.chat.jobs.examples import Examples, Solved, text_of
-from beamchat.chat.jobs.label.classifier import Classifier, Logs, unit
-from beamchat.chat.jobs.label.impressions import (
+from beamchat.chat.options.declarations import ExampleOptions, SearchOptions
+from beamchat.chat.prompt.messages import Message, with_system
+from beamchat.chat.results import Labelled
+from beamchat.chat.verbs.embedder import Vectors, embed, embed_all
+from beamchat.chat.verbs.examples import Examples, Solved, text_of
+from beamchat.chat.verbs.label.classifier import Classifier, Logs, unit
+from beamchat.chat.verbs.label.impressions import (
     MOST_LABELS,
     SecondOpinion,
     balanced,
     second_opinion,
 )
-from beamchat.chat.jobs.label.labels import LabelList, Labels, labels_among
-from beamchat.chat.jobs.vectors import vectors_of
-from beamchat.chat.options.declarations import ExampleOptions, SearchOptions
-from beamchat.chat.prompt.messages import Message, with_system
-from beamchat.chat.results import Labelled
+from beamchat.chat.verbs.label.labels import LabelList, Labels, labels_among
+from beamchat.chat.verbs.vectors import vectors_of
 from beamchat.models.errors import first_line
 
 READ_AT_ONCE = 8

@@ -11,8 +11,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from beamchat.chat.errors import Notify
-from beamchat.chat.jobs.embedder import Vectors
-from beamchat.chat.jobs.label.classifier import Classifier, Logs, log_softmax, unit
+from beamchat.chat.verbs.embedder import Vectors
+from beamchat.chat.verbs.label.classifier import Classifier, Logs, log_softmax, unit
 
 MOST_LABELS = 16  # among dozens of topics, the embedding model does better alone
 MOST_EXAMPLES = 192  # the model reads each

@@ -6,8 +6,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from beamchat.chat.jobs.extract.dates import dates_in, moments_in, times_in
-from beamchat.chat.jobs.extract.numbers import numbers_in
+from beamchat.chat.verbs.extract.dates import dates_in, moments_in, times_in
+from beamchat.chat.verbs.extract.numbers import numbers_in
 
 INVOICES = Path(__file__).parents[4] / "benchmarks/quality/invoices"
 

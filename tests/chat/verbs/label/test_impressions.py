@@ -7,8 +7,8 @@ import pytest
 
 from beamchat import Chatbot
 from beamchat.chat.engine.request import Request
-from beamchat.chat.jobs.label.impressions import MOST_EXAMPLES, balanced
 from beamchat.chat.options.declarations import SearchOptions
+from beamchat.chat.verbs.label.impressions import MOST_EXAMPLES, balanced
 
 LABEL = "label in.csv --examples done.csv"
 

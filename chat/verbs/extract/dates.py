@@ -8,7 +8,7 @@ from typing import Any
 
 import regex
 
-from beamchat.chat.jobs.extract.numbers import Mention, decimal_mark
+from beamchat.chat.verbs.extract.numbers import Mention, decimal_mark
 
 # Whose months are known. All that the library has would take seconds, and find months in any word.
 LANGUAGES = (

@@ -16,10 +16,10 @@ from typing import Any
 
 from beamchat.chat.batch.records import fold
 from beamchat.chat.engine.request import Request
-from beamchat.chat.jobs.examples import answered_examples
-from beamchat.chat.jobs.gold import Comparison
-from beamchat.chat.jobs.label.labeller import Labeller
 from beamchat.chat.options.declarations import ExampleOptions, ModelOptions, SearchOptions
+from beamchat.chat.verbs.examples import answered_examples
+from beamchat.chat.verbs.gold import Comparison
+from beamchat.chat.verbs.label.labeller import Labeller
 from benchmarks.quality import datasets
 from benchmarks.quality.tasks import TASKS
 from benchmarks.record import Record, Row, parser_for, shown, table
@@ -148,7 +148,7 @@ def _is_item(found: dict[str, Any], wanted: dict[str, Any]) -> bool:
 
 
 def main() -> None:
-    parser = parser_for("quality.jobs", __doc__)
+    parser = parser_for("quality.verbs", __doc__)
     parser.add_argument("data", type=Path, help="folder of the data sets")
     parser.add_argument("--split", choices=["report", "tune"], default="report")
     parser.add_argument("--rows", type=int, help="at most this many for each part")
@@ -174,7 +174,7 @@ def main() -> None:
         "fields-alone": lambda: extract(sentences, [], *flags),
         "invoices": lambda: invoices(args.split, *flags),
     }
-    record = Record(args.out / f"jobs-{args.split}.json", args.again)
+    record = Record(args.out / f"verbs-{args.split}.json", args.again)
     for name in parts if args.parts is None else args.parts:
         record.measure(f"{args.model} {name}", parts[name])
     header = ["rows", "accuracy", "surest_right", "calibration_error", "absent_left_empty"]

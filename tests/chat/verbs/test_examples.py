@@ -5,8 +5,8 @@ import pytest
 
 from beamchat.chat.engine.request import Request
 from beamchat.chat.errors import BeamchatError
-from beamchat.chat.jobs.examples import Examples, answered_examples
 from beamchat.chat.options.declarations import ExampleOptions, SearchOptions
+from beamchat.chat.verbs.examples import Examples, answered_examples
 
 PAIRS = [("red apple pie", "1"), ("blue sky", "2"), ("red apple", "3"), ("red car", "4")]
 

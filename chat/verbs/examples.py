@@ -22,11 +22,11 @@ from beamchat.chat.batch.settings import BatchSettings
 from beamchat.chat.batch.write import encode
 from beamchat.chat.engine.request import Request
 from beamchat.chat.errors import BeamchatError, InputError, Notify, UsageError
-from beamchat.chat.jobs.embedder import Vectors, embed, embed_all, products
-from beamchat.chat.jobs.vectors import vectors_of
 from beamchat.chat.options.declarations import ExampleOptions
 from beamchat.chat.options.sources import if_not_unicode
 from beamchat.chat.prompt.messages import Message
+from beamchat.chat.verbs.embedder import Vectors, embed, embed_all, products
+from beamchat.chat.verbs.vectors import vectors_of
 
 MAX_EXAMPLES = 50_000
 # A file within both limits is shown whole, as a prefix that is read once for all rows.

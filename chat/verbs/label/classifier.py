@@ -12,8 +12,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from beamchat.chat.errors import Notify
-from beamchat.chat.jobs.embedder import Vectors, products
-from beamchat.chat.jobs.vectors import chunks
+from beamchat.chat.verbs.embedder import Vectors, products
+from beamchat.chat.verbs.vectors import chunks
 
 LANDMARKS = 3000  # the examples that a text is compared with; more are still all learnt from
 FITTED_AT_ONCE = 2000  # so that memory does not grow with examples times landmarks

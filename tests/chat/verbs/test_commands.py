@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from beamchat.chat.errors import BeamchatError, UsageError
-from beamchat.chat.jobs import embedder
+from beamchat.chat.verbs import embedder
 
 LABEL = "label in.csv --label card_arrival --label Refunds"
 ROWS = "text,topic\ncard arrival,Card Arrival\nrefunds,refunds\nmore refunds,card_arrival\n"
@@ -196,6 +196,6 @@ def test_a_plain_answer_imports_none_of_this(tiny_model):
         "import sys, beamchat; beamchat.Chatbot.load(sys.argv[1]).generate('a', max_new_tokens=1);"
         "print([name for name in sys.modules if name.startswith(tuple(sys.argv[2:]))])"
     )
-    unwanted = ["torch", "sentence_transformers", "beamchat.chat.jobs", "beamchat.chat.batch"]
+    unwanted = ["torch", "sentence_transformers", "beamchat.chat.verbs", "beamchat.chat.batch"]
     printed = subprocess.check_output([sys.executable, "-c", code, tiny_model, *unwanted])
     assert printed.strip() == b"[]"

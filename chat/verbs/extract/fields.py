@@ -8,9 +8,9 @@ from typing import Any
 
 from beamchat.chat.batch.records import as_text, fold, listed
 from beamchat.chat.errors import UsageError
-from beamchat.chat.jobs.extract.shapes import PARTS, Shape, referred, with_parts
 from beamchat.chat.options.kinds import SWITCH
 from beamchat.chat.search.constraints.schema.keywords import QUOTE
+from beamchat.chat.verbs.extract.shapes import PARTS, Shape, referred, with_parts
 
 MAX_FIELDS = 100
 DESCRIBED_LEVELS = 4  # a schema may hold itself

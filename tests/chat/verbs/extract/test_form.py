@@ -8,8 +8,8 @@ import pydantic
 import pytest
 
 from beamchat import Chatbot
-from beamchat.chat.jobs.extract.fields import Fields
-from beamchat.chat.jobs.extract.form import Form
+from beamchat.chat.verbs.extract.fields import Fields
+from beamchat.chat.verbs.extract.form import Form
 
 TEXT = "Date: 3 March 2026  Due: 2 April 2026\n2 x Lamp à 785,40\nGesamtbetrag: 1.570,80 EUR"
 

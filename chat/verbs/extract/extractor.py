@@ -13,12 +13,12 @@ from beamchat.chat.batch.settings import BatchSettings
 from beamchat.chat.batch.verb import Answerer, Outcome, in_order
 from beamchat.chat.engine.request import Request
 from beamchat.chat.errors import Notify, UsageError
-from beamchat.chat.jobs.examples import Examples, Solved, as_turns, read_examples, text_of
-from beamchat.chat.jobs.extract.fields import Fields, nullable
-from beamchat.chat.jobs.extract.form import Form
-from beamchat.chat.jobs.extract.numbers import plain
 from beamchat.chat.options.declarations import ExampleOptions, SearchOptions
 from beamchat.chat.results import Result
+from beamchat.chat.verbs.examples import Examples, Solved, as_turns, read_examples, text_of
+from beamchat.chat.verbs.extract.fields import Fields, nullable
+from beamchat.chat.verbs.extract.form import Form
+from beamchat.chat.verbs.extract.numbers import plain
 
 SEARCH = ("beams", "max_new_tokens", "json_schema")  # the options that a user may set
 BEAMS = 2  # more fill in fields no better

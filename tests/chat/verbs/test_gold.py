@@ -1,6 +1,6 @@
 import pytest
 
-from beamchat.chat.jobs.gold import Comparison, field_figures, label_figures, show_figures
+from beamchat.chat.verbs.gold import Comparison, field_figures, label_figures, show_figures
 
 
 def test_the_figures_for_labels():

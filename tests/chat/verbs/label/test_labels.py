@@ -5,7 +5,7 @@ import openpyxl
 import pytest
 
 from beamchat.chat.errors import InputError
-from beamchat.chat.jobs.label.labels import Labels, labels_among, read_labels
+from beamchat.chat.verbs.label.labels import Labels, labels_among, read_labels
 
 NAMED = (("Delivery", "parcels, post"), ("Payment", ""))
 

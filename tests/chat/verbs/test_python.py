@@ -20,7 +20,7 @@ def bot(engine, monkeypatch):
 
 
 def test_an_example_too_long_for_the_language_model_leaves_it_out(tiny, monkeypatch):
-    monkeypatch.setattr("beamchat.chat.jobs.label.labeller.MAX_READ_CHARS", 10**6)
+    monkeypatch.setattr("beamchat.chat.verbs.label.labeller.MAX_READ_CHARS", 10**6)
     examples = [("apple " * 50_000, "apple"), ("plum", "plum")]
     assert [each.label for each in tiny.label(["apple pie"], examples=examples)] == ["apple"]
 

@@ -13,7 +13,7 @@ from rich.progress import track
 from beamchat.chat.display.terminal import is_screen
 from beamchat.chat.errors import Notify
 from beamchat.chat.home import cache_folder
-from beamchat.chat.jobs.embedder import Vectors
+from beamchat.chat.verbs.embedder import Vectors
 from beamchat.models.files import replacing
 
 VERSION = 1

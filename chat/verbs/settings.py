@@ -30,7 +30,7 @@ DESCRIBED = Kind("'NAME[: ABOUT]'", _described, repeatable=True)
 
 
 @dataclass(frozen=True)
-class JobSettings:
+class VerbSettings:
     column: tuple[str, ...] = option((), NAMES, "The text to read; else text, or the only column.")
     gold: str | None = option(
         None,

@@ -13,8 +13,8 @@ from beamchat.chat.batch.read.table import SAMPLE_LINES
 from beamchat.chat.batch.records import as_text, fold, listed, matching, whole_lines
 from beamchat.chat.batch.settings import BatchSettings
 from beamchat.chat.errors import InputError, Notify, UsageError
-from beamchat.chat.jobs.examples import cell_of, open_beside
-from beamchat.chat.jobs.settings import DESCRIBED
+from beamchat.chat.verbs.examples import cell_of, open_beside
+from beamchat.chat.verbs.settings import DESCRIBED
 
 MAX_LABELS = 1000
 NAME_COLUMNS = ("label", "labels", "category", "class", "name")

@@ -15,34 +15,34 @@ from beamchat.chat.batch.settings import BatchSettings
 from beamchat.chat.display.sources import indexing
 from beamchat.chat.engine.loading import load_tasks
 from beamchat.chat.errors import UsageError
-from beamchat.chat.jobs.examples import TEXT_COLUMNS, Examples, answered_examples
-from beamchat.chat.jobs.extract.extractor import SEARCH, Extractor
-from beamchat.chat.jobs.label.labeller import Labeller
-from beamchat.chat.jobs.label.labels import read_labels
-from beamchat.chat.jobs.settings import ExtractSettings, JobSettings, LabelSettings
-from beamchat.chat.jobs.verbs import AnswerFromFiles, AnswerWithExamples, Extract, Label
 from beamchat.chat.options.declarations import ExampleOptions, ModelOptions
 from beamchat.chat.options.passages import PassageOptions
 from beamchat.chat.passages.library import Library
+from beamchat.chat.verbs.examples import TEXT_COLUMNS, Examples, answered_examples
+from beamchat.chat.verbs.extract.extractor import SEARCH, Extractor
+from beamchat.chat.verbs.label.labeller import Labeller
+from beamchat.chat.verbs.label.labels import read_labels
+from beamchat.chat.verbs.settings import ExtractSettings, LabelSettings, VerbSettings
+from beamchat.chat.verbs.verbs import AnswerFromFiles, AnswerWithExamples, Extract, Label
 
 
 @dataclasses.dataclass(frozen=True)
-class JobRun:
+class VerbRun:
     source: str
     model: ModelOptions
     examples: ExampleOptions
     batch: BatchSettings
-    job: JobSettings
+    verb: VerbSettings
 
     def label(self, settings: LabelSettings) -> int:
         notify, batch, labels = Notices(), self._reading(), settings.label
         if settings.labels_file:
             labels += tuple(read_labels(settings.labels_file, notify))
         self._check_writing(settings.labels_file)
-        solved = answered_examples(self.examples, notify, batch, gold=self.job.gold)
+        solved = answered_examples(self.examples, notify, batch, gold=self.verb.gold)
         least = settings.min_probability
         labeller = Labeller(labels, solved, self.examples, notify, self.model.system, least)
-        verb = Label(labeller, self.job, self._named_columns())
+        verb = Label(labeller, self.verb, self._named_columns())
         return run_batch(self.source, self.model, {}, batch, verb)
 
     def extract(self, settings: ExtractSettings, search: Mapping[str, Any]) -> int:
@@ -50,12 +50,12 @@ class JobRun:
         batch, search = self._reading(), {name: search[name] for name in SEARCH if name in search}
         system = self.model.system
         extractor = Extractor(settings.field, search, self.examples, Notices(), system, batch)
-        verb = Extract(extractor, self.job, self._named_columns())
+        verb = Extract(extractor, self.verb, self._named_columns())
         return run_batch(self.source, self.model, search, batch, verb)
 
     def _reading(self) -> BatchSettings:
         """Several columns are read as a template that names each."""
-        columns, template = self.job.column, self.batch.template
+        columns, template = self.verb.column, self.batch.template
         if columns and template is not None:
             raise UsageError("--column and --template can't be combined: give one of them.")
         if len(columns) > 1:
@@ -76,11 +76,11 @@ class JobRun:
 
     def _named_columns(self) -> Sequence[str]:
         template = self.batch.template
-        return self.job.column if template is None else RowTemplate(template).names
+        return self.verb.column if template is None else RowTemplate(template).names
 
     def _check_writing(self, labels_file: Path | None = None) -> None:
         """What would lose a file, or fail only at the end, is refused before the run."""
-        output, report = self.batch.path, self.job.report
+        output, report = self.batch.path, self.verb.report
         read = [self.examples.examples, labels_file]
         _refuse_replacing("-o", files_of(output), read)
         _refuse_replacing("--report", [report], [*read, self.source, *files_of(output)])

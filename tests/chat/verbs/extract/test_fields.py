@@ -6,8 +6,8 @@ import pydantic
 import pytest
 
 from beamchat.chat.errors import UsageError
-from beamchat.chat.jobs.extract.fields import Fields
-from beamchat.chat.jobs.extract.form import Form
+from beamchat.chat.verbs.extract.fields import Fields
+from beamchat.chat.verbs.extract.form import Form
 
 
 class Size(enum.StrEnum):

@@ -14,14 +14,14 @@ from beamchat.chat.engine.files import WithFiles
 from beamchat.chat.engine.request import Request
 from beamchat.chat.engine.tasks import Tasks
 from beamchat.chat.errors import BeamchatError, UsageError
-from beamchat.chat.jobs.examples import TEXT_COLUMNS, Examples, cell_of
-from beamchat.chat.jobs.extract.extractor import Extractor
-from beamchat.chat.jobs.gold import Comparison, field_figures, label_figures, show_figures
-from beamchat.chat.jobs.label.labeller import Labeller
-from beamchat.chat.jobs.settings import JobSettings
 from beamchat.chat.options.passages import PASSAGE_OPTIONS
 from beamchat.chat.passages.library import Library, digest_of
 from beamchat.chat.results import Labelled
+from beamchat.chat.verbs.examples import TEXT_COLUMNS, Examples, cell_of
+from beamchat.chat.verbs.extract.extractor import Extractor
+from beamchat.chat.verbs.gold import Comparison, field_figures, label_figures, show_figures
+from beamchat.chat.verbs.label.labeller import Labeller
+from beamchat.chat.verbs.settings import VerbSettings
 from beamchat.models.files import replacing
 
 REPORT_VERSION = 1
@@ -69,22 +69,22 @@ class _Checked(Verb):
     """A verb whose columns may be compared with the input's gold."""
 
     def __init__(
-        self, job: Labeller | Extractor, settings: JobSettings, read: Sequence[str]
+        self, asker: Labeller | Extractor, settings: VerbSettings, read: Sequence[str]
     ) -> None:
         """`read` has the columns that --column or --template name."""
-        self._job, self._report, self.gold = job, settings.report, settings.gold
+        self._asker, self._report, self.gold = asker, settings.report, settings.gold
         self._column, self._read = settings.column, read
         self._gold_columns: dict[str, str] = {}  # by the column of ours that each is the gold of
         self._compared: list[Comparison] = []
 
     def identity(self) -> dict[str, Any]:
-        return self._job.identity() | {"--column": self._column}
+        return self._asker.identity() | {"--column": self._column}
 
     def preview(self, request: Request) -> Request:
-        return self._job.prompted(request)
+        return self._asker.prompted(request)
 
     def answerer(self, load: Callable[[], Answerer]) -> Answerer:
-        return self._job.answerer(load)
+        return self._asker.answerer(load)
 
     def gold_names(self) -> dict[str, str]:
         raise NotImplementedError
@@ -119,7 +119,7 @@ class _Checked(Verb):
 class Label(_Checked):
     columns = tuple(field.name for field in dataclasses.fields(Labelled))
 
-    def __init__(self, labeller: Labeller, settings: JobSettings, read: Sequence[str]) -> None:
+    def __init__(self, labeller: Labeller, settings: VerbSettings, read: Sequence[str]) -> None:
         super().__init__(labeller, settings, read)
         self._labeller, self._left = labeller, 0
         self._counts: Counter[str] = Counter()
@@ -177,7 +177,7 @@ class Label(_Checked):
 class Extract(_Checked):
     key = "fields"
 
-    def __init__(self, extractor: Extractor, settings: JobSettings, read: Sequence[str]) -> None:
+    def __init__(self, extractor: Extractor, settings: VerbSettings, read: Sequence[str]) -> None:
         super().__init__(extractor, settings, read)
         self.columns, self._spelled = extractor.fields.names, extractor.compared
 

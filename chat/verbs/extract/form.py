@@ -14,12 +14,12 @@ from referencing import Registry
 
 from beamchat.chat.batch.records import as_text, fold
 from beamchat.chat.errors import Notify
-from beamchat.chat.jobs.extract.dates import dates_in, moments_in, times_in
-from beamchat.chat.jobs.extract.fields import NUMBERS, Fields, is_open, nullable, text_unless_said
-from beamchat.chat.jobs.extract.numbers import Mention, numbers_in
-from beamchat.chat.jobs.extract.shapes import PARTS, Shape, with_parts
 from beamchat.chat.search.constraints.schema.keywords import QUOTE
 from beamchat.chat.search.constraints.spans import units
+from beamchat.chat.verbs.extract.dates import dates_in, moments_in, times_in
+from beamchat.chat.verbs.extract.fields import NUMBERS, Fields, is_open, nullable, text_unless_said
+from beamchat.chat.verbs.extract.numbers import Mention, numbers_in
+from beamchat.chat.verbs.extract.shapes import PARTS, Shape, with_parts
 
 _BARE = ("yes", "no", "true", "false")
 _FINDERS: dict[str, Callable[[str, str], dict[str, Mention]]] = {

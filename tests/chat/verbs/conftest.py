@@ -10,9 +10,9 @@ import pytest
 
 from beamchat.chat.command_line import commands
 from beamchat.chat.engine.request import Impressed
-from beamchat.chat.jobs import embedder, examples
 from beamchat.chat.options.declarations import ModelOptions
 from beamchat.chat.results import Answer, Result, Timing, Usage
+from beamchat.chat.verbs import embedder, examples
 
 
 def bag_of_words(_, texts):
