@@ -1,14 +1,17 @@
 """The user's own judge of a candidate: a shell command, or a Python function."""
 
+import atexit
 import os
 import signal
 import subprocess
 import tempfile
 import time
 from collections.abc import Callable, Sequence
+from concurrent.futures import Future
 from contextlib import ExitStack, suppress
 from functools import cache, partial
 from pathlib import Path
+from threading import Event, Lock, Thread
 from typing import NamedTuple
 
 import numpy as np
@@ -18,6 +21,7 @@ from beamchat.chat.search.protocol import Task
 
 MAX_OUTPUT = 1_000_000  # bytes that a command may print, on each stream
 _POLL_SECONDS = 0.01
+_INTERRUPTED = "The check was interrupted."
 
 
 class Verdict(NamedTuple):
@@ -25,12 +29,50 @@ class Verdict(NamedTuple):
     said: str  # the conclusion, if any; or else the complaint
 
 
-def checker(task: Task) -> Callable[[str], Verdict] | None:
-    """It is asked about each text only once."""
-    check = task.options.check
+def checker(task: Task) -> Callable[[str, bool], Verdict | None] | None:
+    """Given a text and whether to wait, it has a verdict, or None for now. Each text is judged
+    once. A function is called on the spot, since what it uses may belong to this thread."""
+    check, seconds = task.options.check, task.options.check_timeout
+    if check is None:
+        return None
     if isinstance(check, str):
-        return cache(partial(_run, check, task.options.check_timeout, task.row))
-    return None if check is None else cache(partial(_call, check))
+        started = cache(lambda text: _Background(partial(_run, check, seconds, task.row, text)))
+        return lambda text, wait: started(text).verdict(wait)
+    called = cache(partial(_call, check))
+    return lambda text, wait: called(text)
+
+
+class _Background:
+    """A command that runs while the model goes on. Ctrl-C ends it, and so does our exit."""
+
+    _one_at_a_time = Lock()  # a user's command may well write to a fixed file
+
+    def __init__(self, run: Callable[[Event], Verdict]) -> None:
+        self._unwanted, self._outcome = Event(), Future[Verdict]()
+        self._thread = Thread(target=self._work, args=[run], daemon=True)
+        atexit.register(self._end)
+        self._thread.start()
+
+    def verdict(self, wait: bool) -> Verdict | None:
+        try:
+            while wait and self._thread.is_alive():
+                self._thread.join(_POLL_SECONDS)  # on Windows, an endless wait is deaf to Ctrl-C
+        except BaseException:
+            self._end()
+            raise
+        return self._outcome.result() if self._outcome.done() else None
+
+    def _work(self, run: Callable[[Event], Verdict]) -> None:
+        try:
+            with self._one_at_a_time:
+                self._outcome.set_result(run(self._unwanted))
+        except Exception as error:
+            self._outcome.set_exception(error)
+        atexit.unregister(self._end)
+
+    def _end(self) -> None:
+        self._unwanted.set()
+        self._thread.join(1)  # longer only if it still waits for its turn
 
 
 def _call(function: Callable[[str], object], text: str) -> Verdict:
@@ -43,8 +85,10 @@ def _call(function: Callable[[str], object], text: str) -> Verdict:
     return Verdict(True, str(value).strip())
 
 
-def _run(command: str, seconds: float, row: str | None, text: str) -> Verdict:
+def _run(command: str, seconds: float, row: str | None, text: str, unwanted: Event) -> Verdict:
     """Its streams are files: it needn't read its input, and no stray child can hold a pipe."""
+    if unwanted.is_set():
+        return Verdict(False, _INTERRUPTED)
     try:
         with tempfile.TemporaryDirectory(prefix="beamchat-") as folder, ExitStack() as files:
             given, out, err = (Path(folder, name) for name in ("candidate", "stdout", "stderr"))
@@ -62,7 +106,7 @@ def _run(command: str, seconds: float, row: str | None, text: str) -> Verdict:
                 env=variables,
                 start_new_session=True,  # a group to end, and no terminal to read or spoil
             )
-            if complaint := _supervise(process, seconds, (out, err)):
+            if complaint := _supervise(process, seconds, (out, err), unwanted):
                 return Verdict(False, complaint)
             stdout, stderr = (each.read_text("utf-8", "replace").strip() for each in (out, err))
     except OSError as error:
@@ -73,11 +117,13 @@ def _run(command: str, seconds: float, row: str | None, text: str) -> Verdict:
     return Verdict(False, f"{ending}:\n{stderr or stdout}" if stderr or stdout else f"{ending}.")
 
 
-def _supervise(process: subprocess.Popen[bytes], seconds: float, outputs: Sequence[Path]) -> str:
+def _supervise(
+    process: subprocess.Popen[bytes], seconds: float, outputs: Sequence[Path], unwanted: Event
+) -> str:
     """Wait for the command, and then end its whole group. Returns the limit that it broke."""
     deadline = time.monotonic() + seconds
     try:
-        while True:
+        while not unwanted.is_set():
             with suppress(subprocess.TimeoutExpired):
                 process.wait(_POLL_SECONDS)
             if any(output.stat().st_size > MAX_OUTPUT for output in outputs):
@@ -86,6 +132,7 @@ def _supervise(process: subprocess.Popen[bytes], seconds: float, outputs: Sequen
                 return ""
             if time.monotonic() > deadline:
                 return f"The check was ended after {seconds:g} s: see --check-timeout."
+        return _INTERRUPTED
     finally:
         with suppress(ProcessLookupError, PermissionError):
             os.killpg(process.pid, signal.SIGKILL)

@@ -1,7 +1,13 @@
-"""Candidates side by side. Each is a search of width 1, and their rows make up one step."""
+"""Candidates side by side. Each is a search of width 1, and their rows make up one step.
+
+The rows don't wait for a check: they go on as though it would fail. The candidates' state after
+each step is kept, and weighed in order as the verdicts come. So the answer is the one that waiting
+would have given, however long a check takes.
+"""
 
 import math
-from collections.abc import Callable, Iterator
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 
 from beamchat.chat.errors import ConstraintError
@@ -32,7 +38,12 @@ class Candidate:
     settled: str = ""  # its reasoning and its answer
     draft: str = ""
     score: float = math.inf  # not known before its first token
-    ballot: Ballot | None = None
+    notices: Sequence[str] = ()
+    unchecked: Ballot | None = None  # once it has ended
+    ballot: Ballot | None = None  # once that is counted
+
+
+Moment = list[float | None]  # each candidate's score so far, or None if it had ended
 
 
 class CandidateSearch:
@@ -43,6 +54,7 @@ class CandidateSearch:
         self._check = checker(task)
         self._poll = Poll(options)
         self._candidates: list[Candidate] = []
+        self._unweighed: deque[Moment] = deque()
         self._first: Logits | None = None  # the prompt's
         self._prompt_row = 0
         self._answers: list[Answer] = []
@@ -64,11 +76,11 @@ class CandidateSearch:
         self._first = first = self._first or logits[[0]]  # a copy, since a search edits its own
         for candidate, its_logits in list(self._shares(logits)):
             self._send(candidate, its_logits)
-        while not self._is_over() and self._has_place():
+        while not (is_over := self._catch_up()) and self._has_place():
             self._candidates.append(candidate := Candidate(rows=[self._prompt_row]))
             candidate.steps = self._attempt(candidate, len(self._candidates) - 1, first[[0]])
             self._send(candidate, None)
-        if self._is_over():
+        if is_over:
             for candidate in self._running:
                 candidate.steps.close()  # or it would keep a whole pass's logits alive
             self._answers = self._poll.answers()
@@ -86,7 +98,7 @@ class CandidateSearch:
 
     @property
     def _running(self) -> list[Candidate]:
-        return [candidate for candidate in self._candidates if candidate.ballot is None]
+        return [candidate for candidate in self._candidates if candidate.unchecked is None]
 
     def _shares(self, logits: Logits) -> Iterator[tuple[Candidate, Logits]]:
         start = 0
@@ -99,18 +111,51 @@ class CandidateSearch:
         try:
             candidate.step = candidate.steps.send(logits) if logits else next(candidate.steps)
         except StopIteration as end:
-            candidate.ballot = end.value
-            self._poll.ballots.append(end.value)
+            candidate.unchecked = end.value
 
     def _has_place(self) -> bool:
         is_free = len(self._running) < self.max_live_rows
         return is_free and len(self._candidates) < self._tries and not self._poll.has_passes()
 
-    def _is_over(self) -> bool:
+    def _catch_up(self) -> bool:
+        """Weigh each moment up to now that has its verdicts. Says whether the search is over."""
+        self._unweighed.append([None if c.unchecked else c.score for c in self._candidates])
+        while self._unweighed:
+            moment = self._unweighed[0][: len(self._candidates)]
+            for candidate, score in zip(self._candidates, moment, strict=False):
+                if score is None and not (candidate.ballot or self._count(candidate)):
+                    return False
+            self._unweighed.popleft()
+            if self._poll.has_passes():  # so later tries would never have begun
+                for candidate in self._candidates[len(moment) :]:
+                    candidate.steps.close()
+                del self._candidates[len(moment) :]
+            if self._is_over(moment):
+                return True
+        return False
+
+    def _count(self, candidate: Candidate) -> Ballot | None:
+        """None while its check runs, which is waited for only if the model has nothing to do."""
+        ballot = candidate.unchecked
+        assert ballot
+        if self._check and (answer := ballot.answer):
+            if not (verdict := self._check(answer.text, not (self._running or self._has_place()))):
+                return None
+            if not verdict.passed:
+                ballot = Ballot(answer, complaint=verdict.said)
+            elif self._options.vote and ballot.finished:
+                ballot = Ballot(answer, verdict.said or None)
+        candidate.ballot = ballot
+        self._poll.ballots.append(ballot)
+        self._notices |= dict.fromkeys(candidate.notices)
+        return ballot
+
+    def _is_over(self, moment: Moment) -> bool:
         if not (to_come := self._tries - len(self._poll.ballots)):
             return True
         if not self._options.vote:  # as a beam search stops: when no row beats what has finished
-            return self._poll.has_passes(max((c.score for c in self._running), default=-math.inf))
+            scores = (score for score in moment if score is not None)
+            return self._poll.has_passes(max(scores, default=-math.inf))
         # Guesses finish before reasoning does, so the first to start are all waited for.
         heard = sum(c.ballot is not None for c in self._candidates[: self.max_live_rows])
         return heard == self.max_live_rows and self._poll.is_decided(to_come)
@@ -126,7 +171,7 @@ class CandidateSearch:
         return Step(parents, [candidate.step.tokens[0] for candidate in running])
 
     def _attempt(self, candidate: Candidate, number: int, logits: Logits) -> Stepping[Ballot]:
-        """One candidate, from the prompt's logits to its judgement."""
+        """One candidate, from the prompt's logits to its end."""
         search = self._start(self._task_of(number))
         while not (step := search.advance(logits)).done:
             progress = search.progress(watch=True)
@@ -138,14 +183,9 @@ class CandidateSearch:
             [answer] = search.answers()
         except ConstraintError as error:
             return Ballot(None, complaint=str(error))
-        self._notices |= dict.fromkeys(search.notices)
-        votes = self._options.vote and answer.finish_reason == "stop"
-        if self._check:
-            passed, said = self._check(answer.text)
-            if not passed:
-                return Ballot(answer, complaint=said)
-            return Ballot(answer, said if votes and said else None)
-        if not (votes and answer.text.strip()):
+        candidate.notices = search.notices
+        votes = self._options.vote and answer.finish_reason == "stop" and answer.text.strip()
+        if self._check or not votes:
             return Ballot(answer)
         if conclusion.is_stated(self._options):
             return Ballot(answer, (yield from conclusion.state(self._task, step.parents[0])))

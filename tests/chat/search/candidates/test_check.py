@@ -1,4 +1,5 @@
 import os
+import subprocess
 import sys
 from pathlib import Path
 
@@ -40,9 +41,53 @@ def test_each_text_is_checked_once_and_a_pass_ends_the_tries():
 
 def test_no_try_is_begun_after_a_pass():
     model = toy.Speaker({"no": 0.3, "ok": 0.3, "a long and predictable failure": 0.4})
-    views = [each.candidates for each in checked("grep -qx ok", model, max_new_tokens=40).progress]
+    views = [each.candidates for each in checked("ok".__eq__, model, max_new_tokens=40).progress]
     passed = next(each for each in views if any(view.state == "passed" for view in each))
     assert len(views[-1]) == len(passed) and views[-1] != passed
+
+
+@pytest.mark.parametrize("options", [{}, {"top": 2}, {"vote": True}, {"beams": 2, "tries": 6}])
+@pytest.mark.parametrize("seed", range(4))
+def test_a_slow_command_gives_what_waiting_for_it_would(options, seed, tmp_path, monkeypatch):
+    """A function is waited for. The command is so slow that every row ends before its verdict."""
+    monkeypatch.chdir(tmp_path)
+    texts = ["no", "ok", "ok then", "not at all", "ok, but in the end rather long", "nothing doing"]
+    model = toy.Speaker(dict(zip(texts, [0.25, 0.1, 0.15, 0.2, 0.2, 0.1], strict=True)))
+    options, seen = {"seed": seed, "max_new_tokens": 40, "tries": 12, **options}, []
+    waited = checked(lambda t: seen.append(t) or ("ok" in t and t[:2]), model, **options)
+    run = checked("sleep 0.03; tee -a seen | grep -o ok", model, **options)
+    assert run.answers == waited.answers
+    assert Path("seen").read_text().splitlines() == seen
+
+
+def test_rows_go_on_while_a_command_runs(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+    def score(total, length):  # the command for "a" ends only when the long one has got this far
+        if length > 10:
+            Path("go").touch()
+        return total / length
+
+    model = toy.Speaker({"a": 0.6, "quite a lot longer": 0.4})
+    command = "until [ -e go ]; do sleep 0.01; done; grep -qx a"
+    assert checked(command, model, score_fn=score, max_new_tokens=40, tries=8).texts == ["a"]
+
+
+def test_commands_take_turns_and_end_with_the_process(tmp_path):
+    script = """if True:
+        import os, time
+        from types import SimpleNamespace as Task
+        from beamchat.chat.search.candidates.check import checker
+        command = "echo $$ >> pids; sleep 100"
+        check = checker(Task(options=Task(check=command, check_timeout=100), row=None))
+        assert check("a", False) is check("b", False) is None
+        while not os.path.exists("pids"):
+            time.sleep(0.01)
+        time.sleep(0.1)
+        assert len(open("pids").readlines()) == 1
+    """
+    subprocess.run([sys.executable, "-c", script], cwd=tmp_path, check=True, timeout=60)
+    assert not any(map(is_running, (tmp_path / "pids").read_text().split()))
 
 
 def test_if_none_passes_the_error_has_the_best_and_the_complaint():
