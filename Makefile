@@ -2,13 +2,19 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(abspath $(VENV))/bin
 CLIENTS ?= $(VENV)/clients
+TOOLS ?= $(VENV)/tools
+WINE_HOME ?= $(VENV)/wine
+REQUIRED := setup.cfg $(wildcard requirements/*.txt)
 NATIVE := setup.py $(wildcard models/kernels/csrc/*.* models/kernels/csrc/*/*.*)
 # The package takes a range of torch versions; development and CI use this one.
-TORCH := torch==2.13.0
+# An Intel Mac has none. On Linux, PyPI's comes with 3 GB of CUDA, so with no GPU PyTorch's is used.
+TORCH := $(if $(filter Darwin-x86_64,$(shell uname -s)-$(shell uname -m)),,torch==2.13.0)
+CPU_TORCH ?= https://download.pytorch.org/whl/cpu
+CUDA_IS_WASTED := $(if $(wildcard /dev/nvidiactl /dev/dxg),,$(filter Linux,$(shell uname -s)))
 # Few of the installed modules are ever imported, so each is compiled on first use instead.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: chat serve test clients templates oracle vocabularies mixture lint types docs
+.PHONY: chat serve test test-windows test-systems clients templates oracle vocabularies mixture lint types docs
 
 chat: $(VENV)/.installed
 	@$(BIN)/beamchat chat
@@ -18,6 +24,18 @@ serve: $(VENV)/.installed
 
 test: lint types
 	$(BIN)/pytest -q --numprocesses 2 --dist worksteal
+
+# The Windows wheel under Wine: its answers beside Linux's, then the tests. It takes wine and
+# micromamba. To run only some: make test-windows TESTS=tests/test_cli.py
+test-windows: $(VENV)/.installed-dev $(TOOLS)/.installed-tools
+	$(TOOLS)/bin/python tests/windows/wine.py $(WINE_HOME)
+	cd tests && $(BIN)/python -m support.checkpoints $(abspath $(WINE_HOME))/models
+	WINE_HOME=$(abspath $(WINE_HOME)) $(BIN)/pytest -q tests/windows/check_answers.py
+	$(WINE_HOME)/pytest -q --numprocesses 2 --dist worksteal -m 'not real_model' $(TESTS)
+
+# The kernels built by clang and tested, then compiled for Macs and Arm; the wheels' workflow.
+test-systems: $(VENV)/.installed-dev $(TOOLS)/.installed-tools
+	TOOLS=$(abspath $(TOOLS)) $(BIN)/pytest -q tests/models/kernels/check_systems.py
 
 # Other people's clients on the server. They bring many packages, so they get their own environment.
 clients: $(CLIENTS)/.installed-clients
@@ -48,7 +66,7 @@ lint: $(VENV)/.installed-dev
 types: $(VENV)/.installed-dev
 	mkdir -p $(VENV)/typecheck && ln -sfn $(CURDIR) $(VENV)/typecheck/beamchat
 	cd $(VENV)/typecheck && $(BIN)/mypy --config-file $(CURDIR)/pyproject.toml \
-		beamchat/__init__.py beamchat/cli.py beamchat/chat beamchat/models
+		beamchat/__init__.py beamchat/__main__.py beamchat/cli.py beamchat/chat beamchat/models
 
 docs: $(VENV)/.installed
 	$(BIN)/python docs/scripts/reference.py
@@ -56,18 +74,28 @@ docs: $(VENV)/.installed
 $(BIN)/pip:
 	$(PYTHON) -m venv $(VENV)
 
-$(VENV)/.installed: setup.cfg $(NATIVE) | $(BIN)/pip
+$(VENV)/.installed: $(REQUIRED) $(NATIVE) | $(BIN)/pip
+ifdef CUDA_IS_WASTED
+	$(BIN)/pip install --quiet --no-deps --retries 1 --index-url $(CPU_TORCH) $(TORCH) \
+		|| echo "No CPU build of torch came from $(CPU_TORCH), so PyPI's is taken."
+endif
 	$(BIN)/pip install --quiet $(TORCH) --editable '.[embeddings,pdf,serve]'
 	touch $@
 
-$(VENV)/.installed-dev: setup.cfg $(NATIVE) | $(BIN)/pip
+$(VENV)/.installed-dev: $(REQUIRED) $(NATIVE) | $(BIN)/pip
 	$(BIN)/pip install --quiet --no-compile $(TORCH) --editable '.[dev]'
 	touch $@ $(VENV)/.installed
 
-$(CLIENTS)/.installed-clients: setup.cfg $(NATIVE)
+$(CLIENTS)/.installed-clients: $(REQUIRED) $(NATIVE)
 	$(PYTHON) -m venv $(CLIENTS)
 	$(CLIENTS)/bin/pip install --quiet --no-compile $(TORCH) --editable '.[embeddings,serve,transformers]' \
 		hypothesis pytest instructor langchain-openai llm 'lm-eval[api]' openai openai-agents \
 		'pydantic-ai-slim[openai]'
 	$(CLIENTS)/bin/pip install --quiet --no-compile --no-deps open-webui
+	touch $@
+
+$(TOOLS)/.installed-tools: pyproject.toml
+	$(PYTHON) -m venv $(TOOLS)
+	$(TOOLS)/bin/pip install --quiet check-jsonschema cibuildwheel 'setuptools>=70.1' \
+		$$(grep -o 'ziglang==[0-9.]*' pyproject.toml)
 	touch $@

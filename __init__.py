@@ -44,7 +44,7 @@ __all__ = [
     "Usage",
     "UsageError",
 ]
-if find_spec("transformers"):  # else `import *` and help() would fail for want of an extra
+if find_spec("transformers") and find_spec("torch"):  # else `import *` and help() would fail
     __all__ += ["FixedMemoryCache"]
 
 # Imported on first use, lightest first, so that `beamchat --help` starts at once.

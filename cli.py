@@ -3,6 +3,7 @@
 Nothing is imported before `main` can catch Ctrl-C. The commands are in chat/command_line.py.
 """
 
+import errno
 import io
 import os
 import sys
@@ -23,8 +24,25 @@ def _prepare_streams() -> None:
         os.set_inheritable(descriptor, True)
     nowhere = os.fdopen(descriptor, "w", errors="replace")
     sys.stdout, sys.stderr = sys.stdout or nowhere, sys.stderr or nowhere
+    if sys.platform == "win32":
+        _prepare_windows_streams()
     if isinstance(sys.stdout, io.TextIOWrapper):  # a pipe gets the exact text in any locale
         sys.stdout.reconfigure(encoding=None if sys.stdout.isatty() else "utf-8", errors="replace")
+
+
+if sys.platform == "win32":
+
+    def _prepare_windows_streams() -> None:
+        """Windows calls NUL a terminal, says that a pipe can seek, and writes CRLF to both."""
+        import colorama
+
+        for stream in filter(None, (sys.__stdin__, sys.__stdout__, sys.__stderr__)):
+            if isinstance(getattr(stream.buffer, "raw", stream.buffer), io.FileIO):  # no console
+                stream.reconfigure(encoding="utf-8", errors=stream.errors, newline="\n")
+                stream.isatty = lambda: False
+                if not os.path.isfile(stream.fileno()):  # noqa: PTH113
+                    stream.buffer.seekable = lambda: False
+        colorama.just_fix_windows_console()  # which acts on escape sequences only when asked to
 
 
 def _run() -> int:
@@ -39,7 +57,8 @@ def _run() -> int:
         from beamchat.chat.errors import BeamchatError, OutOfMemoryError, UsageError
 
     try:
-        status = commands.main(prog_name="beamchat", standalone_mode=False)
+        # On Windows, Click would expand a prompt's *, ? and $NAME.
+        status = commands.main(None, "beamchat", standalone_mode=False, windows_expand_args=False)
         sys.stdout.flush()
         return status or 0
     except click.Abort:
@@ -52,7 +71,8 @@ def _run() -> int:
         message, status = str(OutOfMemoryError("main")), 1
     except OSError as failure:
         discard(sys.stdout)
-        if isinstance(failure, BrokenPipeError):
+        closed = os.name == "nt" and failure.errno == errno.EINVAL and not failure.filename
+        if closed or isinstance(failure, BrokenPipeError):
             return 0
         culprit = failure.filename or "Writing the output"
         message, status = f"{culprit}: {failure.strerror or failure}.", 1

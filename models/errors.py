@@ -1,6 +1,7 @@
 """The root of all expected failures, and those that come from a model's files."""
 
 from collections.abc import Callable
+from importlib.util import find_spec
 
 Notify = Callable[[str], None]  # tells the user of something that is no failure
 
@@ -23,6 +24,12 @@ class OutOfMemoryError(ModelError):
             f"Out of {self.args[0]} memory. Try fewer --beams, fewer --max-new-tokens, "
             f"a --kv-budget, {smaller}, a smaller model or, in a batch, a smaller --batch-size."
         )
+
+
+def require_package(name: str, needed_by: str, error: type[BeamchatError] = ModelError) -> None:
+    """For the packages that a light install leaves out."""
+    if not find_spec(name):
+        raise error(f"{needed_by} needs {name}, which is not installed: pip install {name}.")
 
 
 def first_line(error: BaseException) -> str:

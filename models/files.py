@@ -3,6 +3,7 @@
 import json
 import os
 import shutil
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -14,6 +15,7 @@ _SCRATCH = "scratch"
 _HEX = "[0-9a-f]" * 8
 _FOLDERS = f".beamchat-{_HEX}.tmp"
 _LOOSE = (f".*.{_HEX}.tmp", ".tmp??????")  # as earlier versions, and safetensors in them, left
+_PAUSES_S = (0.01, 0.05, 0.2, 0.5, 1) if os.name == "nt" else ()
 
 
 def user_path(typed: str | os.PathLike[str]) -> Path:
@@ -41,9 +43,19 @@ def replacing(path: Path, *, private: bool = False) -> Iterator[Path]:
                 os.fsync(written.fileno())
             if not private and path.exists():
                 shutil.copymode(path, scratch)
-            scratch.replace(path)
+            put_in_place(scratch, path)
     finally:
         shutil.rmtree(folder, ignore_errors=True)
+
+
+def put_in_place(file: Path, target: Path) -> None:
+    """Windows refuses while either is open, as a virus scanner or a reader has it for a moment."""
+    for pause in _PAUSES_S:
+        with suppress(PermissionError):
+            file.replace(target)
+            return
+        time.sleep(pause)
+    file.replace(target)
 
 
 def remove_scratch_files(folder: Path, *, in_use: bool = False) -> None:

@@ -1,5 +1,6 @@
 import os
 import signal
+import sys
 
 import pytest
 from hypothesis import HealthCheck, settings
@@ -19,6 +20,13 @@ settings.register_profile(
     suppress_health_check=list(HealthCheck),
 )
 settings.load_profile("seeded")
+
+
+def pytest_configure(config):
+    if sys.platform == "win32":
+        from windows import skipping
+
+        config.pluginmanager.register(skipping)
 
 
 @pytest.fixture(autouse=True)

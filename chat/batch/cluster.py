@@ -90,7 +90,7 @@ def _private_cluster(cpus: int, stack: ExitStack) -> dict[str, Any]:
     proxy = f"http://127.0.0.1:{dead.getsockname()[1]}"
     os.environ |= _LOCALLY | {"http_proxy": proxy, "HTTP_PROXY": proxy}
     # Ray puts sockets 70 bytes deep in its folder, and a socket's path may have about 100.
-    parent = None if len(os.fsencode(tempfile.gettempdir())) <= 20 else "/tmp"
+    parent = "/tmp" if os.name == "posix" and len(os.fsencode(tempfile.gettempdir())) > 20 else None
     folder = tempfile.TemporaryDirectory(dir=parent, ignore_cleanup_errors=True)
     return {
         "num_cpus": cpus,

@@ -24,7 +24,8 @@ from beamchat.chat.batch.read.source import InputFile
 from beamchat.chat.batch.records import MAX_SHEET_LINES, as_text
 from beamchat.chat.batch.row import Row, RowReader
 from beamchat.chat.batch.write import Entry, answer_values, encode, header_of
-from beamchat.chat.errors import BeamchatError, InputError
+from beamchat.chat.errors import BeamchatError, InputError, MissingExtra
+from beamchat.models.errors import require_package
 from beamchat.models.files import replacing
 
 MAX_SHEET_ROWS = MAX_SHEET_LINES - 1  # below the header
@@ -56,6 +57,8 @@ class Export:
     def check(self, reader: RowReader, rows: int, overwrite: bool) -> None:
         """Refuse now what could not be written later."""
         self._parquet = reader.source if reader.format == "parquet" else None
+        if not self._is_workbook:
+            require_package("pyarrow", "Writing Parquet", MissingExtra)
         if self._is_workbook and rows > MAX_SHEET_ROWS:
             raise InputError(f"A sheet holds {MAX_SHEET_ROWS:,} rows. Write .csv or .parquet.")
         if self._is_workbook and reader.longest_value > MAX_CELL_CHARS:

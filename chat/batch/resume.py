@@ -23,6 +23,7 @@ from beamchat.chat.batch.manifest import START_AFRESH, Manifest
 from beamchat.chat.batch.row import Row
 from beamchat.chat.batch.write import Entry, OutputFormat
 from beamchat.chat.errors import BeamchatError, InputError
+from beamchat.models.files import put_in_place
 
 SYNC_SECONDS = 5  # the most work that a power cut can undo
 
@@ -121,7 +122,7 @@ class OutputFile:
         self._write_draft(itertools.chain([self._layout.header], entries))
         with self._explaining():
             manifest.save(self._draft_manifest)
-            self._draft.replace(self._real)
+            put_in_place(self._draft, self._real)
         self._settle()
 
     def append(self, entries: Iterable[bytes]) -> None:
@@ -148,7 +149,7 @@ class OutputFile:
                     merged = (next(new, e) if e.failed else e for e in self._layout.entries(old))
                     self._write_draft(itertools.chain([header], (e.written for e in merged)))
                 with self._explaining():
-                    self._draft.replace(self._real)
+                    put_in_place(self._draft, self._real)
 
     def _write_draft(self, entries: Iterable[bytes]) -> None:
         with self._explaining():
@@ -171,7 +172,7 @@ class OutputFile:
                 self._draft_manifest.unlink(missing_ok=True)
                 self._draft.unlink()
             elif self._draft_manifest.exists():
-                self._draft_manifest.replace(self._manifest)
+                put_in_place(self._draft_manifest, self._manifest)
 
     def _write(self, file: BinaryIO, entries: Iterable[bytes]) -> None:
         synced = time.monotonic()

@@ -33,6 +33,7 @@ _HINT = "fg:ansibrightblack"
 class Editor:
     def __init__(self, frontend: Frontend) -> None:
         self._frontend = frontend
+        self._screen = sys.stdout if sys.stdout.isatty() else sys.stderr
         self._session: PromptSession[str] = PromptSession(
             [("bold", PROMPT)],
             multiline=True,
@@ -44,7 +45,7 @@ class Editor:
             key_bindings=_key_bindings(),
             enable_suspend=True,
             enable_open_in_editor=True,
-            output=create_output(sys.stdout if sys.stdout.isatty() else sys.stderr),
+            output=create_output(self._screen),
         )
 
     def read(self) -> str:
@@ -54,7 +55,7 @@ class Editor:
             return session.prompt(
                 default=as_typed(self._frontend.chat.last_turn().message) if editing else "",
                 pre_run=self._on_prompt,
-                reserve_space_for_menu=min(MENU_ROWS, window_size(sys.stdin).lines // 2),
+                reserve_space_for_menu=min(MENU_ROWS, window_size(self._screen).lines // 2),
             )
         except KeyboardInterrupt:
             if not session.default_buffer.text and not editing:
@@ -79,7 +80,7 @@ class Editor:
 
     def _placeholder(self) -> StyleAndTextTuples:
         hint = "Send a message (/help for commands)"
-        fits = len(PROMPT + hint) < window_size(sys.stdin).columns
+        fits = len(PROMPT + hint) < window_size(self._screen).columns
         return [(_HINT, hint)] if fits and not self._session.app.is_done else []
 
     def _is_typing_command(self) -> bool:

@@ -6,11 +6,12 @@ import re
 import shlex
 from contextlib import suppress
 from pathlib import Path
-from urllib.parse import unquote, urlsplit
+from urllib.parse import urlsplit
 
 from beamchat.chat.errors import UsageError
 from beamchat.models.files import user_path
 
+_ESCAPES = os.sep == "/"  # on Windows a backslash parts folders
 _ESCAPED = re.compile(r"\\(\W)")
 _NEEDS_ESCAPE = re.compile(r"[^\w./~-]")
 
@@ -37,8 +38,9 @@ def unquoted(typed: str) -> str:
 def path_completions(typed: str) -> tuple[str, dict[str, str]]:
     """The last name of a path that is being typed, and what it could become, spelled alike."""
     quote = typed[:1] if typed[:1] in ("'", '"') else ""
-    escaping = not quote and bool(_ESCAPED.search(typed))
-    before, slash, last = typed.removeprefix(quote).rpartition("/")
+    escaping = _ESCAPES and not quote and bool(_ESCAPED.search(typed))
+    sep = os.sep if typed.rfind(os.sep) > typed.rfind("/") else "/"
+    before, slash, last = typed.removeprefix(quote).rpartition(sep)
     folder, start = (_ESCAPED.sub(r"\1", s) if escaping else s for s in (before + slash, last))
     names = []
     with suppress(OSError, ValueError), os.scandir(user_path(folder)) as entries:
@@ -46,13 +48,15 @@ def path_completions(typed: str) -> tuple[str, dict[str, str]]:
             hidden = entry.name.startswith(".") and not start
             if entry.name.startswith(start) and entry.name.isprintable() and not hidden:
                 name = _NEEDS_ESCAPE.sub(r"\\\g<0>", entry.name) if escaping else entry.name
-                names.append(name + ("/" if os.path.isdir(entry) else quote))  # noqa: PTH112
+                names.append(name + (sep if os.path.isdir(entry) else quote))  # noqa: PTH112
     return last, dict.fromkeys(sorted(names, key=str.casefold), "")
 
 
 def _words(typed: str) -> list[str]:
+    words = shlex.shlex(typed, posix=True)
+    words.whitespace_split, words.commenters, words.escape = True, "", "\\" * _ESCAPES
     try:
-        return shlex.split(typed)
+        return list(words)
     except ValueError:  # an apostrophe that opens no quotation
         return [typed]
 
@@ -73,6 +77,8 @@ def _is_there(path: Path) -> bool:
 
 def _path(word: str) -> Path:
     if word.startswith("file://"):
-        with suppress(ValueError):
-            return Path(unquote(urlsplit(word).path))
+        from urllib.request import url2pathname  # slow to import
+
+        with suppress(OSError, ValueError):
+            return Path(url2pathname(urlsplit(word).path))
     return user_path(word)

@@ -37,7 +37,8 @@ def run_server(
         server = HttpServer(make_app(Service(models, overridable(search), embedder, settings)))
         sys.setswitchinterval(_SWITCH_SECONDS)
         # uvicorn raises the signal again once the last answer is out, which is no failure.
-        signal.signal(signal.SIGTERM, server.handle_exit)
+        # Windows sends no SIGTERM: a service manager's nearest is Ctrl-Break.
+        signal.signal(getattr(signal, "SIGBREAK", signal.SIGTERM), server.handle_exit)
         host, port = listener.getsockname()[:2]
         names = ", ".join(served.id for served in models.all)
         report(f"Serving {names} at http://{f'[{host}]' if ':' in host else host}:{port}/v1")

@@ -6,6 +6,7 @@ Its store has a file `manifests/HOST/NAMESPACE/MODEL/TAG` for each, whose layers
 
 import os
 import re
+import sys
 from collections.abc import Iterator
 from contextlib import suppress
 from functools import cached_property
@@ -79,7 +80,8 @@ def ollama_checkpoints() -> Iterator[OllamaCheckpoint]:
 
 def _stores() -> list[Path]:
     chosen = os.environ.get("OLLAMA_MODELS")
-    return [user_path(store) for store in ([chosen] if chosen else _STORES)]
+    usual = _STORES if sys.platform == "linux" else _STORES[:1]
+    return [user_path(store) for store in ([chosen] if chosen else usual)]
 
 
 def _manifests() -> Iterator[tuple[str, Path]]:

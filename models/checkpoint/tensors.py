@@ -13,7 +13,7 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 from safetensors import SafetensorError, safe_open
 
-from beamchat.models.errors import ModelError
+from beamchat.models.errors import ModelError, require_package
 from beamchat.models.formats import BFLOAT16, BLOCK_FORMATS, BlockFormat, Weight
 from beamchat.models.logits import Floats
 
@@ -195,6 +195,7 @@ def _mapped_tensors(file: Path) -> dict[str, StoredTensor]:
 
 
 def _pickled_tensors(file: Path) -> dict[str, StoredTensor]:
+    require_package("torch", f"{file.name}, unlike safetensors or GGUF,")
     import zipfile
 
     import torch

@@ -4,16 +4,20 @@ import importlib.util
 import math
 import os
 import platform
+import subprocess
 import sys
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from beamchat.models.errors import ModelError
+from beamchat.models.errors import ModelError, require_package
 from beamchat.models.kernels.protocol import Kernels
 
-_HOW_TO_BUILD = "Install a C compiler and Python's headers, then reinstall beamchat"
+_HOW_TO_BUILD = {
+    "darwin": "Get a C compiler with `xcode-select --install`, then reinstall beamchat",
+    "win32": "Reinstall beamchat with `pip install -v`, which fetches Zig's C compiler itself",
+}.get(sys.platform, "Install a C compiler and Python's headers, then reinstall beamchat")
 _SAME_RESULTS = {"native-avx512": "native-avx2", "native-dotprod": "native-neon"}
 _MAX_THREADS = 256  # as in pool.h
 
@@ -65,6 +69,8 @@ def choose_backend(
     quantized: bool = False,
 ) -> Backend:
     """Left to choose, it passes over mps, and for `quantized` weights cuda: torch widens those."""
+    if backend == "torch" or device not in ("auto", "cpu"):
+        require_package("torch", "--backend torch" if backend == "torch" else f"--device {device}")
     if device == "auto":
         gpus: tuple[str, ...] = ("cuda", "mps")
         if backend == "native" or (backend == "auto" and _instruction_set()):
@@ -75,7 +81,7 @@ def choose_backend(
     instruction_set = None
     if device == "cpu" and backend != "torch":
         instruction_set = _instruction_set()
-        if not instruction_set and backend == "native":
+        if not instruction_set and (backend == "native" or not importlib.util.find_spec("torch")):
             raise ModelError(f"The native kernels are not built. {_HOW_TO_BUILD}.")
         if not instruction_set:
             notify(f"Using torch: the faster native kernels are not built. {_HOW_TO_BUILD}.")
@@ -98,9 +104,12 @@ def _available(device: str) -> bool:
     """Importing torch takes seconds, so it is only asked where there may be such a device."""
     if device == "mps":
         plausible = sys.platform == "darwin" and platform.machine() == "arm64"
+    elif sys.platform == "win32":
+        system = Path(os.environ["SYSTEMROOT"], "System32")
+        plausible = (system / "nvcuda.dll").exists() or any(system.glob("amdhip64*.dll"))
     else:
         drivers = ("/dev/nvidiactl", "/dev/dxg", "/dev/kfd")  # NVIDIA, WSL, ROCm
-        plausible = sys.platform == "win32" or any(Path(driver).exists() for driver in drivers)
+        plausible = any(Path(driver).exists() for driver in drivers)
     if not plausible or not importlib.util.find_spec("torch"):
         return False
     import torch
@@ -110,6 +119,16 @@ def _available(device: str) -> bool:
 
 def usable_cores(system: Path = Path("/sys")) -> int:
     """Physical cores within this process's affinity and its container's quota."""
+    if sys.platform == "win32":
+        import psutil
+
+        allowed = len(psutil.Process().cpu_affinity())
+        return min(psutil.cpu_count(logical=False) or allowed, allowed)
+    if sys.platform == "darwin":  # an efficiency core would hold each loop up with its last task
+        names = ["hw.perflevel0.physicalcpu", "hw.physicalcpu"]  # an older Mac lacks the first
+        found = subprocess.run(["/usr/sbin/sysctl", "-n", *names], capture_output=True, check=False)
+        if counts := found.stdout.split():
+            return int(counts[0])
     affinity = getattr(os, "sched_getaffinity", None)
     cpus = affinity(0) if affinity else range(os.cpu_count() or 1)
     cores = len(cpus)

@@ -2,6 +2,7 @@
 
 import math
 import mmap
+import sys
 import weakref
 from collections import defaultdict
 from contextlib import suppress
@@ -59,6 +60,9 @@ class Recycler:
 
 
 def _pages(size: int, advice: str) -> NDArray[np.uint8]:
+    if sys.platform == "win32":  # its mmap is shared memory, but large zeros are untouched pages
+        zeros = np.zeros(size + _CACHE_LINE, np.uint8)
+        return zeros[-zeros.ctypes.data % _CACHE_LINE :][:size]
     try:
         pages = mmap.mmap(-1, size, flags=mmap.MAP_PRIVATE)
     except (OSError, OverflowError) as error:

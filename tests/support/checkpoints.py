@@ -1,9 +1,14 @@
 """Tiny random checkpoints, saved by transformers."""
 
 import copy
+import hashlib
 import io
 import json
+import os
 import random
+import shutil
+import sys
+from pathlib import Path
 
 VOCABULARY = 400
 SIZES = {
@@ -85,6 +90,33 @@ def save_tokenizer(folder):
 
 
 def save_tiny_chat_model(folder, **settings):
-    random_model(**settings).save_pretrained(folder)
-    save_tokenizer(folder)
+    """With no torch, it can be one of those prepared in the folder TINY_MODELS."""
+    store = os.environ.get("TINY_MODELS")
+    if store and (prepared := Path(store, _name(settings))).is_dir():
+        shutil.copytree(prepared, folder, dirs_exist_ok=True)
+    else:
+        random_model(**settings).save_pretrained(folder)
+        save_tokenizer(folder)
     return folder
+
+
+def prepare_tiny_models(store):
+    """Those that tests use with no oracle beside them."""
+    from support.families import FAMILIES
+
+    variants = [{}, {"num_hidden_layers": 1}, {"hidden_size": 256, "intermediate_size": 96}]
+    variants += [{"max_position_embeddings": context} for context in (32, 8192)]
+    variants += [{"max_position_embeddings": 256, "num_hidden_layers": 1}]
+    for _, model_type, sizes in map(FAMILIES.get, ("llama", "lfm2", "qwen3_5", "gpt_oss")):
+        variants.append({"model_type": model_type, **sizes})
+    for settings in variants:
+        if not (folder := store / _name(settings)).exists():
+            save_tiny_chat_model(folder.with_suffix(".draft"), **settings).rename(folder)
+
+
+def _name(settings):
+    return hashlib.sha256(json.dumps(SIZES | settings, sort_keys=True).encode()).hexdigest()[:16]
+
+
+if __name__ == "__main__":
+    prepare_tiny_models(Path(sys.argv[1]))

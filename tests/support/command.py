@@ -2,15 +2,15 @@
 
 import os
 import subprocess
-import sys
+import sysconfig
 from pathlib import Path
 
-BEAMCHAT = str(Path(sys.executable).with_name("beamchat"))
+BEAMCHAT = str(Path(sysconfig.get_path("scripts"), "beamchat"))
 
 
-def beamchat(*args, stdin=b"", env=None, **popen):
+def beamchat(*args, stdin=b"", env=None, program=(BEAMCHAT,), **popen):
     done = subprocess.run(
-        [BEAMCHAT, *map(str, args)],
+        [*program, *map(str, args)],
         input=stdin.encode() if isinstance(stdin, str) else stdin,
         capture_output=True,
         env=os.environ | (env or {}),

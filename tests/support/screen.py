@@ -3,11 +3,9 @@
 import io
 import os
 import sys
-import termios
 import time
 from contextlib import contextmanager, redirect_stderr, redirect_stdout
 
-import pexpect
 import pyte
 
 from beamchat.chat.results import Answer, Progress, Result, Timing, Usage
@@ -64,14 +62,19 @@ class Terminal(io.TextIOBase):
     """A stream that draws on a Screen. A real pseudo-terminal gives it a size."""
 
     encoding = "utf-8"
+    _ends = ()
 
     def __init__(self, columns, lines):
-        self._ends = os.openpty()
+        import pty
+
+        self._ends = pty.openpty()
         self.screen = Screen(columns, lines)
         self.written = ""
         self.resize(columns, lines)
 
     def resize(self, columns, lines):
+        import termios
+
         termios.tcsetwinsize(self.fileno(), (lines, columns))
         self.screen.resize(lines, columns)
 
@@ -134,6 +137,8 @@ class Program:
     """The real `beamchat`, in a pseudo-terminal."""
 
     def __init__(self, *arguments, columns=80, lines=24, command=BEAMCHAT, **variables):
+        import pexpect
+
         self.screen = Screen(columns, lines)
         self.written = ""
         self.child = pexpect.spawn(
@@ -189,6 +194,8 @@ class Program:
         return self.child.exitstatus
 
     def _read(self):
+        import pexpect
+
         try:
             output = self.child.read_nonblocking(1 << 16, timeout=0.1)
         except pexpect.TIMEOUT:

@@ -84,9 +84,9 @@ def serving(model, search=None, model_options=None, **settings):
 
 
 @contextmanager
-def serve_command(*flags, **popen):
+def serve_command(*flags, program=(BEAMCHAT,), **popen):
     """The address also has the server's `process`."""
-    command = [BEAMCHAT, "serve", "--port", "0", *map(str, flags)]
+    command = [*program, "serve", "--port", "0", *map(str, flags)]
     with subprocess.Popen(command, stderr=subprocess.PIPE, text=True, **popen) as process:
         try:
             ports = (re.search(r":(\d+)/v1$", line) for line in process.stderr)

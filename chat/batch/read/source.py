@@ -20,8 +20,9 @@ from beamchat.chat.batch.read.packed import Gunzipped
 from beamchat.chat.batch.read.table import SAMPLE_LINES, is_header
 from beamchat.chat.batch.records import MAX_ROW_CHARS, TOO_LONG, Line, Record, fold, whole_lines
 from beamchat.chat.batch.settings import BatchSettings
-from beamchat.chat.errors import InputError, Notify, UsageError
+from beamchat.chat.errors import InputError, MissingExtra, Notify, UsageError
 from beamchat.chat.textfiles import decode
+from beamchat.models.errors import require_package
 
 PIECE_CHARS = 65_536
 TEXT_NAMES = ("prompt", "text")  # what a template may call a line of plain text
@@ -123,6 +124,7 @@ def read_records(
         records = read_workbook(source.stream, source.name, wanted, settings, source.notify)
         return typed, noting_odd_rows(records, source.notify)
     if typed == "parquet":
+        require_package("pyarrow", "Reading Parquet", MissingExtra)
         from beamchat.chat.batch.read.parquet import ParquetInput
 
         return typed, ParquetInput(source.stream, source.name).records()

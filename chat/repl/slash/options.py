@@ -1,6 +1,7 @@
 """Commands that change or show how the chat answers."""
 
 import json
+from pathlib import PurePath
 
 from beamchat.chat.display.answer import check_watchable
 from beamchat.chat.display.messages import (
@@ -53,7 +54,7 @@ def _names_and_values(frontend: Frontend, typed: str) -> Offer:
 
 
 def _models(_: Frontend, typed: str) -> Offer:
-    if typed.startswith(("/", ".", "~")):
+    if typed.startswith(("/", ".", "~", "\\", '"')) or PurePath(typed).drive:
         return path_completions(typed)
     here = (each.name for each in (*cached_checkpoints(), *other_programs_checkpoints()))
     return offer(typed, ALIASES | {name: "" for name in here if name not in ALIASES.values()})

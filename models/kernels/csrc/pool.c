@@ -94,6 +94,16 @@ static void *worker(void *thread) {
     return NULL;
 }
 
+/* If a thread can't be started, the others steal its share. */
+static void start_threads(int threads) {
+    for (pthread_t thread; started < threads; started++)
+        if (pthread_create(&thread, NULL, worker, (void *)(intptr_t)started) == 0)
+            pthread_detach(thread);
+}
+
+#ifdef _WIN32 /* which has no forks, and gives Ctrl-C a thread of its own */
+#define start_workers start_threads
+#else
 /* A forked child has none of the workers, and perhaps a lock that one of them held. */
 static void start_afresh(void) {
     pthread_mutex_init(&one_caller, NULL);
@@ -106,18 +116,16 @@ static void start_afresh(void) {
 
 static void watch_forks(void) { pthread_atfork(NULL, NULL, start_afresh); }
 
-/* If a thread can't be started, the others steal its share. */
 static void start_workers(int threads) {
     static pthread_once_t once = PTHREAD_ONCE_INIT;
     pthread_once(&once, watch_forks);
     sigset_t all, before; /* signals are for Python's threads */
     sigfillset(&all);
     pthread_sigmask(SIG_SETMASK, &all, &before);
-    for (pthread_t thread; started < threads; started++)
-        if (pthread_create(&thread, NULL, worker, (void *)(intptr_t)started) == 0)
-            pthread_detach(thread);
+    start_threads(threads);
     pthread_sigmask(SIG_SETMASK, &before, NULL);
 }
+#endif
 
 void parallel_for(idx count, Task task, const void *context, int threads) {
     if (count <= 1 || count > TASK_MASK || threads == 1) {

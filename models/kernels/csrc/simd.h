@@ -135,6 +135,10 @@ INLINE void prefetch(Prefetch *ahead, int lines) {
     ahead->at += ahead->stride;
 }
 
+#ifdef _WIN32 /* whose own free() can't take aligned memory back */
+#define aligned_alloc(alignment, bytes) _aligned_malloc(bytes, alignment)
+#define free _aligned_free
+#endif
 static inline void *allocate(idx bytes) { return aligned_alloc(64, round_up(bytes + 1, 64)); }
 
 /* For the end of an instruction set's file. */

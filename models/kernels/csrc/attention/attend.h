@@ -157,7 +157,7 @@ static void attend_bundles(const void *context, UNUSED idx task, int thread) {
 
 static bool begin_alike(const Token *a, const Token *b) {
     return a->own == b->own || (a->shared->kv == b->shared->kv &&
-                                labs(end_seen(a, 0) - end_seen(b, 0)) <= MAX_OVERHANG);
+                                llabs(end_seen(a, 0) - end_seen(b, 0)) <= MAX_OVERHANG);
 }
 
 /* Deal the queries into bundles, and find how much room the largest needs. */
@@ -171,7 +171,7 @@ static void bundle_queries(Attending *pass) {
             const Token *token = op->tokens + end;
             deepest = most(deepest, token->depth);
             longest = most(longest, token->own->start + token->trunk);
-            overhang = most(overhang, 2 * labs(end_seen(token, 0) - end_seen(leader, 0)));
+            overhang = most(overhang, 2 * llabs(end_seen(token, 0) - end_seen(leader, 0)));
         }
         /* A head's bundles follow each other, while its keys are still in the CPU's caches. */
         const idx queries = (end - first) * group, count = ceil_div(queries, BUNDLE);

@@ -42,8 +42,10 @@ static void *borrow(Arrays *arrays, PyObject *array, const char *name, const cha
     loan->next = arrays->loans;
     arrays->loans = loan;
     const Py_buffer *view = &loan->view;
+    const char *type = bytes ? "" : view->format;
+    if (!strcmp(type, "l") && view->itemsize == 4) type = "i"; /* numpy's int32 on Windows */
     bool fits = view->ndim == rank &&
-                (bytes ? view->itemsize == 1 : strchr(types, view->format[0]) && !view->format[1]);
+                (bytes ? view->itemsize == 1 : strchr(types, type[0]) && !type[1]);
     for (int axis = 0; fits && axis < rank; axis++) {
         if (*shape[axis] == UNKNOWN) *shape[axis] = view->shape[axis];
         fits = *shape[axis] == view->shape[axis];
