@@ -19,6 +19,7 @@ from support.server import CHAT, HI, reply_on, serve_command
 WINE = Path(os.environ["WINE_HOME"])
 LINUX, WINDOWS = [sys.executable, "-m", "beamchat"], [WINE / "beamchat"]
 WINDOWS_PROCESS = [WINE / "python", "-P", "-m", "beamchat"]  # with no launcher to take a signal
+PIPES = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)  # Wine takes no file here
 PATIENCE_S = 600
 
 
@@ -71,7 +72,7 @@ def test_a_killed_and_resumed_batch(model):
         return Path("windows.csv").read_bytes() if Path("windows.csv").exists() else b""
 
     arguments = [*batch, "windows.csv", "-m", model["windows"]]
-    with subprocess.Popen([*WINDOWS_PROCESS, *arguments], stdin=subprocess.DEVNULL) as process:
+    with subprocess.Popen([*WINDOWS_PROCESS, *arguments], **PIPES) as process:
         while written().count(b"What follows") < 3:
             assert process.poll() is None
             time.sleep(0.005)
@@ -90,7 +91,8 @@ def test_serve(model):
 
     with serve_command("-m", model["linux"]) as server:
         expected = choices(server)
-    with serve_command("-m", model["windows"], program=WINDOWS_PROCESS) as server:
+    quiet = dict.fromkeys(("stdin", "stdout"), subprocess.PIPE)
+    with serve_command("-m", model["windows"], program=WINDOWS_PROCESS, **quiet) as server:
         assert choices(server) == expected
         server.process.send_signal(signal.SIGINT)  # Wine makes a Ctrl-C of it
         assert server.process.wait(PATIENCE_S) == 130

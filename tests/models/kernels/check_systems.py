@@ -39,7 +39,7 @@ def build(target, module):
 
 def test_the_kernels_pass_their_tests_when_clang_builds_them(tmp_path):
     build("native", tmp_path / "_native.so")
-    names = ("native", "experts", "recurrences")
+    names = ("native", "experts", "recurrences", "choice")
     tests = [Path(__file__).with_name(f"test_{name}.py") for name in names]
     path = os.pathsep.join(filter(None, [str(tmp_path), os.getenv("PYTHONPATH")]))
     command = [sys.executable, "-P", "-c", IN_ITS_PLACE, *tests]

@@ -1,5 +1,8 @@
 import os
+import platform
+import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 
@@ -70,8 +73,33 @@ def test_what_cannot_run_together_is_refused(tiny_model, options):
     ],
 )
 def test_threads_respect_affinity_quotas_and_shared_cores(tmp_path, monkeypatch, files, cores):
+    monkeypatch.setattr(sys, "platform", "linux")
     monkeypatch.setattr(os, "sched_getaffinity", lambda _: set(range(8)), raising=False)
     for name, content in files.items():
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).write_text(content + "\n")
     assert usable_cores(tmp_path) == cores
+
+
+@pytest.mark.parametrize(("printed", "cores"), [(b"6\n10\n", 6), (b"4\n", 4)])
+def test_a_mac_gets_a_thread_for_each_performance_core(monkeypatch, printed, cores):
+    def sysctl(command, **_):
+        assert command[-2:] == ["hw.perflevel0.physicalcpu", "hw.physicalcpu"]
+        return subprocess.CompletedProcess(command, 0, printed)
+
+    monkeypatch.setattr(sys, "platform", "darwin")
+    monkeypatch.setattr(subprocess, "run", sysctl)
+    assert usable_cores() == cores
+
+
+@pytest.mark.skipif(
+    not Path("/proc/cpuinfo").exists() or platform.machine() not in ("x86_64", "AMD64"),
+    reason="compares with Linux's list for x86",
+)
+def test_the_instruction_sets_are_those_that_the_system_lists():
+    from beamchat.models.kernels import _native
+
+    flags = set(Path("/proc/cpuinfo").read_text().split())
+    needs = {"avx512": "avx512bw avx512dq avx512vl avx512_vnni", "avx2": "avx2 fma f16c"}
+    expected = [name for name, needed in needs.items() if flags >= set(needed.split())]
+    assert _native.instruction_sets() == (*expected, "portable")

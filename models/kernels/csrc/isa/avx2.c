@@ -2,17 +2,14 @@
 #include "../kernels.h"
 
 #ifdef __x86_64__
-#include <cpuid.h>
 #include <immintrin.h>
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
 
-static bool usable(void) {
-    unsigned a, b, features, d;
-    return __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma") &&
-           __get_cpuid(1, &a, &b, &features, &d) && features & bit_F16C;
-}
+#include "x86.h"
+
+static bool usable(void) { return cpu_has(YMM_SAVED, bit_AVX2, 0); }
 
 #ifdef __clang__
 #pragma clang attribute push(__attribute__((target("avx2,fma,f16c"))), apply_to = function)

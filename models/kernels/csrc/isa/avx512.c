@@ -7,9 +7,10 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "x86.h"
+
 static bool usable(void) {
-    return __builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512dq") &&
-           __builtin_cpu_supports("avx512vl") && __builtin_cpu_supports("avx512vnni");
+    return cpu_has(ZMM_SAVED, bit_AVX512BW | bit_AVX512DQ | bit_AVX512VL, bit_AVX512VNNI);
 }
 
 #ifdef __clang__
