@@ -3,9 +3,11 @@
 import functools
 import json
 import re
-from collections.abc import Mapping
+import threading
+from collections.abc import Callable, Mapping
+from concurrent.futures import ThreadPoolExecutor
 from itertools import takewhile
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 from llguidance import LLMatcher, LLParserLimits, LLTokenizer, TokenizerWrapper, regex_to_lark
@@ -24,6 +26,7 @@ DECOY = "\U0010ffff"  # in no grammar: what accepts it accepts any text
 # and a model can't lose itself in whitespace.
 _JSON_LAYOUT = {"item_separator": ", ", "key_separator": ": ", "whitespace_flexible": False}
 _LIMITS = LLParserLimits(verbose_errors=False)
+_T = TypeVar("_T")
 
 
 class Grammar(Constraint):
@@ -91,7 +94,9 @@ def _json_rule(schema: Mapping[str, Any]) -> str:
 
 @functools.lru_cache(maxsize=64)
 def _problem(lark: str) -> str:
-    error = LLMatcher.validate_grammar(LLMatcher.grammar_from_lark(lark), limits=_LIMITS)
+    error = _on_deep_stack(
+        LLMatcher.validate_grammar, LLMatcher.grammar_from_lark(lark), limits=_LIMITS
+    )
     return error and _reason(error)
 
 
@@ -104,11 +109,20 @@ def _grammar(spelling: Spelling, rule: str, space: str, flag: str) -> Grammar:
 @functools.lru_cache(maxsize=64)
 def _compile(spelling: Spelling, lark: str, flag: str) -> LLMatcher:
     grammar = LLMatcher.grammar_from_lark(lark)
-    matcher = LLMatcher(_tokenizer(spelling), grammar, log_level=0, limits=_LIMITS)
+    matcher = _on_deep_stack(LLMatcher, _tokenizer(spelling), grammar, log_level=0, limits=_LIMITS)
     # A warning means that llguidance would enforce less than was asked.
     if problem := matcher.get_error() or "; ".join(matcher.get_grammar_warnings()):
         raise UsageError(f"{flag} can't be used: {_reason(problem)}.")
     return matcher
+
+
+def _on_deep_stack(function: Callable[..., _T], *arguments: Any, **keywords: Any) -> _T:
+    """llguidance recurses along references, and 400 of them overflow a stack on Windows."""
+    with ThreadPoolExecutor(1) as thread:
+        usual = threading.stack_size(64 << 20)
+        outcome = thread.submit(function, *arguments, **keywords)
+        threading.stack_size(usual)
+        return outcome.result()
 
 
 def _reason(error: str) -> str:
