@@ -33,15 +33,13 @@ def _prepare_streams() -> None:
 if sys.platform == "win32":
 
     def _prepare_windows_streams() -> None:
-        """Windows calls NUL a terminal, says that a pipe can seek, and writes CRLF to both."""
+        """Windows calls NUL a terminal, and gives pipes CRLF and the local code page."""
         import colorama
 
         for stream in filter(None, (sys.__stdin__, sys.__stdout__, sys.__stderr__)):
             if isinstance(getattr(stream.buffer, "raw", stream.buffer), io.FileIO):  # no console
                 stream.reconfigure(encoding="utf-8", errors=stream.errors, newline="\n")
                 stream.isatty = lambda: False
-                if not os.path.isfile(stream.fileno()):  # noqa: PTH113
-                    stream.buffer.seekable = lambda: False
         colorama.just_fix_windows_console()  # which acts on escape sequences only when asked to
 
 

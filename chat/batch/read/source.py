@@ -2,13 +2,15 @@
 
 import gzip
 import itertools
+import os
 import re
 import shutil
+import stat
 import sys
 import tempfile
 import zlib
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from io import BufferedReader
 from pathlib import Path
 from typing import Any
@@ -90,6 +92,9 @@ def open_source(
             stream: Any = (
                 sys.stdin.buffer if name == "-" else stack.enter_context(Path(name).open("rb"))
             )
+            with suppress(OSError):  # Windows says that a pipe can seek
+                if stat.S_ISFIFO(os.fstat(stream.fileno()).st_mode):
+                    stream.seekable = lambda: False
             if not stream.seekable() and (twice or stream.peek().startswith((_GZIP, *_TYPED))):
                 pipe, stream = stream, stack.enter_context(tempfile.TemporaryFile())
                 shutil.copyfileobj(pipe, stream)
