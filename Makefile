@@ -31,7 +31,7 @@ test-windows: $(VENV)/.installed-dev $(TOOLS)/.installed-tools
 	$(TOOLS)/bin/python tests/windows/wine.py $(WINE_HOME)
 	cd tests && $(BIN)/python -m support.checkpoints $(abspath $(WINE_HOME))/models
 	WINE_HOME=$(abspath $(WINE_HOME)) $(BIN)/pytest -q tests/windows/check_answers.py
-	$(WINE_HOME)/pytest -q --numprocesses 2 --dist worksteal -m 'not real_model' $(TESTS)
+	$(WINE_HOME)/pytest -q --numprocesses 2 --dist worksteal --timeout 300 -m 'not real_model' $(TESTS)
 
 # The kernels built by clang and tested, then compiled for Macs and Arm; the wheels' workflow.
 test-systems: $(VENV)/.installed-dev $(TOOLS)/.installed-tools

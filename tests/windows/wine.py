@@ -19,7 +19,8 @@ PIP = [sys.executable, "-m", "pip", "--quiet"]
 ZIG = [sys.executable, "-m", "ziglang"]
 # pip reads markers for the system that it runs on, so what only Windows needs is named here.
 PACKAGES = """colorama psutil tzdata pip pyarrow pypdf[crypto] starlette uvicorn
-    gguf hypothesis openai pydantic[email] pyte pytest pytest-xdist sacrebleu tokenizers"""
+    gguf hypothesis openai pydantic[email] pyte pytest pytest-timeout pytest-xdist
+    sacrebleu tokenizers"""
 
 # Wine 8 lacks bcryptprimitives.dll, from which every wheel made with Rust takes random numbers.
 RANDOM_NUMBERS = """

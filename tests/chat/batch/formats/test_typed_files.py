@@ -5,6 +5,7 @@ import datetime
 import gzip
 import os
 import sys
+import threading
 from pathlib import Path
 
 import openpyxl
@@ -158,8 +159,8 @@ def test_a_damaged_file_is_refused_before_the_model_loads(batch, engine, name, k
 @pytest.mark.parametrize("name", ["in.xlsx", "in.parquet", "in.csv.gz"])
 def test_any_format_may_be_piped_in(batch, monkeypatch, capsys, name):
     reading, writing = os.pipe()
-    os.write(writing, content_of(name))
-    os.close(writing)
+    content = content_of(name)  # more than a pipe holds on Windows
+    threading.Thread(target=lambda: (os.write(writing, content), os.close(writing))).start()
     with os.fdopen(reading) as pipe:
         monkeypatch.setattr(sys, "stdin", pipe)
         assert batch("-") == 0
