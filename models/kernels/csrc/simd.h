@@ -3,11 +3,12 @@
  * A file in isa/ defines the sizes below, includes this, defines the primitives, and then includes
  * the kernels, which are thus written once and compiled for each.
  *
- *   LANES       floats in a vector
- *   VECTORS     vectors in the width of a panel of weights
- *   TILE_ROWS   rows whose sums for one panel fit the registers
- *   SUM_LANES   partial sums that run along a row. Sets that agree in this agree to the bit
- *   SIGN_BIAS   what `add_dots` wants added to signed codes */
+ *   LANES         floats in a vector
+ *   VECTORS       vectors in the width of a panel of weights
+ *   TILE_ROWS     rows whose sums for one panel fit the registers
+ *   SHARING_ROWS  rows in each of the tiles that share one unpacking of a panel
+ *   SUM_LANES     partial sums that run along a row. Sets that agree in this agree to the bit
+ *   SIGN_BIAS     what `add_dots` wants added to signed codes */
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>

@@ -56,7 +56,7 @@ static Matrix random_matrix(Storage storage, Coding coding, idx outputs, idx inp
 static void show(const float *values, idx count) { fwrite(values, sizeof *values, count, stdout); }
 
 static void run_linear(idx rows, Storage storage, Coding coding, Epilogue epilogue) {
-    const idx inputs = storage == BLOCKS ? coding.block * (1 + next() % 2) : 1 + next() % 140;
+    const idx inputs = storage == BLOCKS ? coding.block * (1 + next() % 3) : 1 + next() % 140;
     const idx outputs = 1 + next() % 50;
     /* No norm before 8-bit inputs: one that is rounded the other way would show. */
     Linear op = {floats(rows * outputs, 1), floats(rows * inputs, 1), rows, inputs, outputs,

@@ -95,6 +95,16 @@ def test_block_formats(native, name, seed, rows, outputs, inputs, other):
 
 
 @pytest.mark.parametrize("name", BLOCK_FORMATS)
+def test_tiles_that_share_their_unpacking_give_each_row_what_it_gets_alone(native, name):
+    """The inputs make two slices and a half, and 103 rows two blocks and a thin tile."""
+    rng = np.random.default_rng(0)
+    matrix, x = native.matrix([random_blocks(rng, name, 40, 1280, 0.03)]), normal(rng, 103, 1280)
+    alone = np.concatenate([native.linear(row[None], matrix) for row in x])
+    for rows in (7, 8, 13, 16, 103):
+        assert np.array_equal(native.linear(x[:rows], matrix), alone[:rows])
+
+
+@pytest.mark.parametrize("name", BLOCK_FORMATS)
 @pytest.mark.parametrize("byte", [0x00, 0x7F, 0x80, 0xFF])
 def test_the_largest_codes_and_inputs_overflow_no_partial_sum(native, name, byte):
     weight = random_blocks(np.random.default_rng(0), name, 3, 256)

@@ -5,7 +5,9 @@ static bool is_known(Coding c) {
     const bool table = c.codebook == IQ4_CODES || (c.codebook == FP4_CODES && !flags);
     const bool codes = c.codebook == EVENLY_SPACED ? c.bits == 8 || (2 <= c.bits && c.bits <= 6)
                                                    : c.bits == 4 && table;
-    return codes && flags >> 1 == 0 && 0 <= c.zero && c.zero < 128 &&
+    const bool may_offset = !c.codebook && !c.zero && (c.bits == 2 || c.bits == 4 || c.bits == 5);
+    const bool offsets = c.offsets ? may_offset : c.bits != 2;
+    return codes && offsets && flags >> 1 == 0 && 0 <= c.zero && c.zero < 128 &&
            0 < c.block && c.block <= MAX_BLOCK && c.block % CHUNK == 0;
 }
 

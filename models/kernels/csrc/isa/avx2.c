@@ -23,6 +23,7 @@ static bool usable(void) {
 #define LANES 8
 #define VECTORS 2
 #define TILE_ROWS 6 /* 12 sums, 2 vectors of weights, an input and a mask fill the 16 registers */
+#define SHARING_ROWS 4
 #define SUM_LANES 8
 #define SIGN_BIAS 0
 #include "../simd.h"
@@ -77,13 +78,12 @@ INLINE ivec widen_halves(__m256i halves) {
     return (ivec)_mm256_madd_epi16(halves, _mm256_set1_epi16(1));
 }
 
-/* The additions are assembly, or gcc puts them all last and spills their terms. */
 INLINE ivec add_dots(ivec partial, uvec codes, ivec inputs, int bits) {
     const __m256i a = (__m256i)codes, b = (__m256i)inputs;
-    if (bits == 8) { /* the first factor must be unsigned, so its sign moves to the second */
-        const __m256i halves = _mm256_maddubs_epi16(_mm256_abs_epi8(a), _mm256_sign_epi8(b, a));
-        __asm__("vpaddd %1, %0, %0" : "+x"(partial) : "x"(widen_halves(halves)));
-    } else __asm__("vpaddw %1, %0, %0" : "+x"(partial) : "x"(_mm256_maddubs_epi16(a, b)));
+    if (bits == 8) /* the first factor must be unsigned, so its sign moves to the second */
+        partial += widen_halves(_mm256_maddubs_epi16(_mm256_abs_epi8(a), _mm256_sign_epi8(b, a)));
+    else partial = (ivec)_mm256_add_epi16((__m256i)partial, _mm256_maddubs_epi16(a, b));
+    __asm__("" : "+x"(partial)); /* or gcc puts all the additions last, and spills their terms */
     return partial;
 }
 

@@ -22,6 +22,7 @@ static bool usable(void) {
 #define LANES 16
 #define VECTORS 2
 #define TILE_ROWS 8
+#define SHARING_ROWS TILE_ROWS
 #define SUM_LANES 8
 #define SIGN_BIAS 128 /* VNNI's first factor is unsigned */
 #include "../simd.h"

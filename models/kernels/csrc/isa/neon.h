@@ -2,6 +2,7 @@
 #define LANES 4
 #define VECTORS 4
 #define TILE_ROWS 5 /* 20 sums, 4 vectors of weights and 5 inputs fit the 32 registers */
+#define SHARING_ROWS TILE_ROWS
 #define SUM_LANES 4
 #define SIGN_BIAS 0
 #include "../simd.h"

@@ -2,6 +2,7 @@
 #define LANES 4
 #define VECTORS 4
 #define TILE_ROWS 3
+#define SHARING_ROWS TILE_ROWS
 #define SUM_LANES 4
 #define SIGN_BIAS 0
 #include "../simd.h"

@@ -2,10 +2,11 @@
  *
  * A task is one panel of weights times a block of rows, a tile at a time. */
 #include "floats.h"
-#include "integers.h"
+#include "blocks.h"
 #include "pack.h"
 
 #define BLOCK_BYTES (256 * 1024) /* of inputs: they stay in the L2 cache while the panels pass */
+#define BLOCK_ROWS 96            /* at most, since their sums lie on the stack */
 #define PREFETCH_BYTES 8192
 
 typedef struct {
@@ -62,36 +63,42 @@ INLINE const char *panel_of(const Part *part, const Block *block, idx panel) {
     return part->matrix->panels + (block->group * panels + panel) * part->panel_bytes;
 }
 
-/* A panel's outputs for tile `index` of a block, whose tiles take their turns on it. */
+/* A panel's outputs for all the rows of a block. */
 static void multiply(vec out[][VECTORS], const Product *p, const Part *part, const Block *block,
-                     idx panel, idx index) {
+                     idx panel) {
     const Matrix *m = part->matrix;
-    const idx *row = p->first_rows + block->first_tile + index, rows = row[1] - row[0];
+    const idx *first = p->first_rows + block->first_tile;
     const idx inputs = p->op->inputs, tiles = block->tiles;
-    const char *weights = panel_of(part, block, panel);
-    const void *x = part->x + *row * part->row_bytes;
+    const char *weights = panel_of(part, block, panel), *x = part->x + *first * part->row_bytes;
     /* One tile streams its own panel. Several share out the fetching of the next one, so that
      * memory is read at an even pace while they compute. The next block's may lie anywhere. */
     const bool jumps = (panel + 1) * PANEL >= m->outputs && block + 1 < p->blocks + p->block_count;
     const char *next = jumps ? panel_of(part, block + 1, 0) : weights + part->panel_bytes;
-    const uintptr_t lead = tiles == 1 && !jumps
-                               ? (uintptr_t)weights + PREFETCH_BYTES
-                               : (uintptr_t)next + part->panel_bytes * index / tiles;
     const idx steps = m->storage == BLOCKS ? inputs / CHUNK
                       : m->storage == INT8 ? round_up(inputs, INT8_GROUP) / 2
                                            : inputs;
-    const Prefetch ahead = {lead, ceil_div(part->panel_bytes, steps * tiles)};
+    Prefetch ahead = {tiles == 1 && !jumps ? (uintptr_t)weights + PREFETCH_BYTES : (uintptr_t)next,
+                      ceil_div(part->panel_bytes, steps * tiles)};
 
-    const IntegerTile integers = {out, x, weights, inputs, ahead};
-    const FloatTile floats = {(float *)out, x, weights, PANEL, inputs, inputs, false, ahead};
-    if (m->storage == BLOCKS) block_tile(&integers, m->coding, rows);
-    else if (m->storage == INT8) int8_tile(&integers, rows);
-    else float_tile(&floats, rows, m->storage);
+    if (m->storage == BLOCKS)
+        block_tiles(out, (const Chunk *)x, first, tiles, weights, m->coding, inputs, ahead);
+    else
+        for (const idx *row = first; row < first + tiles; row++) {
+            const idx before = *row - *first, rows = row[1] - row[0];
+            const void *own = x + before * part->row_bytes;
+            const Int8Tile integers = {out + before, own, weights, inputs, ahead};
+            const FloatTile floats = {(float *)out[before], own, weights, PANEL, inputs, inputs,
+                                      .ahead = ahead};
+            if (m->storage == INT8) int8_tile(&integers, rows);
+            else float_tile(&floats, rows, m->storage);
+            ahead.at += part->panel_bytes / tiles;
+        }
 
     if (!m->bias) return;
     const float *bias = m->bias + block->group * m->outputs;
     for (idx v = 0, at = panel * PANEL; v < VECTORS && at < m->outputs; v++, at += LANES)
-        for (idx r = 0; r < rows; r++) out[r][v] += load_some(bias + at, m->outputs - at, 0);
+        for (idx r = 0; r < first[tiles] - *first; r++)
+            out[r][v] += load_some(bias + at, m->outputs - at, 0);
 }
 
 INLINE vec gate(const Linear *op, vec gates, vec values) {
@@ -111,20 +118,18 @@ static void multiply_panel(const void *context, idx task, UNUSED int thread) {
     const idx panel = task % p->panels - part->first_panel;
     const idx columns = least(PANEL, part->matrix->outputs - panel * PANEL);
 
-    for (idx tile = 0; tile < block->tiles; tile++) {
-        const idx *row = p->first_rows + block->first_tile + tile, rows = row[1] - row[0];
-        vec sums[TILE_ROWS][VECTORS], values[TILE_ROWS][VECTORS];
-        multiply(sums, p, part, block, panel, tile);
-        if (is_gated(op)) multiply(values, p, part + 1, block, panel, tile);
-        for (idx r = 0; r < rows; r++) {
-            float *out = op->out + (*row + r) * op->outputs + part->first_output + panel * PANEL;
-            for (idx v = 0, at = 0; at < columns; v++, at += LANES) {
-                vec value = sums[r][v];
-                if (is_gated(op)) value = gate(op, value, values[r][v]);
-                if (op->epilogue == ACCUMULATE)
-                    value = value * op->scale + load_some(out + at, columns - at, 0);
-                store_some(out + at, value, columns - at);
-            }
+    const idx *first = p->first_rows + block->first_tile;
+    vec sums[BLOCK_ROWS][VECTORS], values[BLOCK_ROWS][VECTORS];
+    multiply(sums, p, part, block, panel);
+    if (is_gated(op)) multiply(values, p, part + 1, block, panel);
+    for (idx r = 0; r < first[block->tiles] - *first; r++) {
+        float *out = op->out + (*first + r) * op->outputs + part->first_output + panel * PANEL;
+        for (idx v = 0, at = 0; at < columns; v++, at += LANES) {
+            vec value = sums[r][v];
+            if (is_gated(op)) value = gate(op, value, values[r][v]);
+            if (op->epilogue == ACCUMULATE)
+                value = value * op->scale + load_some(out + at, columns - at, 0);
+            store_some(out + at, value, columns - at);
         }
     }
 }
@@ -139,18 +144,23 @@ static bool takes_same_inputs(const Matrix *a, const Matrix *b) {
     return a->storage == b->storage && !memcmp(&a->coding, &b->coding, sizeof a->coding);
 }
 
-/* Cut each group's rows into even tiles, and those into even blocks. */
+/* Cut each group's rows into tiles, and those into even blocks. Tiles are even too, unless they
+ * can share their unpacking. */
 static void cut_rows(Product *p, Groups groups, idx tile_rows) {
-    const idx block_tiles = most(4, BLOCK_BYTES / (p->parts->row_bytes * TILE_ROWS));
+    const idx fitting = least(BLOCK_BYTES / p->parts->row_bytes, BLOCK_ROWS);
     for (idx group = 0; group < groups.count; group++) {
         const idx first = groups.first_rows[group], rows = groups.first_rows[group + 1] - first;
         if (!rows) continue;
-        const idx tiles = ceil_div(rows, tile_rows), blocks = ceil_div(tiles, block_tiles);
+        const bool shares = p->parts->matrix->storage == BLOCKS && tile_rows > 1 &&
+                            rows >= 2 * SHARING_ROWS;
+        const idx size = shares ? SHARING_ROWS : tile_rows, tiles = ceil_div(rows, size);
+        const idx blocks = ceil_div(tiles, most(fitting, 4 * TILE_ROWS) / size);
         for (idx i = 0; i < blocks; i++) {
             const idx start = i * tiles / blocks, end = (i + 1) * tiles / blocks;
             p->blocks[p->block_count++] = (Block){group, p->tile_count + start, end - start};
         }
-        for (idx i = 0; i < tiles; i++) p->first_rows[p->tile_count++] = first + i * rows / tiles;
+        for (idx i = 0; i < tiles; i++)
+            p->first_rows[p->tile_count++] = first + (shares ? i * size : i * rows / tiles);
     }
     p->first_rows[p->tile_count] = p->op->rows;
 }
