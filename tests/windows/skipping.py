@@ -14,6 +14,12 @@ CAUSES = {
 }
 
 
+@pytest.fixture(autouse=True)
+def local_code_page(monkeypatch):
+    """The tests run in UTF-8 mode, but the commands that they start run as a user's would."""
+    monkeypatch.delenv("PYTHONUTF8", raising=False)
+
+
 def skip_if_wanting(report, error):
     for pattern, reason in CAUSES.items():
         if report.failed and re.search(pattern, error):

@@ -42,9 +42,9 @@ def run(*command, **options):
     subprocess.run([*map(str, command)], check=True, **options)
 
 
-def write_launcher(folder, name, *program, piped=False):
+def write_launcher(folder, name, *program, piped=False, **variables):
     """Under Wine, Python can't start if its output is a file, such as a log. A pipe will do."""
-    variables = {
+    variables |= {
         "WINEPREFIX": folder / "prefix",
         "WINEDEBUG": "-all",
         "WINEDLLOVERRIDES": "mscoree=;mshtml=;ucrtbase=n,b",  # no downloads; Microsoft's C library
@@ -115,8 +115,9 @@ def main(folder):
     home, installed = folder / "Python 3.11", folder / "installed"
     write_launcher(folder, "winecfg", "winecfg")
     write_launcher(folder, "python", home / "python.exe")
-    for module in ("pip", "pytest"):
-        write_launcher(folder, module, home / "python.exe", "-P", "-m", module, piped=True)
+    for module in ("pip", "pytest"):  # the tests read and write their own files as UTF-8
+        python = [home / "python.exe", "-P", "-m", module]
+        write_launcher(folder, module, *python, piped=True, PYTHONUTF8=1)
     write_launcher(folder, "beamchat", home / "Scripts/beamchat.exe")
     if not installed.exists():
         install_python(folder, home)

@@ -2,7 +2,6 @@
 
 import atexit
 import os
-import signal
 import subprocess
 import tempfile
 import time
@@ -17,6 +16,7 @@ from typing import NamedTuple
 import numpy as np
 
 from beamchat.chat.errors import InputError
+from beamchat.chat.search.candidates.shell import running
 from beamchat.chat.search.protocol import Task
 
 MAX_OUTPUT = 1_000_000  # bytes that a command may print, on each stream
@@ -90,24 +90,24 @@ def _run(command: str, seconds: float, row: str | None, text: str, unwanted: Eve
     if unwanted.is_set():
         return Verdict(False, _INTERRUPTED)
     try:
-        with tempfile.TemporaryDirectory(prefix="beamchat-") as folder, ExitStack() as files:
+        # On Windows, a child that is still dying can keep its files from being removed.
+        scratch = tempfile.TemporaryDirectory(prefix="beamchat-", ignore_cleanup_errors=True)
+        with scratch as folder, ExitStack() as files:
             given, out, err = (Path(folder, name) for name in ("candidate", "stdout", "stderr"))
             given.write_bytes(text.encode() + b"\n")
             variables = dict(os.environ)
             if row is not None:
                 variables["BEAMCHAT_ROW"] = str(path := Path(folder, "row.json"))
                 path.write_text(row + "\n", encoding="utf-8")
-            process = subprocess.Popen(
+            with running(
                 command,
-                shell=True,
                 stdin=files.enter_context(given.open("rb")),
                 stdout=files.enter_context(out.open("wb")),
                 stderr=files.enter_context(err.open("wb")),
                 env=variables,
-                start_new_session=True,  # a group to end, and no terminal to read or spoil
-            )
-            if complaint := _supervise(process, seconds, (out, err), unwanted):
-                return Verdict(False, complaint)
+            ) as process:
+                if complaint := _supervise(process, seconds, (out, err), unwanted):
+                    return Verdict(False, complaint)
             stdout, stderr = (each.read_text("utf-8", "replace").strip() for each in (out, err))
     except OSError as error:
         raise InputError(f"Can't run --check: {error.strerror or error}.") from error
@@ -120,20 +120,15 @@ def _run(command: str, seconds: float, row: str | None, text: str, unwanted: Eve
 def _supervise(
     process: subprocess.Popen[bytes], seconds: float, outputs: Sequence[Path], unwanted: Event
 ) -> str:
-    """Wait for the command, and then end its whole group. Returns the limit that it broke."""
+    """Wait for the command. Returns the limit that it broke."""
     deadline = time.monotonic() + seconds
-    try:
-        while not unwanted.is_set():
-            with suppress(subprocess.TimeoutExpired):
-                process.wait(_POLL_SECONDS)
-            if any(output.stat().st_size > MAX_OUTPUT for output in outputs):
-                return f"The check printed more than {MAX_OUTPUT:,} bytes."
-            if process.returncode is not None:
-                return ""
-            if time.monotonic() > deadline:
-                return f"The check was ended after {seconds:g} s: see --check-timeout."
-        return _INTERRUPTED
-    finally:
-        with suppress(ProcessLookupError, PermissionError):
-            os.killpg(process.pid, signal.SIGKILL)
-        process.wait()
+    while not unwanted.is_set():
+        with suppress(subprocess.TimeoutExpired):
+            process.wait(_POLL_SECONDS)
+        if any(output.stat().st_size > MAX_OUTPUT for output in outputs):
+            return f"The check printed more than {MAX_OUTPUT:,} bytes."
+        if process.returncode is not None:
+            return ""
+        if time.monotonic() > deadline:
+            return f"The check was ended after {seconds:g} s: see --check-timeout."
+    return _INTERRUPTED
