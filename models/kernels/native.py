@@ -1,6 +1,8 @@
 """The kernels in C (see csrc/), over numpy arrays. Weights keep their format; sums are fp32."""
 
+import math
 from collections.abc import Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -38,6 +40,7 @@ _CODEBOOKS = (None, IQ4_CODEBOOK, FP4_CODEBOOK)
 _STORE, _ACCUMULATE, _CLAMPED = 0, 1, 5
 _GATES = {"silu": 2, "gelu": 3, "sigmoid": 4}
 
+_SLAB_ROWS, _WIDEST_PANEL, _BYTES_PER_THREAD = 1024, 32, 1 << 20
 _MOST_DEFERRED = 5
 _NO_NORM = Norm(None, 0.0)
 _NO_PLANE = BitPlane(0, 0, 0)
@@ -137,6 +140,25 @@ class NativeKernels:
         return Packed(storage, tuple(coding), outputs, room, None)
 
     def _pack(self, weight: Weight, into: Packed) -> None:
+        """A slab at a time: numpy's part then works in the CPU's cache, and on all threads."""
+        threads = min(self._cpu[1], weight.values.nbytes // _BYTES_PER_THREAD + 1)
+        rows = min(_SLAB_ROWS, math.ceil(into.outputs / threads / _WIDEST_PANEL) * _WIDEST_PANEL)
+        count, _ = _native.panel_shape(self._cpu, into.storage, into.coding, rows, weight.inputs)
+
+        def pack(slabs: Iterable[int]) -> None:
+            for index in slabs:
+                slab = weight.rows(slice(index * rows, (index + 1) * rows))
+                panels = into.panels[index * count :][:count]
+                self._pack_slab(slab, into._replace(outputs=len(slab.values), panels=panels))
+
+        # Consecutive slabs, since threads that met on a fresh huge page would each clear it.
+        own, *others = np.array_split(np.arange(math.ceil(into.outputs / rows)), threads)
+        with ThreadPoolExecutor(threads) as pool:
+            packed = pool.map(pack, others)
+            pack(own)
+            list(packed)
+
+    def _pack_slab(self, weight: Weight, into: Packed) -> None:
         values = np.ascontiguousarray(weight.values)
         planes: tuple[BitPlane, ...] = _NO_PLANE, _NO_PLANE
         scales: Sequence[Any] = weight.scales, None, None, None

@@ -202,7 +202,7 @@ typedef struct {
     const char *name;
     bool (*usable)(void);
     int panel;
-    void (*pack)(const Packing *, int threads);
+    void (*pack)(const Packing *);
     bool (*linear)(const Linear *, int threads);
     bool (*mix_experts)(const Mixture *, int threads);
     void (*embed)(float *out, const Matrix *, idx inputs, idx column);

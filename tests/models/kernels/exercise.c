@@ -49,7 +49,7 @@ static Matrix random_matrix(Storage storage, Coding coding, idx outputs, idx inp
     p.planes[0] = (BitPlane){0, low_bits(coding.bits), 8};
     p.planes[1] = (BitPlane){0, coding.bits - low_bits(coding.bits), 4};
     m.panels = p.panels = malloc(round_up(outputs, ISA.panel) * column_bytes(&m, inputs));
-    ISA.pack(&p, THREADS);
+    ISA.pack(&p);
     return m;
 }
 

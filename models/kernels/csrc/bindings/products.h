@@ -80,7 +80,7 @@ static PyObject *py_pack(PyObject *Py_UNUSED(module), PyObject *args) {
                     lies_within(*high, c.block, p.row_bytes / blocks),
                 "a plane lies outside its block");
     }
-    UNLESS_FAILED(cpu.isa->pack(&p, cpu.threads))
+    UNLESS_FAILED(cpu.isa->pack(&p))
     return release(&arrays, true);
 }
 

@@ -16,6 +16,23 @@ INLINE char *interleave(char *restrict out, const idx rows[PANEL], const char *s
     return out + count * PANEL * item_bytes;
 }
 
+/* The same for words, a square at a time. */
+static void interleave_words(uvec out[][VECTORS], const idx rows[PANEL], const char *source,
+                             idx row_bytes, idx at, idx count) {
+    idx done = 0;
+    for (; done + LANES <= count; done += LANES) EACH(v, VECTORS) {
+        vec square[LANES];
+        EACH(lane, LANES) {
+            const char *from = source + rows[v * LANES + lane] * row_bytes + at + done * 4;
+            __builtin_prefetch(from + 256);
+            square[lane] = load(from);
+        }
+        transpose(square);
+        EACH(k, LANES) out[done + k][v] = (uvec)square[k];
+    }
+    interleave((char *)(out + done), rows, source, row_bytes, at + done * 4, count - done, 4);
+}
+
 /* One plane of all the quads of a block, added to `codes` above their lower bits. */
 static void read_plane(uvec codes[][VECTORS], uvec words[][VECTORS], int quads, BitPlane plane,
                        int below) {
@@ -60,13 +77,18 @@ static char *pack_block(char *out, const idx rows[PANEL], const Packing *p, idx 
     for (int i = 0; i < 2 && p->planes[i].bits; i++) {
         const idx at = block * (p->row_bytes / blocks) + p->planes[i].start;
         const idx count = c.block * p->planes[i].bits / 32;
-        interleave((char *)words, rows, p->values, p->row_bytes, at, count, 4);
+        interleave_words(words, rows, p->values, p->row_bytes, at, count);
         read_plane(codes, words, c.block / 4, p->planes[i], i * p->planes[0].bits);
     }
-    for (idx input = 0, next = block * c.block / group; input < c.block; input += CHUNK) {
+    char multipliers[2][MAX_BLOCK / 16][PANEL];
+    const idx each = c.block / group;
+    for (int kind = 0; c.multipliers && kind <= c.offsets; kind++)
+        interleave((char *)multipliers[kind], rows, p->multipliers[kind], groups, block * each,
+                   each, 1);
+    for (idx input = 0, next = 0; input < c.block; input += CHUNK) {
         for (idx done = 0; c.multipliers && done < CHUNK; done += group, next++)
-            for (int kind = 0; kind <= c.offsets; kind++)
-                out = interleave(out, rows, p->multipliers[kind], groups, next, 1, 1);
+            for (int kind = 0; kind <= c.offsets; kind++, out += PANEL)
+                memcpy(out, multipliers[kind][next], PANEL);
         const int low = low_bits(c.bits);
         out = write_plane(out, codes + input / 4, 0, low);
         out = write_plane(out, codes + input / 4, low, c.bits - low);
@@ -74,8 +96,7 @@ static char *pack_block(char *out, const idx rows[PANEL], const Packing *p, idx 
     return out;
 }
 
-static void pack_panel(const void *context, idx panel, UNUSED int thread) {
-    const Packing *p = context;
+static void pack_panel(const Packing *p, idx panel) {
     const Matrix *m = &p->matrix;
     char *out = p->panels + panel * PANEL * column_bytes(m, p->inputs);
     idx rows[PANEL]; /* each column's source. Past the end any will do: its sums are dropped */
@@ -99,6 +120,6 @@ static void pack_panel(const void *context, idx panel, UNUSED int thread) {
     }
 }
 
-static void pack(const Packing *p, int threads) {
-    parallel_for(ceil_div(p->matrix.outputs, PANEL), pack_panel, p, threads);
+static void pack(const Packing *p) {
+    for (idx panel = 0; panel * PANEL < p->matrix.outputs; panel++) pack_panel(p, panel);
 }
