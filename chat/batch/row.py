@@ -4,7 +4,6 @@ import dataclasses
 import difflib
 import functools
 import itertools
-import re
 import unicodedata
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import suppress
@@ -23,7 +22,7 @@ from beamchat.chat.batch.records import (
     matching,
     to_json,
 )
-from beamchat.chat.batch.settings import BatchSettings
+from beamchat.chat.batch.settings import CHOICES, BatchSettings
 from beamchat.chat.engine.request import BLANK, Request
 from beamchat.chat.errors import BeamchatError, InputError, Notify, UsageError
 from beamchat.chat.openai.requests import read_body
@@ -40,10 +39,8 @@ from beamchat.chat.tools.offer import TOOL_FIELDS, read_tools
 
 LOOK_AHEAD = 100  # rows searched for a readable one, which shows what kind of file this is
 MAX_ROW_TEMPERATURE = 5  # above it the answer is noise, so the field must mean something else
-CHOICES = "choices"  # the hole that lists the search's choices
 
 _SETTABLE = {*SEARCH_OPTIONS, *TOOL_FIELDS, "system"}  # by a JSON row, for itself
-_BRACES = re.compile(r'\{\{|\}\}|\{([^{}"\n]+)\}|[{}]')
 
 
 @dataclass(frozen=True)
@@ -55,22 +52,52 @@ class Row:
     younger: Collection[str] = ()  # the options that came after its batch began
 
 
-class RowTemplate:
-    """A prompt with holes for a row's values. What fills a hole is never read as a template."""
+class RowWording:
+    """How a row's fields become a prompt: one column as it is, or several in a template."""
 
-    def __init__(self, text: str) -> None:
-        self._text = text
-        found = list(_BRACES.finditer(text))
-        if any(len(braces[0]) == 1 for braces in found):
-            raise UsageError(
-                "--template has a brace that names no column. For a brace itself, write {{ or }}."
-            )
-        self.names = tuple(dict.fromkeys(braces[1].strip() for braces in found if braces[1]))
-        if not self.names:
-            raise UsageError("--template uses no column. Name one in braces: 'Translate: {text}'.")
+    def __init__(self, settings: BatchSettings, format: str) -> None:
+        self._settings, self._format = settings, format
+        self.is_json = format in ("json", "jsonl")
 
-    def fill(self, values: Mapping[str, str]) -> str:
-        return _BRACES.sub(lambda b: values[b[1].strip()] if b[1] else b[0][0], self._text)
+    def request(
+        self, fields: Mapping[str, Any], column: str, options: SearchOptions, system: object = None
+    ) -> Request:
+        """`column` is read if there is no template."""
+        if not (template := self._settings.row_template):
+            return Request(_turn(self._prompt(column, fields), system), options)
+        between = "; " if any("," in choice for choice in options.choice) else ", "
+        given = {CHOICES: between.join(options.choice)} if options.choice else {}
+        if CHOICES in template.names and not (given or matching(CHOICES, fields)):
+            raise InputError("The template has {choices}: give --choice or --choices-file.")
+        values = {name: self._text(name, fields) for name in template.names if name not in given}
+        quotable = tuple(value for value in values.values() if value.strip())
+        if values and not quotable:
+            raise InputError(f"The row's {listed(values)} is empty.")
+        blanked = template.fill(dict.fromkeys(values, BLANK) | given)
+        prompt = _turn(template.fill(values | given), system)
+        return Request(prompt, options, quotable=quotable, blanked=blanked)
+
+    def _prompt(self, name: str, fields: Mapping[str, Any]) -> str:
+        if isinstance(self._field(name, fields), dict | list):
+            raise InputError(f'The row\'s {name!r:.40} should be text. A chat goes in "messages".')
+        if not (prompt := self._text(name, fields)).strip():
+            raise InputError(f"The row's {name!r:.40} is empty.")
+        return prompt
+
+    def _field(self, name: str, fields: Mapping[str, Any]) -> Any:
+        keys = ["prompt"] if self._format == "text" else matching(name, fields)
+        if len(keys) != 1:
+            named, flag = self._settings.named_columns, self._settings.column_flag
+            hint = "" if named else f" Pick one with {flag}, or use --template."
+            problem = "several fields named" if keys else "no"
+            raise InputError(f"The row has {problem} {name!r:.40}, among [{listed(fields)}].{hint}")
+        return fields[keys[0]]
+
+    def _text(self, name: str, fields: Mapping[str, Any]) -> str:
+        if isinstance(value := self._field(name, fields), CellError):
+            raise InputError(f"The row's {name!r:.40} holds an error, not a value: {value:.60}.")
+        text = unicodedata.normalize("NFC", as_text(value))
+        return text if self.is_json else text.strip()  # only JSON shows that a space is meant
 
 
 class RowOptions:
@@ -119,10 +146,7 @@ class RowReader:
     def __init__(self, source: InputFile, settings: BatchSettings, options: RowOptions) -> None:
         self.options = options
         self.source, self._settings, self._notify = source, settings, source.notify
-        self._template = None if settings.template is None else RowTemplate(settings.template)
-        self._wanted = [] if settings.prompt_column is None else [settings.prompt_column]
-        if self._template:
-            self._wanted = [name for name in self._template.names if name != CHOICES]
+        self._template, self._wanted = settings.row_template, settings.named_columns
         self.most_answers = options.shared.top  # that any row surveyed asks for
         self.votes = options.shared.vote  # or any row surveyed does
         self.longest_value = 0  # in characters, if the columns were surveyed
@@ -130,7 +154,7 @@ class RowReader:
         self._announced: set[str] = set()  # the fields that we have said are taken as options
 
     def __iter__(self) -> Iterator[Row]:
-        return self._rows(self._records())
+        return itertools.starmap(self._row, enumerate(self._records(), 1))
 
     def survey(self, columns_too: bool) -> tuple[int, list[str]]:
         """How many rows to answer, and the fields of all. A file that breaks off is refused."""
@@ -155,15 +179,13 @@ class RowReader:
 
     def blank_request(self) -> Request:
         """A request with nothing of any row's in it: if this fails, the settings are at fault."""
-        if not self._template:
-            return Request(_turn(BLANK, None), self.options.shared)
-        fields = dict.fromkeys(("prompt", *self._template.names), BLANK)
-        return self._filled(fields, self.options.shared, None)
+        fields = dict.fromkeys(("prompt", *(self._template.names if self._template else ())), BLANK)
+        return self._wording.request(fields, "prompt", self.options.shared)
 
     def _records(self) -> Iterator[Record]:
         """Flags that don't fit the input are refused here, before any row is used."""
-        self.format, records = read_records(self.source, self._wanted, self._settings)
-        self._is_json = self.format in ("json", "jsonl")
+        self.format, records = read_records(self.source, self._settings)
+        self._wording = RowWording(self._settings, self.format)
         head: list[Record] = []
         for record in itertools.islice(records, LOOK_AHEAD):
             head.append(record)
@@ -174,45 +196,33 @@ class RowReader:
         self._first = head[-1].fields
         return itertools.chain(head, records)
 
-    def _rows(self, records: Iterator[Record]) -> Iterator[Row]:
-        for number, record in enumerate(records, 1):
-            fields = record.fields
-            ordinary = fields.keys() & {"prompt", "messages"}
-            openai = _is_openai(fields) or (_is_openai(self._first) and not ordinary)
-            openai &= not self._settings.only_text
-            own_id = next(iter(matching("custom_id" if openai else "id", fields)), "")
-            row_id = as_text(fields.get(own_id)) if own_id else ""
-            younger = self.options.younger
-            try:
-                request: Request | BeamchatError = dataclasses.replace(
-                    self._request(record, openai),
-                    ignore_reasoning="think" in younger,
-                    row=to_json(fields) if self.options.shared.check else None,
-                )
-            except BeamchatError as error:
-                request = error.with_traceback(None)
-            yield Row(row_id if row_id.strip() else str(number), record, request, openai, younger)
+    def _row(self, number: int, record: Record) -> Row:
+        fields, younger = record.fields, self.options.younger
+        ordinary = fields.keys() & {"prompt", "messages"}
+        openai = _is_openai(fields) or (_is_openai(self._first) and not ordinary)
+        openai &= not self._settings.only_text
+        own_id = matching("custom_id" if openai else "id", fields)
+        row_id = as_text(fields[own_id[0]]) if own_id else ""
+        try:
+            request: Request | BeamchatError = dataclasses.replace(
+                self._openai_request(shown_fields(record)) if openai else self._request(record),
+                ignore_reasoning="think" in younger,
+                row=to_json(fields) if self.options.shared.check else None,
+            )
+        except BeamchatError as error:
+            request = error.with_traceback(None)
+        return Row(row_id if row_id.strip() else str(number), record, request, openai, younger)
 
-    def _request(self, record: Record, openai: bool) -> Request:
-        if record.problem:
-            raise InputError(record.problem)
-        fields = record.fields
-        if UNDECODED.search(to_json(fields)):
-            raise InputError("The row has bytes that are not text. Give the file's --encoding.")
-        if openai:
-            return self._openai_request(fields)
-        shown = {name: formatted(fields[name], code) for name, code in record.formats.items()}
-        fields = {**fields, **{name: text for name, text in shown.items() if text}}
-        spare = self._spare(fields)
+    def _request(self, record: Record) -> Request:
+        spare = self._spare(fields := shown_fields(record))
         options, system = self._options_of(spare), spare.get("system")
         tools = read_tools(*map(spare.get, TOOL_FIELDS))
-        if self._template:
-            return dataclasses.replace(self._filled(fields, options, system), tools=tools)
-        if self._is_chat(fields):
+        if not self._template and self._is_chat(fields):
             if fields.get("prompt") is not None and not self._wanted:
                 raise InputError('The row has both "prompt" and "messages". Keep one of them.')
             return Request(_chat(fields["messages"], system), options, tools=tools)
-        return Request(_turn(self._prompt(fields), system), options, tools=tools)
+        request = self._wording.request(fields, self._prompt_name(fields), options, system)
+        return dataclasses.replace(request, tools=tools) if tools else request
 
     def _openai_request(self, fields: Mapping[str, Any]) -> Request:
         if not _is_openai(fields):
@@ -236,7 +246,7 @@ class RowReader:
     def _spare(self, fields: Mapping[str, Any]) -> dict[str, Any]:
         """What a JSON row may set for itself. A field that the prompt is made of is only data."""
         settings = self._settings
-        may_set = self._is_json or self._is_chat(fields)
+        may_set = self._wording.is_json or self._is_chat(fields)
         if not may_set or settings.no_row_options or settings.only_text or _is_openai(fields):
             return {}
         names = self._wanted if self._template else [self._prompt_name(fields)]
@@ -275,7 +285,7 @@ class RowReader:
         messages = None if self._settings.only_text else fields.get("messages")
         if self._wanted:
             return self._settings.prompt_column == "messages" and isinstance(messages, list)
-        if self._is_json:
+        if self._wording.is_json:
             return messages is not None
         # Data sets in Parquet often have a prompt, and beside it the chat that followed.
         return isinstance(messages, list) and not any(map(fields.get, matching("prompt", fields)))
@@ -292,43 +302,16 @@ class RowReader:
         named = [key for key in keys if not key.startswith(UNNAMED)] or keys
         return named[0] if len(named) == 1 and named[0] not in ("id", "messages") else usual[0]
 
-    def _prompt(self, fields: Mapping[str, Any]) -> str:
-        name = self._prompt_name(fields)
-        if isinstance(self._field(name, fields), dict | list):
-            raise InputError(f'The row\'s {name!r:.40} should be text. A chat goes in "messages".')
-        if not (prompt := self._text(name, fields)).strip():
-            raise InputError(f"The row's {name!r:.40} is empty.")
-        return prompt
 
-    def _filled(self, fields: Mapping[str, Any], options: SearchOptions, system: object) -> Request:
-        template = self._template
-        assert template
-        between = "; " if any("," in choice for choice in options.choice) else ", "
-        given = {CHOICES: between.join(options.choice)} if options.choice else {}
-        if CHOICES in template.names and not (given or matching(CHOICES, fields)):
-            raise InputError("The template has {choices}: give --choice or --choices-file.")
-        values = {name: self._text(name, fields) for name in template.names if name not in given}
-        quotable = tuple(value for value in values.values() if value.strip())
-        if values and not quotable:
-            raise InputError(f"The row's {listed(values)} is empty.")
-        blanked = template.fill(dict.fromkeys(values, BLANK) | given)
-        prompt = _turn(template.fill(values | given), system)
-        return Request(prompt, options, quotable=quotable, blanked=blanked)
-
-    def _field(self, name: str, fields: Mapping[str, Any]) -> Any:
-        keys = ["prompt"] if self.format == "text" else matching(name, fields)
-        if len(keys) != 1:
-            flag = self._settings.column_flag
-            hint = "" if self._wanted else f" Pick one with {flag}, or use --template."
-            problem = "several fields named" if keys else "no"
-            raise InputError(f"The row has {problem} {name!r:.40}, among [{listed(fields)}].{hint}")
-        return fields[keys[0]]
-
-    def _text(self, name: str, fields: Mapping[str, Any]) -> str:
-        if isinstance(value := self._field(name, fields), CellError):
-            raise InputError(f"The row's {name!r:.40} holds an error, not a value: {value:.60}.")
-        text = unicodedata.normalize("NFC", as_text(value))
-        return text if self._is_json else text.strip()  # only JSON shows that a space is meant
+def shown_fields(record: Record) -> dict[str, Any]:
+    """With a workbook's numbers as their cells show them. A row that can't be read is refused."""
+    fields = record.fields
+    if record.problem:
+        raise InputError(record.problem)
+    if UNDECODED.search(to_json(fields)):
+        raise InputError("The row has bytes that are not text. Give the file's --encoding.")
+    shown = {name: formatted(fields[name], code) for name, code in record.formats.items()}
+    return {**fields, **{name: text for name, text in shown.items() if text}}
 
 
 def _is_data(key: str, value: object) -> bool:

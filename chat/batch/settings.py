@@ -1,6 +1,9 @@
 """The options of `beamchat batch`, beside those of the model and the search."""
 
+import re
+from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -20,6 +23,27 @@ from beamchat.chat.textfiles import UNDECODED, encoding_name
 
 FORMATS = ("text", "jsonl", "json", "csv", "tsv", "xlsx", "parquet")
 EXPORTS = (".xlsx", ".parquet")  # outputs that can't be appended to
+CHOICES = "choices"  # the hole in a template that lists the search's choices
+
+_BRACES = re.compile(r'\{\{|\}\}|\{([^{}"\n]+)\}|[{}]')
+
+
+class RowTemplate:
+    """A prompt with holes for a row's values. What fills a hole is never read as a template."""
+
+    def __init__(self, text: str) -> None:
+        self._text = text
+        found = list(_BRACES.finditer(text))
+        if any(len(braces[0]) == 1 for braces in found):
+            raise UsageError(
+                "--template has a brace that names no column. For a brace itself, write {{ or }}."
+            )
+        self.names = tuple(dict.fromkeys(braces[1].strip() for braces in found if braces[1]))
+        if not self.names:
+            raise UsageError("--template uses no column. Name one in braces: 'Translate: {text}'.")
+
+    def fill(self, values: Mapping[str, str]) -> str:
+        return _BRACES.sub(lambda b: values[b[1].strip()] if b[1] else b[0][0], self._text)
 
 
 def _delimiter(value: Any) -> str:
@@ -88,6 +112,17 @@ class BatchSettings:
             )
         if UNDECODED.search(self.template or ""):
             raise UsageError("--template has bytes that are not UTF-8. Set the terminal to UTF-8.")
+
+    @cached_property
+    def row_template(self) -> RowTemplate | None:
+        return None if self.template is None else RowTemplate(self.template)
+
+    @cached_property
+    def named_columns(self) -> list[str]:
+        """Those that the user makes the prompt of."""
+        if self.row_template:
+            return [name for name in self.row_template.names if name != CHOICES]
+        return [] if self.prompt_column is None else [self.prompt_column]
 
     @property
     def path(self) -> Path | None:

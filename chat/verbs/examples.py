@@ -3,11 +3,10 @@
 import dataclasses
 import functools
 import hashlib
-import io
 import itertools
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -16,17 +15,19 @@ import numpy as np
 
 from beamchat.chat.batch.read.source import InputFile, open_source, read_records
 from beamchat.chat.batch.read.table import UNNAMED
-from beamchat.chat.batch.records import CellError, as_text, fold, listed, matching, to_json
-from beamchat.chat.batch.row import CHOICES, RowOptions, RowReader, RowTemplate
+from beamchat.chat.batch.records import CellError, Record, as_text, fold, listed, matching, to_json
+from beamchat.chat.batch.row import RowWording, shown_fields
 from beamchat.chat.batch.settings import BatchSettings
 from beamchat.chat.batch.write import encode
 from beamchat.chat.engine.request import Request
-from beamchat.chat.errors import BeamchatError, InputError, Notify, UsageError
-from beamchat.chat.options.declarations import ExampleOptions
+from beamchat.chat.errors import InputError, Notify, UsageError
+from beamchat.chat.options.declarations import ExampleOptions, SearchOptions
 from beamchat.chat.options.sources import if_not_unicode
 from beamchat.chat.prompt.messages import Message
 from beamchat.chat.verbs.embedder import Vectors, embed, embed_all, products
 from beamchat.chat.verbs.vectors import vectors_of
+from beamchat.models.errors import first_line
+from beamchat.models.tokenizer.tokenizer import well_formed
 
 MAX_EXAMPLES = 50_000
 # A file within both limits is shown whole, as a prefix that is read once for all rows.
@@ -175,18 +176,28 @@ def read_examples(
     name = str(options.examples) if isinstance(options.examples, Path) else "examples"
     kept: dict[str, Solved] = {}
     unanswered = conflicting = 0
+    given = settings or BatchSettings()
+    reading = BatchSettings(
+        template=given.template,
+        prompt_column=given.prompt_column,
+        usual_columns=tuple(dict.fromkeys([*given.usual_columns, *TEXT_COLUMNS, *answer_columns])),
+        column_flag=given.column_flag,
+    )
     try:
-        with _opened(options.examples, answer_columns, notify) as source:
-            for row in _rows(source, settings or BatchSettings(), search or {}, answer_columns):
-                if (example := with_answer(row)) is None:
-                    unanswered += 1
-                else:
-                    first = kept.setdefault(fold(example.text), example)
-                    conflicting += fold(first.answer) != fold(example.answer)
+        if isinstance(options.examples, Path):
+            format, records = _from_file(options.examples, reading, notify)
+        else:
+            format, records = "json", _from_python(options.examples, answer_columns)
+        for row in _rows(records, format, reading, search or {}, answer_columns):
+            if (example := with_answer(row)) is None:
+                unanswered += 1
+            else:
+                first = kept.setdefault(fold(example.text), example)
+                conflicting += fold(first.answer) != fold(example.answer)
     except (InputError, UsageError) as error:
-        cause = str(error).partition("\n")[0]  # the rest offers flags that are only the input's
         where = f"In the examples, {name}" if isinstance(options.examples, Path) else "In examples"
-        raise type(error)(f"{where}: {cause}") from error
+        # Its further lines offer flags that are only the input's.
+        raise type(error)(f"{where}: {first_line(error)}") from error
     if not kept:
         raise InputError(f"No row of {name} has an answer.")
     if unanswered:
@@ -196,62 +207,49 @@ def read_examples(
     return list(kept.values())
 
 
-def open_beside(path: Path, notify: Notify) -> AbstractContextManager[InputFile]:
-    """A file beside the input. Flags such as --encoding are the input's, so are not offered."""
-
-    def about_file(text: str) -> None:
-        if "--encoding" in text and (advise := if_not_unicode(path, notify)):
-            advise(text)
-        else:
-            notify(f"{path}: {text}")
-
-    return open_source(str(path), None, about_file, twice=True)
-
-
 @contextmanager
-def _opened(
-    examples: Path | Sequence[Any], answer_columns: Sequence[str], notify: Notify
-) -> Iterator[InputFile]:
-    if isinstance(examples, Path):
-        if str(examples) == "-":
-            raise UsageError("Standard input is for the prompts. Give --examples a file.")
-        with open_beside(examples, notify) as source:
-            yield source
-        return
-    if not examples:
+def open_beside(path: Path, notify: Notify) -> Iterator[InputFile]:
+    """A file beside the input. Flags such as --encoding are the input's, so are not offered."""
+    with open_source(str(path), None, lambda text: notify(f"{path}: {text}"), twice=True) as source:
+        yield dataclasses.replace(source, if_not_unicode=if_not_unicode(path, notify))
+
+
+def _from_file(path: Path, settings: BatchSettings, notify: Notify) -> tuple[str, list[Record]]:
+    if str(path) == "-":
+        raise UsageError("Standard input is for the prompts. Give --examples a file.")
+    with open_beside(path, notify) as source:
+        format, records = read_records(source, settings)
+        return format, list(itertools.islice(records, MAX_EXAMPLES + 1))
+
+
+def _from_python(rows: Sequence[Any], answer_columns: Sequence[str]) -> list[Record]:
+    if not rows:
         raise UsageError("There are none. Give None for no examples.")
-    lines = []
-    for row in examples:
+    records = []
+    for line, row in enumerate(rows, 1):
         match row:
             case (str(text), Mapping() as fields):
                 row = {"text": text, **fields}
             case (str(text), answer):
                 row = {"text": text, (answer_columns or ANSWER_COLUMNS)[0]: answer}
-        if not isinstance(row, Mapping):
-            raise UsageError(f"Each is a dict, or a text and its answer; not {row!r:.60}.")
-        lines.append(encode(to_json(row) + "\n"))
-    yield InputFile("examples.jsonl", io.BufferedReader(io.BytesIO(b"".join(lines))), None, notify)
+        if not isinstance(row, Mapping) or not all(isinstance(name, str) for name in row):
+            raise UsageError(f"Each is a dict of columns, or a text and answer; not {row!r:.60}.")
+        cells = {n: well_formed(each) if isinstance(each, str) else each for n, each in row.items()}
+        records.append(Record(line, cells))
+    return records
 
 
 def _rows(
-    source: InputFile, given: BatchSettings, search: Mapping[str, Any], answers: Sequence[str]
+    records: Sequence[Record],
+    format: str,
+    settings: BatchSettings,
+    search: Mapping[str, Any],
+    answers: Sequence[str],
 ) -> Iterator[Solved]:
-    wanted = [] if given.prompt_column is None else [given.prompt_column]
-    if given.template is not None:
-        wanted = [name for name in RowTemplate(given.template).names if name != CHOICES]
-    settings = BatchSettings(
-        template=given.template,
-        usual_columns=(*TEXT_COLUMNS, *answers),
-        column_flag=given.column_flag,
-        only_text=True,
-    )
-    records = list(itertools.islice(read_records(source, wanted, settings)[1], MAX_EXAMPLES + 1))
     if len(records) > MAX_EXAMPLES:
         raise InputError(f"There are over {MAX_EXAMPLES:,}, which is the limit.")
-    if spoilt := next((record for record in records if record.problem), None):
-        raise InputError(f"line {spoilt.line}: {spoilt.problem}")
-    columns = list({name: None for record in records for name in record.fields})
-    wanted = wanted or [_text_column(columns, given.usual_columns, answers)]
+    columns = columns_of(records)
+    wanted = settings.named_columns or [_text_column(columns, settings.usual_columns, answers)]
     if missing := [name for name in wanted if not matching(name, columns)]:
         raise UsageError(f"There is no column {listed(missing)}, but [{listed(columns)}].")
     used = {key for name in wanted for key in matching(name, columns)}
@@ -260,17 +258,24 @@ def _rows(
         for name in columns
         if name not in used and (matching(name, answers) or not _INCIDENTAL.fullmatch(name))
     ]
-    if given.template is None:
-        settings = dataclasses.replace(settings, prompt_column=wanted[0])
-    for row in RowReader(source, settings, RowOptions(search)):
-        fields = row.record.fields
-        if not any(as_text(fields.get(name)).strip() for name in used):
+    wording, options = RowWording(settings, format), SearchOptions.of(search)
+    for record in records:
+        if not any(as_text(record.fields.get(name)).strip() for name in used):
             continue
-        if isinstance(row.request, BeamchatError):
-            raise InputError(f"line {row.record.line}: {row.request}")
-        assert isinstance(row.request.prompt, list)
-        values = {name: cell_of(fields, name) for name in others}
-        yield Solved(text_of(row.request), row.request.prompt[-1]["content"], values)
+        try:
+            request = wording.request(shown_fields(record), wanted[0], options)
+        except InputError as error:
+            raise InputError(f"line {record.line}: {error}") from error
+        assert isinstance(request.prompt, list)
+        values = {name: cell_of(record.fields, name) for name in others}
+        yield Solved(text_of(request), request.prompt[-1]["content"], values)
+
+
+def columns_of(records: Sequence[Record], where: str = "") -> list[str]:
+    """Those that any row has. Unlike in the input, a row that can't be read spoils the file."""
+    if spoilt := next((record for record in records if record.problem), None):
+        raise InputError(f"{where}line {spoilt.line}: {spoilt.problem}")
+    return list({name: None for record in records for name in record.fields})
 
 
 def cell_of(fields: Mapping[str, Any], name: str) -> Any:
@@ -278,9 +283,9 @@ def cell_of(fields: Mapping[str, Any], name: str) -> Any:
     return None if isinstance(cell := fields.get(name), CellError) else cell
 
 
-def _text_column(columns: Sequence[str], first: Sequence[str], answers: Sequence[str]) -> str:
+def _text_column(columns: Sequence[str], names: Sequence[str], answers: Sequence[str]) -> str:
     columns_left = [name for name in columns if not matching(name, answers)]
-    usual = [key for name in (*first, *TEXT_COLUMNS) for key in matching(name, columns_left)]
+    usual = [key for name in names for key in matching(name, columns_left)]
     others = [name for name in columns_left if not _INCIDENTAL.fullmatch(name)]
     if not usual and len(others) != 1:
         raise UsageError(f"There is no column 'text', but [{listed(columns)}].")

@@ -9,7 +9,6 @@ from typing import Any
 
 from beamchat.chat.batch.records import listed
 from beamchat.chat.batch.report import Notices
-from beamchat.chat.batch.row import RowTemplate
 from beamchat.chat.batch.run import files_of, run_batch
 from beamchat.chat.batch.settings import BatchSettings
 from beamchat.chat.display.sources import indexing
@@ -75,8 +74,8 @@ class VerbRun:
         )
 
     def _named_columns(self) -> Sequence[str]:
-        template = self.batch.template
-        return self.verb.column if template is None else RowTemplate(template).names
+        template = self.batch.row_template
+        return template.names if template else self.verb.column
 
     def _check_writing(self, labels_file: Path | None = None) -> None:
         """What would lose a file, or fail only at the end, is refused before the run."""

@@ -19,9 +19,8 @@ csv.field_size_limit(max(csv.field_size_limit(), 2 * MAX_ROW_CHARS))
 
 
 def read_csv_rows(
-    lines: Iterator[Line], wanted: Sequence[str], settings: BatchSettings, notify: Notify
+    lines: Iterator[Line], settings: BatchSettings, notify: Notify
 ) -> Iterator[Record]:
-    """`wanted` names the columns that the prompt is made of, if the user has named any."""
     if first := settings.header_line:
         lines = itertools.dropwhile(lambda line: line.number < first, lines)
     top = list(itertools.islice(lines, SAMPLE_LINES))
@@ -29,16 +28,14 @@ def read_csv_rows(
     if top and (hint := EXCEL_HINT.fullmatch(top[0].text)):
         delimiters, top = settings.delimiter or hint[1], top[1:]
     readings = {delimiter: list(_split(top, delimiter)) for delimiter in delimiters}
-    delimiter, header = find_header(
-        readings, wanted, settings, notify, lambda: _sniff(top, delimiters)
-    )
+    delimiter, header = find_header(readings, settings, notify, lambda: _sniff(top, delimiters))
 
     spaced = 0 < header.text.count(delimiter) == header.text.count(delimiter + " ")
     top = [line for line in top if line.number >= header.line]
     sample = list(_split(top, delimiter, spaced))
     rows = _split(itertools.chain(top, lines), delimiter, spaced)
     names = [""] * len(header.values) if settings.header_line == 0 else next(rows).values
-    columns = name_columns(names, header.line, wanted, settings, notify)
+    columns = name_columns(names, header.line, settings, notify)
 
     # A spare empty cell betrays an unquoted delimiter, unless the writer ends each row with one.
     width = max(len(columns), statistics.median_low([len(row.values) for row in sample[1:]] or [0]))

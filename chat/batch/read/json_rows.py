@@ -18,7 +18,6 @@ from beamchat.chat.errors import InputError
 
 MAX_NESTING = 100
 
-
 _JSON_TOKEN = re.compile(r'\\.?|[^\\"\[\]{},]+|.')  # an escape, a run of text, or a mark
 
 

@@ -7,8 +7,9 @@ import shutil
 import sys
 import tempfile
 import zlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
 from io import BufferedReader
 from pathlib import Path
 from typing import Any
@@ -39,12 +40,18 @@ _ENCRYPTED_PARQUET = re.compile(rb"PARE\x15|PAR[1E]..\0\0", re.DOTALL)
 _GZIP = b"\x1f\x8b"
 
 
+@dataclass
 class InputFile:
     """A file or a pipe. Only a file can be read more than once."""
 
-    def __init__(self, name: str, stream: BufferedReader, encoding: str | None, notify: Notify):
-        self.name, self.stream, self.notify, self._encoding = name, stream, notify, encoding
-        self._start = stream.tell() if stream.seekable() else None
+    name: str
+    stream: BufferedReader
+    encoding: str | None
+    notify: Notify
+    if_not_unicode: Notify | None = None  # takes that one notice, in the place of `notify`
+
+    def __post_init__(self) -> None:
+        self._start = self.stream.tell() if self.stream.seekable() else None
 
     def rewound(self) -> BufferedReader:
         if self._start is not None:
@@ -53,14 +60,14 @@ class InputFile:
 
     def pieces(self) -> Iterator[Line]:
         """The text from its start, a line at a time. A long line comes in several pieces."""
-        number, name = 1, self.name
+        number, name, notify = 1, self.name, self.if_not_unicode or self.notify
         with _reading(name):
             stream = self.rewound()
             for magic, kind in _NOT_TEXT.items():
                 if stream.peek().startswith(magic):
                     raise InputError(f"{name} is {kind}, not text. Save it as CSV or .xlsx.")
             for text in decode(
-                stream, name, self._encoding, self.notify, line_chars=PIECE_CHARS, western_only=True
+                stream, name, self.encoding, notify, line_chars=PIECE_CHARS, western_only=True
             ):
                 yield Line(number, text)
                 number += text.endswith("\n")
@@ -98,35 +105,32 @@ def open_source(
         yield InputFile(shown, stream, encoding, notify)
 
 
-def is_typed(source: InputFile) -> bool:
-    """Whether it is a workbook or Parquet, and not text."""
-    with _reading(source.name):
-        return source.rewound().peek().startswith(tuple(_TYPED))
-
-
-def read_records(
-    source: InputFile, wanted: Sequence[str], settings: BatchSettings
-) -> tuple[str, Iterator[Record]]:
-    """The format and the rows. `wanted` names the columns that the user makes the prompt of."""
+def typed_format(source: InputFile) -> str | None:
+    """That of a workbook or of Parquet. None for text."""
     with _reading(source.name):
         start = source.rewound().peek()
-    typed = next((format for magic, format in _TYPED.items() if start.startswith(magic)), None)
+    return next((format for magic, format in _TYPED.items() if start.startswith(magic)), None)
+
+
+def read_records(source: InputFile, settings: BatchSettings) -> tuple[str, Iterator[Record]]:
+    """The format and the rows."""
+    typed = typed_format(source)
     if settings.format in _TYPED.values():
         typed = settings.format
-    if not typed and _ENCRYPTED_PARQUET.match(start):
+    if not typed and _ENCRYPTED_PARQUET.match(source.stream.peek()):
         raise InputError(f"{source.name} is a Parquet file that is encrypted.")
     _refuse_flags(typed, settings)
     # Imported late, since their libraries are slow to load.
     if typed == "xlsx":
         from beamchat.chat.batch.read.workbook import read_workbook
 
-        records = read_workbook(source.stream, source.name, wanted, settings, source.notify)
+        records = read_workbook(source.stream, source.name, settings, source.notify)
         return typed, noting_odd_rows(records, source.notify)
     if typed == "parquet":
         from beamchat.chat.batch.read.parquet import ParquetInput
 
         return typed, ParquetInput(source.stream, source.name).records()
-    return _read_text(source, wanted, settings)
+    return _read_text(source, settings)
 
 
 def _refuse_flags(typed: str | None, settings: BatchSettings) -> None:
@@ -141,18 +145,16 @@ def _refuse_flags(typed: str | None, settings: BatchSettings) -> None:
         raise UsageError(f"{flag} does not apply to this input, which is {typed or 'text'}.")
 
 
-def _read_text(
-    source: InputFile, wanted: Sequence[str], settings: BatchSettings
-) -> tuple[str, Iterator[Record]]:
+def _read_text(source: InputFile, settings: BatchSettings) -> tuple[str, Iterator[Record]]:
     pieces: Iterator[Line] = itertools.dropwhile(lambda p: not p.text.strip(), source.pieces())
     if (first := next(pieces, None)) is None:
         raise InputError(f"There are no rows in {source.name}.")
     pieces = itertools.chain([first], pieces)
     table_flags = settings.delimiter is not None or settings.header_line is not None
-    fits_text = all(fold(name) in TEXT_NAMES for name in wanted)
+    fits_text = all(fold(name) in TEXT_NAMES for name in settings.named_columns)
     format = settings.format or _SUFFIXES.get(Path(source.name.lower().removesuffix(".gz")).suffix)
     if not format:
-        has_header = _HEADER.fullmatch(first.text) or _names_columns(first.text, wanted, settings)
+        has_header = _HEADER.fullmatch(first.text) or _names_columns(first.text, settings)
         needs_columns = settings.prompt_column or table_flags or not fits_text
         format = (
             "csv" if has_header or needs_columns or EXCEL_HINT.fullmatch(first.text) else "text"
@@ -163,7 +165,7 @@ def _read_text(
     if format == "json" and first.text.lstrip().startswith(("//", "/*", "#")):
         raise InputError(f"Line {first.number} is a comment, which JSON can't have. Remove it.")
     if format in ("csv", "tsv"):
-        records = read_csv_rows(whole_lines(pieces), wanted, settings, source.notify)
+        records = read_csv_rows(whole_lines(pieces), settings, source.notify)
         return format, noting_odd_rows(records, source.notify)
     if table_flags:
         raise UsageError(f"--delimiter and --header-line are for tables, and this is {format}.")
@@ -171,23 +173,23 @@ def _read_text(
         return format, read_json_rows(first, pieces, by_line=format == "jsonl")
     if not fits_text:
         raise UsageError("Plain text has no columns. In a template, a line is {text} or {prompt}.")
-    return format, _text_records(whole_lines(pieces), wanted, settings, source.notify)
+    return format, _text_records(whole_lines(pieces), settings, source.notify)
 
 
-def _names_columns(line: str, wanted: Sequence[str], settings: BatchSettings) -> bool:
+def _names_columns(line: str, settings: BatchSettings) -> bool:
     names = [name.strip('" \n') for name in re.split(f"[{DELIMITERS}]", line)]
-    return is_header(names, wanted, settings)
+    return is_header(names, settings)
 
 
 def _text_records(
-    lines: Iterator[Line], wanted: Sequence[str], settings: BatchSettings, notify: Notify
+    lines: Iterator[Line], settings: BatchSettings, notify: Notify
 ) -> Iterator[Record]:
     """A slow pipe can't wait for us to look ahead, so a header under a title only gets a notice."""
     for line in lines:
         if len(line.text) > MAX_ROW_CHARS:
             yield Record.unreadable(line.number, line.text, TOO_LONG)
         elif line.text.strip():
-            if line.number <= SAMPLE_LINES and _names_columns(line.text, wanted, settings):
+            if line.number <= SAMPLE_LINES and _names_columns(line.text, settings):
                 notify(
                     f"Each line is read as a prompt, but line {line.number} may name columns. "
                     "If this is a table, give --format csv."

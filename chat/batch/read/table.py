@@ -31,15 +31,15 @@ class Cells:
         return below.line > self.line + len(self.more) + 1
 
 
-def is_header(names: Sequence[str], wanted: Sequence[str], settings: BatchSettings) -> bool:
-    """Whether these name all the `wanted` columns or, if there are none, a usual one."""
-    found = [matching(name, names) for name in wanted or settings.usual_columns]
-    return all(found) if wanted else any(found)
+def is_header(names: Sequence[str], settings: BatchSettings) -> bool:
+    """Whether these have all the columns that the user named or, with none named, a usual one."""
+    if settings.named_columns:
+        return all(matching(name, names) for name in settings.named_columns)
+    return any(matching(name, names) for name in settings.usual_columns)
 
 
 def find_header(
     readings: Mapping[str, list[Cells]],
-    wanted: Sequence[str],
     settings: BatchSettings,
     notify: Notify,
     likeliest: Callable[[], str] = str,
@@ -60,15 +60,15 @@ def find_header(
         (delimiter, row)
         for delimiter, rows in readings.items()
         for row in (rows[:1] if line else rows)
-        if is_header(row.values, wanted, settings)
+        if is_header(row.values, settings)
     ]
     if not named:
-        return (delimiter := likeliest()), _only_column(readings[delimiter], wanted, settings)
+        return (delimiter := likeliest()), _only_column(readings[delimiter], settings)
     delimiter, header = min(named, key=lambda found: (found[1].line, -found[1].filled))
     above = [row for row in readings[delimiter] if row.line < header.line]
     if above and (rival := _header_among(above, header)):
         if rival.filled > 1:
-            raise _no_column(rival, wanted, settings, f"line {header.line} names the columns")
+            raise _no_column(rival, settings, f"line {header.line} names the columns")
         raise _which(rival, header)
     for _, row in named:  # a title may be just a column's name
         if header.filled == 1 < row.filled and row.line > header.line:
@@ -93,15 +93,15 @@ def _header_among(above: list[Cells], named: Cells) -> Cells | None:
     return wide[0] if wide and not is_title else None
 
 
-def _only_column(rows: list[Cells], wanted: Sequence[str], settings: BatchSettings) -> Cells:
+def _only_column(rows: list[Cells], settings: BatchSettings) -> Cells:
     """The header of a table with one column. For any other, an error that lists the columns."""
     header, *below = rows
     width = statistics.mode(len(row.values) for row in reversed(rows))
     alike = [row for row in rows if len(row.values) == width]
     if not settings.header_line and width > 1 and len(alike) > max(1, 0.8 * len(below)):
         header = alike[0]  # of a table under a title; the commas of prose are less regular
-    if wanted or header.filled != 1:
-        raise _no_column(header, wanted, settings, "those are not the columns")
+    if settings.named_columns or header.filled != 1:
+        raise _no_column(header, settings, "those are not the columns")
     name = "".join(header.values).strip()
     is_title = bool(below) and header.is_apart_from(below[0])
     if not settings.header_line and (is_title or not _NAME.fullmatch(name)):
@@ -112,9 +112,8 @@ def _only_column(rows: list[Cells], wanted: Sequence[str], settings: BatchSettin
     return header
 
 
-def _no_column(
-    header: Cells, wanted: Sequence[str], settings: BatchSettings, otherwise: str
-) -> UsageError:
+def _no_column(header: Cells, settings: BatchSettings, otherwise: str) -> UsageError:
+    wanted = settings.named_columns
     missing = [n for n in wanted or settings.usual_columns if not matching(n, header.values)]
     fix = "Check the name" if wanted else f"Pick one with {settings.column_flag}, or use --template"
     return UsageError(
@@ -131,11 +130,10 @@ def _which(first: Cells, second: Cells) -> UsageError:
     )
 
 
-def name_columns(
-    names: list[str], line: int, wanted: Sequence[str], settings: BatchSettings, notify: Notify
-) -> list[str]:
+def name_columns(names: list[str], line: int, settings: BatchSettings, notify: Notify) -> list[str]:
     """A distinct name for each column."""
-    if settings.header_line is None and not (wanted or is_header(names, wanted, settings)):
+    wanted = settings.named_columns
+    if settings.header_line is None and not (wanted or is_header(names, settings)):
         notify(f"Line {line} is taken as the column's name. If not, give --header-line 0.")
     if len(names) > MAX_COLUMNS:
         raise InputError(f"The table has more than {MAX_COLUMNS:,} columns. Check --delimiter.")

@@ -4,7 +4,7 @@ import datetime
 import functools
 import itertools
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from typing import Any, BinaryIO, NamedTuple
 
@@ -38,7 +38,7 @@ class SheetRow(NamedTuple):
 
 
 def read_workbook(
-    file: BinaryIO, name: str, wanted: Sequence[str], settings: BatchSettings, notify: Notify
+    file: BinaryIO, name: str, settings: BatchSettings, notify: Notify
 ) -> Iterator[Record]:
     allowance = Allowance(file, name, "Save it as CSV.")
     with unpacking(name, "an Excel workbook"):
@@ -48,10 +48,10 @@ def read_workbook(
         rows = (row for row in rows if row.line >= (settings.header_line or 0))
         if not (top := list(itertools.islice(rows, SAMPLE_LINES))) and not settings.header_line:
             raise InputError(f"There are no rows in the sheet {sheet!r:.40} of {name}.")
-        _, header = find_header({"": list(map(_as_header, top))}, wanted, settings, notify)
+        _, header = find_header({"": list(map(_as_header, top))}, settings, notify)
         named = settings.header_line != 0
         names = header.values if named else [""] * max(max(row.own) for row in top)
-        columns = name_columns(names, header.line, wanted, settings, notify)
+        columns = name_columns(names, header.line, settings, notify)
         for row in itertools.chain(top, rows):
             if row.line >= header.line + named:
                 record = _record(row, columns, header.line * named)

@@ -8,12 +8,12 @@ from collections.abc import Iterable, Sequence
 from decimal import Decimal
 from pathlib import Path
 
-from beamchat.chat.batch.read.source import InputFile, is_typed, read_records
+from beamchat.chat.batch.read.source import InputFile, read_records, typed_format
 from beamchat.chat.batch.read.table import SAMPLE_LINES
 from beamchat.chat.batch.records import as_text, fold, listed, matching, whole_lines
 from beamchat.chat.batch.settings import BatchSettings
 from beamchat.chat.errors import InputError, Notify, UsageError
-from beamchat.chat.verbs.examples import cell_of, open_beside
+from beamchat.chat.verbs.examples import cell_of, columns_of, open_beside
 from beamchat.chat.verbs.settings import DESCRIBED
 
 MAX_LABELS = 1000
@@ -68,11 +68,12 @@ def read_labels(path: Path, notify: Notify) -> LabelList:
     if str(path) == "-":
         raise UsageError("Standard input is for the texts. Give --labels-file a file.")
     with open_beside(path, notify) as source:
-        texts = () if is_typed(source) else (line.text for line in whole_lines(source.pieces()))
+        is_typed = typed_format(source) is not None
+        texts = () if is_typed else (line.text for line in whole_lines(source.pieces()))
         texts = (text.replace(":\xa0", ": ") for text in texts)  # as pasted from a page
         lines = list(itertools.islice(filter(None, map(str.strip, texts)), 2 * MAX_LABELS))
         try:
-            is_table = is_typed(source) or _is_table(lines, path)
+            is_table = is_typed or _is_table(lines, path)
             named = _from_table(source) if is_table else DESCRIBED.parse(lines)
         except InputError:
             raise
@@ -96,18 +97,16 @@ def _is_table(lines: Sequence[str], path: Path) -> bool:
 
 def _from_table(source: InputFile) -> LabelList:
     """What a label covers is in the column `description`, or in the only other one."""
-    format = None if is_typed(source) else "csv"
-    settings = BatchSettings(format=format, usual_columns=NAME_COLUMNS, only_text=True)
+    settings = BatchSettings(format=typed_format(source) or "csv", usual_columns=NAME_COLUMNS)
+    unnamed = InputError(f"{source.name} is a table, but no column is named 'label'.")
     try:
-        records = list(itertools.islice(read_records(source, [], settings)[1], 2 * MAX_LABELS))
+        records = list(itertools.islice(read_records(source, settings)[1], 2 * MAX_LABELS))
     except UsageError:  # it would offer flags that are the input's
-        raise InputError(f"{source.name} is a table, but no column is named 'label'.") from None
-    if spoilt := next((record for record in records if record.problem), None):
-        raise InputError(f"{source.name}, line {spoilt.line}: {spoilt.problem}")
-    columns = list({column: None for record in records for column in record.fields})
+        raise unnamed from None
+    columns = columns_of(records, f"{source.name}, ")
     found = [column for name in NAME_COLUMNS for column in matching(name, columns)]
     if columns and not found:
-        raise InputError(f"{source.name} is a table, but no column is named 'label'.")
+        raise unnamed
     others = [column for column in columns if column != found[0] and fold(column) != "id"]
     about = matching("description", others) or (others if len(others) == 1 else [])
     if others and not about:

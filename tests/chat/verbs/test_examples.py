@@ -66,6 +66,19 @@ def test_rows_from_python():
     assert pairs([("a", {"n": 1})]) == [("a", '{"n": 1}')]
 
 
+def test_a_stray_surrogate_from_python_is_replaced():
+    assert pairs([("a\udce9", "b\udce9")]) == [("a\ufffd", "b\ufffd")]
+
+
+def test_a_files_notices_come_once_and_offer_none_of_the_inputs_flags(capsys):
+    Path("solved.csv").write_bytes(b"Solved\n\ntext,label\ncaf\xe9,x\n")
+    assert pairs("solved.csv") == [("café", "x")]
+    assert capsys.readouterr().out.splitlines() == [
+        "Reading solved.csv as Windows-1252. If it isn't, save it as UTF-8.",
+        "solved.csv: The columns are named on line 3; the lines above it are skipped.",
+    ]
+
+
 @pytest.mark.parametrize(
     ("examples", "message"),
     [
@@ -73,6 +86,8 @@ def test_rows_from_python():
         ("-", "Give --examples a file"),
         ([], "There are none"),
         (["a"], "Each is a dict"),
+        ([{"text": "a", 1: "b"}], "Each is a dict"),
+        ([("a", "b"), {"text": ["c"], "label": "d"}], "line 2: The row's 'text' should be text"),
         ([("a", "")], "No row of examples has an answer"),
         ([{"text": "a", "b": 1, "c": 2}], "--answer-column"),
     ],
