@@ -4,6 +4,10 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from typing import Any
 
+from referencing import Registry
+from referencing.exceptions import Unresolvable
+from referencing.jsonschema import DRAFT202012
+
 PARTS = ("anyOf", "oneOf", "allOf")
 _HOLD_SCHEMAS = (*PARTS, "items", "prefixItems", "additionalProperties")
 _NAME_SCHEMAS = ("properties", "$defs", "definitions")
@@ -64,11 +68,11 @@ class Shape:
 
 
 def referred(schema: Mapping[str, Any], root: Mapping[str, Any]) -> Mapping[str, Any] | None:
-    with suppress(KeyError, TypeError, ValueError):  # the grammar explains a bad one
-        found: Any = root
-        for step in str(schema["$ref"]).split("/")[1:]:
-            found = found[step]
-        if isinstance(found, Mapping):
+    if "$ref" not in schema:
+        return None
+    with suppress(Unresolvable, AttributeError, TypeError, ValueError):  # the grammar explains it
+        resolver = Registry[Any]().resolver_with_root(DRAFT202012.create_resource(root))
+        if isinstance(found := resolver.lookup(schema["$ref"]).contents, Mapping):
             return found
     return None
 

@@ -69,6 +69,14 @@ def test_text_is_quoted_unless_the_schema_says_otherwise(schema, quoted):
     assert ("'x-quote': True" in str(Form(fields, "").schema)) == fields.is_copied("f") == quoted
 
 
+@pytest.mark.parametrize("reference", ["#/$defs/a%20b", "#/$defs/c/anyOf/0", "#size"])
+def test_a_reference_is_followed_as_the_grammar_follows_it(reference):
+    size = {"enum": ["S", "L"]}
+    known = {"a b": size, "c": {"anyOf": [size]}, "d": size | {"$anchor": "size"}}
+    fields = Fields([], {"properties": {"size": {"$ref": reference}}, "$defs": known})
+    assert (fields.described(), fields.typed("size", "l")) == ("size: S, L", "L")
+
+
 def test_a_model_that_holds_itself():
     class Part(pydantic.BaseModel):
         name: str
