@@ -88,7 +88,7 @@ def _date(spelling: str, order: str | None) -> Mention | None:
         day = _day(spelling, "YMD" if spelling[:4].isdigit() else "DMY")
         return Mention(day) if day else None
     first, second, _ = map(int, re.findall(r"\d+", spelling))
-    own = _order(spelling) or order
+    own = _order_among([spelling]) or order
     if not (day := _day(spelling, own or "MDY")):
         return None
     doubt = (
@@ -103,15 +103,19 @@ def _date(spelling: str, order: str | None) -> Mention | None:
 
 
 def _order(text: str) -> str | None:
-    """As the text's dates show it. Else, those who write 3.4.2026 or 1,50 put the day first."""
-    dates = [found[0] for found in _find(_IN_DIGITS, text)]
-    if dates != [text]:  # among other words, 1.2.10 may be a version or a telephone number
-        dates = [each for each in dates if not re.search(r"\.\d\d$", each)]
+    """As the text's dates show it. Else, those who write 1,50 put the day first."""
+    # 1.2.10 may be a version or a telephone number, so it says nothing of other dates.
+    dates = [found[0] for found in _find(_IN_DIGITS, text) if not re.search(r"\.\d\d$", found[0])]
+    return _order_among(dates) or ("DMY" if decimal_mark(text) == "," else None)
+
+
+def _order_among(dates: list[str]) -> str | None:
+    """As a day over 12 shows it. Else, those who write 3.4.2026 put the day first."""
     parts = [list(map(int, re.findall(r"\d+", each))) for each in dates]
     orders = {"DMY" if a > b else "MDY" for a, b, _ in parts if min(a, b) <= 12 < max(a, b) <= 31}
     if len(orders) == 1:
         return orders.pop()
-    return "DMY" if any("." in each for each in dates) or decimal_mark(text) == "," else None
+    return "DMY" if any("." in each for each in dates) else None
 
 
 @functools.lru_cache(maxsize=4096)

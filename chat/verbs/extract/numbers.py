@@ -17,7 +17,7 @@ _RUN = re.compile(rf"(?:(?<![\w.])\.)?\d+(?:[.,'’{_SPACE}]\d+)*")
 _MONEY = r"(?:(?:\b[A-Z]{1,2})?[$€£¥₹]|\b[A-Z]{3}|\bRs\.?)"
 _CURRENCY = re.compile(rf"{_MONEY}[{_SPACE}]?\Z")
 _THEN_CURRENCY = re.compile(rf"[{_SPACE}]?{_MONEY}(?![a-zA-Z])")
-_MINUS = re.compile(rf"(?<![0-9A-Za-zÀ-ӿ_-])[-−–](?:{_MONEY}(?:[{_SPACE}]|(?<![A-Z])))?\Z")
+_MINUS = re.compile(r"(?<![0-9A-Za-zÀ-ӿ_-])[-−–]\Z")
 _THEN_MINUS = re.compile(r"(?<=[.,]\d\d)-(?! ?[\w-])|(?<=[.,]\d\d)-(?= [A-Z]{3}\b)")  # a ledger's
 _THEN_BRACKET = re.compile(r"(?<=[.,]\d\d)\)")
 _SCALES = {"k": 3, "K": 3, "thousand": 3, "万": 4, "M": 6, "m": 6, "million": 6}
@@ -41,24 +41,24 @@ class Mention(NamedTuple):
 def numbers_in(text: str) -> dict[str, Mention]:
     """By spelling. 1,200 is read as the text's other numbers show it to be meant."""
     found, usual = dict(_in_words(text)), decimal_mark(text)
-    for start, numeral, marks in _numerals(text):
+    for start, numeral, marks, currency in _numerals(text):
         mark = usual if usual in marks else marks[0]
         value = Price.fromstring(numeral.replace("’", "'"), decimal_separator=mark).amount
         assert value is not None
         doubt = None
         if len(marks) > 1 and not usual and re.fullmatch(r"\d+\.\d+", numeral):
             doubt = f"{numeral} is read as a fraction, but its point may mark thousands."
-        end = start + len(numeral)
-        currency = _CURRENCY.search(text, max(start - 4, 0), start)
-        before = currency.start() if currency else start
+        before, end = start - len(currency), start + len(numeral)
         if text[before - 1 : before] == "(" and _THEN_BRACKET.match(text, end):
             doubt = f"{numeral} is read as positive, but its brackets may mean a minus."
-        if minus := _MINUS.search(text, max(start - 5, 0), start):
-            numeral, value = minus[0] + numeral, -value
-        elif _THEN_MINUS.match(text, end):
-            numeral, value = numeral + "-", -value
         # A model that sets out to copy $5 must not be left to pick among the bare numbers.
-        for spelling in (numeral, *([currency[0] + numeral] if currency and not minus else ())):
+        spellings = [numeral, currency + numeral]
+        is_code = currency[-1:].isupper()  # as in -INV20
+        if not is_code and (minus := _MINUS.match(text, max(before - 1, 0), before)):
+            spellings, value = [minus[0] + currency + numeral], -value
+        elif _THEN_MINUS.match(text, end):
+            spellings, value = [each + "-" for each in spellings], -value
+        for spelling in spellings:
             found[spelling] = Mention(plain(value), doubt)
             if scale := _SCALE.match(text, end):
                 found[spelling + scale[0]] = Mention(plain(value.scaleb(_SCALES[scale[1]])))
@@ -70,20 +70,20 @@ def decimal_mark(text: str) -> str | None:
     list, so an amount has its thousands marked or a currency beside it."""
     marks = [
         marks[0]
-        for start, numeral, marks in _numerals(text)
+        for start, numeral, marks, currency in _numerals(text)
         if len(marks) == 1
         and (
-            len(re.findall(r"\D", numeral)) > 1
-            or _CURRENCY.search(text, max(start - 4, 0), start)
+            currency
             or _THEN_CURRENCY.match(text, start + len(numeral))
+            or len(re.findall(r"\D", numeral)) > 1
         )
     ]
     points, commas = marks.count("."), marks.count(",")
     return None if points == commas else "." if points > commas else ","
 
 
-def _numerals(text: str) -> Iterator[tuple[int, str, list[str]]]:
-    """Each one's place, its spelling, and the decimal marks that it can be read with."""
+def _numerals(text: str) -> Iterator[tuple[int, str, list[str], str]]:
+    """Each one's place, spelling, possible decimal marks, and any currency before it."""
     for run in _RUN.finditer(text):
         # A space may part two numbers, or the thousands of one: both readings are offered.
         words = [word.span() for word in re.finditer(r"[^ ]+", run[0])]
@@ -93,7 +93,9 @@ def _numerals(text: str) -> Iterator[tuple[int, str, list[str]]]:
                 spellings = [(start + cell.start(), cell[0]) for cell in re.finditer("[^,]+", word)]
             for offset, spelling in spellings:
                 if marks := _marks(spelling):
-                    yield run.start() + offset, spelling, marks
+                    at = run.start() + offset
+                    currency = _CURRENCY.search(text, max(at - 4, 0), at)
+                    yield at, spelling, marks, currency[0] if currency else ""
 
 
 def _marks(spelling: str) -> list[str]:
