@@ -39,10 +39,10 @@ class Hit(NamedTuple):
 
 
 class Index:
-    def __init__(self, path: Path | None) -> None:
-        """Without a `path`, or if that can't be written, it lasts only as long as this object."""
+    def __init__(self, path: Path) -> None:
+        """If `path` can't be written, it lasts only as long as this object."""
         try:
-            self._db = _opened(path) if path else _connected("")
+            self._db = _opened(path)
         except (OSError, sqlite3.OperationalError):
             self._db = _connected("")
 
@@ -152,11 +152,11 @@ def copy_index(source: Path, target: Path) -> None:
 
 
 @contextmanager
-def explaining(path: Path | None) -> Iterator[None]:
+def explaining(path: Path) -> Iterator[None]:
     try:
         yield
     except sqlite3.Error as error:
-        if path and not isinstance(error, sqlite3.OperationalError):  # it is damaged
+        if not isinstance(error, sqlite3.OperationalError):  # it is damaged
             path.unlink(missing_ok=True)
         raise InputError(f"The files' index can't be used: {error}. Try again.") from error
 

@@ -50,12 +50,13 @@ class Library:
     ) -> None:
         """Folders and patterns are taken without the files in `but`."""
         self._paths, self.options, self._but = paths, options, {*map(os.path.realpath, but)}
-        self._notify, self._encoding, self._meter = functools.cache(notify), encoding, meter
+        self._encoding, self._meter = encoding, meter
+        self._notify = functools.cache(notify)  # a file may be read both whole and for the index
         self._path = index_path(paths, encoding)
         self._lock = threading.RLock()
         self._index: Index | None = None
         self._read: dict[str, Attachment] = {}  # while it was open whether they would fit
-        self._ranker: tuple[PassageOptions, Ranker] | None = None
+        self._ranker: Ranker | None = None
         self.refresh()
 
     def refresh(self) -> None:
@@ -107,9 +108,9 @@ class Library:
             return digest_of(itertools.chain((each.name for each in self._files.values()), texts))
 
     def _ranking(self) -> Ranker:
-        if not self._ranker or self._ranker[0] != self.options:
-            self._ranker = self.options, Ranker(self.options, self._notify)
-        return self._ranker[1]
+        if not self._ranker or self._ranker.options != self.options:
+            self._ranker = Ranker(self.options, self._notify)
+        return self._ranker
 
     def _reading(self, files: list[Attachment]) -> Iterator[str]:
         """Adds each file to `files` as it yields its text."""

@@ -43,12 +43,13 @@ class Ranked(NamedTuple):
 class Ranker:
     def __init__(self, options: PassageOptions, notify: Notify) -> None:
         """The usual reranker is done without if it can't be had. One that was named must load."""
-        self._options, self.scorer = options, None
+        self.options, self._scorer = options, None
+        self._count = options.passages if isinstance(options.passages, int) else MOST_SHOWN
         self._is_usual = options.reranker == PassageOptions.reranker
         if options.reranker == "off" or (self._is_usual and not has_library()):
             return
         try:
-            self.scorer = reranker(options.reranker)
+            self._scorer = reranker(options.reranker)
         except BeamchatError as error:
             if not self._is_usual:
                 raise
@@ -63,19 +64,16 @@ class Ranker:
         if topic and own and found.hits and not index.coverage(own, found.hits[:1])[0]:
             # The topic has led to the right file, but not to what is now asked of it.
             hits = dict.fromkeys([*index.best(own, 1, found.hits[0].path), *found.hits])
-            most = asked if isinstance(asked := self._options.passages, int) else MOST_SHOWN
-            return found._replace(hits=[*hits][:most])
+            return found._replace(hits=[*hits][: self._count])
         return found
 
     def _ranked(self, index: Index, question: str) -> Ranked:
-        asked = self._options.passages
-        count = asked if isinstance(asked, int) else MOST_SHOWN
-        names = code_names(question)
+        asked, count, names = self.options.passages, self._count, code_names(question)
         phrases = [*names, *words(question)][:MAX_WORDS]
         hits = index.best(phrases, max(RERANKED, 2 * count))
         shares = index.coverage(phrases, hits)
-        if self.scorer and hits and (not self._is_usual or _is_english_prose(question, hits)):
-            pairs = zip(self.scorer(question, hits), shares, strict=True)
+        if self._scorer and hits and (not self._is_usual or _is_english_prose(question, hits)):
+            pairs = zip(self._scorer(question, hits), shares, strict=True)
             logits = [logit + WORDS_WEIGHT * (share - USUAL_SHARE) for logit, share in pairs]
             scored = sorted(zip(logits, hits, strict=True), key=lambda pair: -pair[0])
             hits = [h for logit, h in scored if asked != "auto" or logit >= max(logits) - MARGIN]
@@ -85,7 +83,7 @@ class Ranker:
             least = PAIRS_RELEVANCE if is_unspaced(question) else WORDS_RELEVANCE
         if any(name in defined_names(hit.text) for name in names for hit in hits[:count]):
             relevance = 1.0
-        least = least if self._options.min_relevance is None else self._options.min_relevance
+        least = least if self.options.min_relevance is None else self.options.min_relevance
         return Ranked(hits[:count] if relevance >= least else [], relevance, least)
 
 
