@@ -15,13 +15,17 @@ Vectors = NDArray[np.float32]
 
 
 def embed_all(embedder: str, texts: Sequence[str]) -> Vectors:  # [texts, width]
-    return _encode(embedder, texts)
+    clean = [*map(_clean, texts)]
+    with ONE_AT_A_TIME:
+        model = load_encoder("embedder", embedder)
+        vectors = model.encode(clean, normalize_embeddings=True, show_progress_bar=False)
+    return np.asarray(vectors, np.float32)
 
 
 @functools.lru_cache(maxsize=16)
 def embed(embedder: str, text: str) -> Vectors:  # [width]
     """Alone, since padding a text to its neighbours' length would change its last digits."""
-    vector: Vectors = _encode(embedder, [text])[0]
+    vector: Vectors = embed_all(embedder, [text])[0]
     return vector
 
 
@@ -45,11 +49,3 @@ def products(matrix: Vectors, vector: Vectors) -> Vectors:
 
 def _clean(text: str) -> str:
     return well_formed(text[:MAX_CHARS])
-
-
-def _encode(embedder: str, texts: Sequence[str]) -> Vectors:
-    clean = [*map(_clean, texts)]
-    with ONE_AT_A_TIME:
-        model = load_encoder("embedder", embedder)
-        vectors = model.encode(clean, normalize_embeddings=True, show_progress_bar=False)
-    return np.asarray(vectors, np.float32)

@@ -17,12 +17,12 @@ from beamchat.chat.errors import UsageError
 from beamchat.chat.options.declarations import ExampleOptions, ModelOptions
 from beamchat.chat.options.passages import PassageOptions
 from beamchat.chat.passages.library import Library
+from beamchat.chat.verbs.adapters import AnswerFromFiles, AnswerWithExamples, Extract, Label
 from beamchat.chat.verbs.examples import TEXT_COLUMNS, Examples, answered_examples
 from beamchat.chat.verbs.extract.extractor import SEARCH, Extractor
 from beamchat.chat.verbs.label.labeller import Labeller
 from beamchat.chat.verbs.label.labels import read_labels
 from beamchat.chat.verbs.settings import ExtractSettings, LabelSettings, VerbSettings
-from beamchat.chat.verbs.verbs import AnswerFromFiles, AnswerWithExamples, Extract, Label
 
 
 @dataclasses.dataclass(frozen=True)

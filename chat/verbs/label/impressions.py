@@ -4,7 +4,7 @@ Asked which label fits, a small model names its favourite whatever the text. But
 as it is about to answer, does tell the texts apart, negations and all. So a classifier reads that.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -52,22 +52,22 @@ def second_opinion(
     examples: Vectors,
     places: Sequence[int],
     labels: NDArray[np.intp],
-    first: Callable[[Sequence[int]], Logs],
+    embedded: Logs,
     notify: Notify,
 ) -> SecondOpinion | None:
     """From the impressions of the labels' names and of some examples. None if it would not help.
 
-    `first` gives the embedding's opinion of those examples, each left out.
+    `embedded` is the embedding's opinion of those examples, each left out.
     """
     centre = examples.mean(axis=0)
-    classifier = Classifier(unit(names - centre), unit(examples - centre), labels[places], notify)
-    embedded, own = first(places), classifier.logs_left_out(range(len(places)))
+    classifier = Classifier(unit(names - centre), unit(examples - centre), labels, notify)
+    own = classifier.logs_left_out(range(len(places)))
 
     def likelihood(share: float) -> float:
-        return float(_join(embedded, own, share)[np.arange(len(places)), labels[places]].sum())
+        return float(_join(embedded, own, share)[np.arange(len(places)), labels].sum())
 
     share = max(SHARES, key=likelihood)
-    if likelihood(0) < _by_frequency(labels[places], len(names)):
+    if likelihood(0) < _by_frequency(labels, len(names)):
         share = max(share, NO_TOPIC_SHARE)
     elif likelihood(share) - likelihood(0) < LEAST_GAIN:
         return None

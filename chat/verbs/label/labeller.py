@@ -86,10 +86,8 @@ class Labeller:
             opinion = self._second_opinion(model, classifier)
             self.left_out = "" if opinion else "it did not help on the examples"
         except InputError as error:
-            opinion, self.left_out = (
-                None,
-                f"it can't read an example. {first_line(error)}".rstrip("."),
-            )
+            opinion = None
+            self.left_out = f"it can't read an example. {first_line(error)}".rstrip(".")
         return functools.partial(self._outcomes, classifier, opinion, model)
 
     def _take(self, labels: Labels) -> None:
@@ -128,8 +126,8 @@ class Labeller:
         if not vectors.size:
             return None
         names, examples = np.split(vectors, [len(self.labels.names)])
-        logs = first.logs_left_out
-        return second_opinion(names, examples, places, self._answers, logs, self._notify)
+        labels, embedded = self._answers[places], first.logs_left_out(places)
+        return second_opinion(names, examples, places, labels, embedded, self._notify)
 
     def _outcomes(
         self,

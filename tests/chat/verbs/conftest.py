@@ -4,6 +4,7 @@ import json
 import re
 import zlib
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -15,7 +16,7 @@ from beamchat.chat.results import Answer, Result, Timing, Usage
 from beamchat.chat.verbs import embedder, examples
 
 
-def bag_of_words(_, texts):
+def bag_of_words(texts, **_):
     vectors = np.full((len(texts), 256), 1e-3, np.float32)
     for vector, text in zip(vectors, texts, strict=True):
         for word in re.findall(r"[^\W_]+", text.lower()):
@@ -25,9 +26,9 @@ def bag_of_words(_, texts):
 
 @pytest.fixture(autouse=True)
 def word_embedder(monkeypatch, tmp_path):
-    """Texts are alike if they share words. Gives the real `_encode`."""
-    real = embedder._encode
-    monkeypatch.setattr(embedder, "_encode", bag_of_words)
+    """Texts are alike if they share words. Gives the real `load_encoder`."""
+    real = embedder.load_encoder
+    monkeypatch.setattr(embedder, "load_encoder", lambda *_: SimpleNamespace(encode=bag_of_words))
     monkeypatch.chdir(tmp_path)
     yield real
     embedder.embed.cache_clear()

@@ -182,7 +182,7 @@ def test_a_pipe_named_by_a_variable_is_read_once(run, monkeypatch):
 
 
 def test_a_missing_library_gets_a_one_line_fix(run, word_embedder, monkeypatch):
-    monkeypatch.setattr(embedder, "_encode", word_embedder)
+    monkeypatch.setattr(embedder, "load_encoder", word_embedder)
     monkeypatch.setitem(sys.modules, "sentence_transformers", None)
     embedder.load_encoder.cache_clear()
     with pytest.raises(UsageError, match=r"^.*pip install 'beamchat\[embeddings\]'\.$"):

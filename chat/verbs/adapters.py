@@ -69,12 +69,17 @@ class _Checked(Verb):
     """A verb whose columns may be compared with the input's gold."""
 
     def __init__(
-        self, asker: Labeller | Extractor, settings: VerbSettings, read: Sequence[str]
+        self,
+        asker: Labeller | Extractor,
+        settings: VerbSettings,
+        read: Sequence[str],
+        gold_names: Mapping[str, str],
     ) -> None:
         """`read` has the columns that --column or --template name."""
         self._asker, self._report, self.gold = asker, settings.report, settings.gold
         self._column, self._read = settings.column, read
-        self._gold_columns: dict[str, str] = {}  # by the column of ours that each is the gold of
+        # Each is by the column of ours that it is the gold of.
+        self._gold_names, self._gold_columns = gold_names, dict[str, str]()
         self._compared: list[Comparison] = []
 
     def identity(self) -> dict[str, Any]:
@@ -86,11 +91,8 @@ class _Checked(Verb):
     def answerer(self, load: Callable[[], Answerer]) -> Answerer:
         return self._asker.answerer(load)
 
-    def gold_names(self) -> dict[str, str]:
-        raise NotImplementedError
-
     def check(self, columns: Sequence[str]) -> None:
-        wanted = self.gold_names()
+        wanted = self._gold_names
         if shown := [n for n in wanted.values() if matching(n, self._read or TEXT_COLUMNS)]:
             raise UsageError(f"The model would be shown the right answers, {listed(shown)}.")
         found = {ours: matching(name, columns) for ours, name in wanted.items()}
@@ -120,7 +122,8 @@ class Label(_Checked):
     columns = tuple(field.name for field in dataclasses.fields(Labelled))
 
     def __init__(self, labeller: Labeller, settings: VerbSettings, read: Sequence[str]) -> None:
-        super().__init__(labeller, settings, read)
+        gold = {} if settings.gold is None else {"label": settings.gold}
+        super().__init__(labeller, settings, read, gold)
         self._labeller, self._left = labeller, 0
         self._counts: Counter[str] = Counter()
         self._method = {"method": LABEL_METHOD}
@@ -134,9 +137,6 @@ class Label(_Checked):
             self._method = {}
             self._labeller.left_out = "this output was begun without its hidden states"
             self._labeller.keep_to([(name, about) for name, about in earlier["--label"]])
-
-    def gold_names(self) -> dict[str, str]:
-        return {} if self.gold is None else {"label": self.gold}
 
     def review(self, fields: Mapping[str, Any], values: Values | None) -> None:
         best, probability = None, 0.0
@@ -167,10 +167,9 @@ class Label(_Checked):
             return
         if not self._compared:
             raise UsageError(f"--gold {self.gold} is empty in every row, so nothing was checked.")
-        if strange := sorted(
-            {each.gold for each in self._compared} - {*self._labeller.labels.names}
-        ):
-            messages.notice(f"These right answers are not among the labels: {listed(strange)}.")
+        if strange := {each.gold for each in self._compared} - {*self._labeller.labels.names}:
+            names = listed(sorted(strange))
+            messages.notice(f"These right answers are not among the labels: {names}.")
         self._publish(label_figures(self._compared))
 
 
@@ -178,11 +177,9 @@ class Extract(_Checked):
     key = "fields"
 
     def __init__(self, extractor: Extractor, settings: VerbSettings, read: Sequence[str]) -> None:
-        super().__init__(extractor, settings, read)
         self.columns, self._spelled = extractor.fields.names, extractor.compared
-
-    def gold_names(self) -> dict[str, str]:
-        return {} if self.gold is None else {name: self.gold + name for name in self.columns}
+        gold = {} if settings.gold is None else {n: settings.gold + n for n in self.columns}
+        super().__init__(extractor, settings, read, gold)
 
     def review(self, fields: Mapping[str, Any], values: Values | None) -> None:
         if not fields:  # the row can't be read, so neither can its gold
