@@ -22,6 +22,7 @@ from beamchat.chat.verbs.extract.numbers import Mention, numbers_in
 from beamchat.chat.verbs.extract.shapes import PARTS, Shape, with_parts
 
 _BARE = ("yes", "no", "true", "false")
+_INTO_MEMBER = re.compile(r"(?<!\$defs)(?<!definitions)/properties/[^/]+(?=/)")
 _FINDERS: dict[str, Callable[[str, str], dict[str, Mention]]] = {
     "number": lambda text, _: numbers_in(text),
     "date": dates_in,
@@ -75,6 +76,8 @@ class Form:
         if keyword not in PARTS:
             schema = text_unless_said(schema)
         asking = with_parts(schema, self._asking)
+        if isinstance(reference := schema.get("$ref"), str):
+            asking["$ref"] = _INTO_MEMBER.sub(r"\g<0>/anyOf/0", reference)  # past `nullable`
         types = Shape({}, {"type": schema.get("type", [])}).types
         if "string" in types and keyword != "allOf" and is_open(shape):
             if types & NUMBERS and isinstance(schema["type"], list):  # a number is quoted too

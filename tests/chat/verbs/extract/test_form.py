@@ -57,6 +57,13 @@ def test_spellings_become_values_at_any_depth_and_back():
     assert form.answer(found) == said | {"lines": lines[:1]}
 
 
+def test_a_field_may_refer_to_a_part_of_another_as_zod_writes_it():
+    lines = {"type": "array", "items": {"properties": {"count": {"type": "integer"}}}}
+    form = form_of({"lines": lines, "first": {"$ref": "#/properties/lines/items"}}, TEXT)
+    assert allowed(form, "first", [{"count": "2"}, {"count": "7"}]) == [{"count": "2"}]
+    assert form.values({"first": {"count": "2"}}, pytest.fail)["first"] == {"count": 2}
+
+
 def test_only_what_the_text_has_and_the_schema_allows_is_offered():
     small = {"allOf": [{"type": "integer"}, {"maximum": 10}]}
     form = form_of({"small": small, "free": {"type": "integer", "x-quote": False}}, TEXT)
