@@ -9,7 +9,6 @@ from typing import Any
 
 from beamchat.chat.batch.records import listed
 from beamchat.chat.batch.report import Notices
-from beamchat.chat.batch.row import RowTemplate
 from beamchat.chat.batch.run import files_of, run_batch
 from beamchat.chat.batch.settings import BatchSettings
 from beamchat.chat.display.sources import indexing
@@ -18,12 +17,12 @@ from beamchat.chat.errors import UsageError
 from beamchat.chat.options.declarations import ExampleOptions, ModelOptions
 from beamchat.chat.options.passages import PassageOptions
 from beamchat.chat.passages.library import Library
+from beamchat.chat.verbs.adapters import AnswerFromFiles, AnswerWithExamples, Extract, Label
 from beamchat.chat.verbs.examples import TEXT_COLUMNS, Examples, answered_examples
 from beamchat.chat.verbs.extract.extractor import SEARCH, Extractor
 from beamchat.chat.verbs.label.labeller import Labeller
 from beamchat.chat.verbs.label.labels import read_labels
 from beamchat.chat.verbs.settings import ExtractSettings, LabelSettings, VerbSettings
-from beamchat.chat.verbs.verbs import AnswerFromFiles, AnswerWithExamples, Extract, Label
 
 
 @dataclasses.dataclass(frozen=True)
@@ -75,8 +74,8 @@ class VerbRun:
         )
 
     def _named_columns(self) -> Sequence[str]:
-        template = self.batch.template
-        return self.verb.column if template is None else RowTemplate(template).names
+        template = self.batch.row_template
+        return template.names if template else self.verb.column
 
     def _check_writing(self, labels_file: Path | None = None) -> None:
         """What would lose a file, or fail only at the end, is refused before the run."""
