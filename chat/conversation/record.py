@@ -2,6 +2,7 @@
 
 import json
 from dataclasses import dataclass, field
+from itertools import cycle
 from typing import Any, Self
 
 from beamchat.chat.prompt.attachments import Attachment, after_files, saved_files
@@ -29,7 +30,7 @@ class Conversation:
     turns: tuple[Turn, ...] = ()
     model: str | None = None  # that gave the last answer
     # Fields that the user added to the file, such as a title, to be written back.
-    extras: dict[object, object] = field(default_factory=dict, compare=False)
+    extras: dict[Any, Any] = field(default_factory=dict, compare=False)
 
     @property
     def files(self) -> tuple[Attachment, ...]:
@@ -56,18 +57,22 @@ class Conversation:
         return messages
 
     def to_json(self) -> bytes:
+        messages = self._system_messages()
+        for turn in self.turns:
+            given = {
+                "files": [file.to_dict() for file in turn.files],
+                "paths": turn.paths,
+                "passages": [passage.to_dict() for passage in turn.passages],
+            }
+            files = {key: held for key, held in given.items() if held}
+            messages.append({"role": "user", "content": turn.message, **files})
+            messages.append({"role": "assistant", "content": turn.answer})
         searched = any(turn.paths or turn.passages for turn in self.turns)
-        record: dict[object, object] = {
-            "version": 3 if searched else 2 if self.files else 1,
-            "model": self.model,
-            "messages": self._saved_messages(),
-        }
-        record |= self.extras
+        version = 3 if searched else 2 if self.files else 1
+        record = {"version": version, "model": self.model, "messages": messages, **self.extras}
+        text = json.dumps(record, ensure_ascii=False, indent=2) + "\n"
         # Half a surrogate pair has no UTF-8, and its backslash form is JSON's own.
-        return (
-            json.dumps(record, ensure_ascii=False, indent=2).encode(errors="backslashreplace")
-            + b"\n"
-        )
+        return text.encode(errors="backslashreplace")
 
     @classmethod
     def from_json(cls, content: bytes) -> Self:
@@ -83,42 +88,23 @@ class Conversation:
                 model = extras.pop("model", None)
             case _:
                 raise ValueError('it has no "version" and "messages"')
-        texts = []
-        has_system = bool(messages) and _content(messages[0], "system") is not None
-        for position, message in enumerate(messages[has_system:]):
-            role = "assistant" if position % 2 else "user"
-            if (text := _content(message, role)) is None:
-                raise ValueError(f"message {position + has_system + 1} is not the {role}'s text")
-            texts.append(text)
-        if len(texts) % 2:
+        has_system = bool(messages) and _is_text(messages[0], "system")
+        said = messages[has_system:]
+        for place, (message, role) in enumerate(zip(said, cycle(["user", "assistant"]))):
+            if not _is_text(message, role):
+                raise ValueError(f"message {place + has_system + 1} is not the {role}'s text")
+        if len(said) % 2:
             raise ValueError("its last message has no answer")
-        turns = zip(messages[has_system::2], texts[::2], texts[1::2], strict=True)
-        return cls(
-            system=messages[0]["content"] if has_system else None,
-            turns=tuple(Turn(said, answer, **_given(its, version)) for its, said, answer in turns),
-            model=model if isinstance(model, str) else None,
-            extras=extras,
-        )
+        turns = (_turn(said[i], said[i + 1], int(version)) for i in range(0, len(said), 2))
+        system = messages[0]["content"] if has_system else None
+        return cls(system, tuple(turns), model if isinstance(model, str) else None, extras)
 
     def _system_messages(self) -> list[Message]:
         return [] if self.system is None else [{"role": "system", "content": self.system}]
 
-    def _saved_messages(self) -> list[dict[str, Any]]:
-        messages: list[dict[str, Any]] = self._system_messages()
-        for turn in self.turns:
-            given = {
-                "files": [file.to_dict() for file in turn.files],
-                "paths": turn.paths,
-                "passages": [passage.to_dict() for passage in turn.passages],
-            }
-            files = {key: held for key, held in given.items() if held}
-            messages.append({"role": "user", "content": turn.message, **files})
-            messages.append({"role": "assistant", "content": turn.answer})
-        return messages
 
-
-def _given(message: dict[str, Any], version: int) -> dict[str, Any]:
-    """What came with a user's message. To an earlier version, these keys are the user's own."""
+def _turn(message: Message, answer: Message, version: int) -> Turn:
+    """With what came with the message. To an earlier version, those keys are the user's own."""
     given: dict[str, Any] = {}
     for key in ("files", "passages")[: version - 1]:
         given[key] = saved_files(message, key)
@@ -127,11 +113,9 @@ def _given(message: dict[str, Any], version: int) -> dict[str, Any]:
     paths = message.get("paths", []) if version > 2 else []
     if not (isinstance(paths, list) and all(isinstance(path, str) and path for path in paths)):
         raise ValueError('its "paths" are not a list of texts')
-    return given | {"paths": tuple(paths)}
+    return Turn(message["content"], answer["content"], paths=tuple(paths), **given)
 
 
-def _content(message: object, role: str) -> str | None:
-    match message:
-        case {"role": found, "content": str(content)} if found == role:
-            return content
-    return None
+def _is_text(message: Any, role: str) -> bool:
+    is_role = isinstance(message, dict) and message.get("role") == role
+    return is_role and isinstance(message.get("content"), str)

@@ -88,6 +88,11 @@ def test_any_content_is_read_in_full_or_refused(content):
         assert Conversation.from_json(content).messages() == json.loads(content)["messages"]
 
 
+def test_a_version_that_another_program_rewrote_as_a_float_is_read():
+    record = json.loads(VERSION_2.read_bytes()) | {"version": 2.0}
+    assert Conversation.from_json(json.dumps(record).encode()).to_json() == VERSION_2.read_bytes()
+
+
 def test_files_are_private():
     SavedFile("mine").save(about("secret"))
     modes = {stat.S_IMODE(path.stat().st_mode) for path in store.folder().iterdir()}
