@@ -22,7 +22,7 @@ from beamchat.models.families.family import (
     TensorIndex,
     size,
 )
-from beamchat.models.families.from_gguf import translate
+from beamchat.models.families.from_gguf import SOFT_CAPS, translate
 from beamchat.models.families.names import TensorNames
 from beamchat.models.families.records import FAMILIES
 from beamchat.models.families.recurrent_sizes import (
@@ -43,8 +43,7 @@ _RECURRENCES: dict[str, Callable[[ConfigJson], RecurrenceConfig]] = {
 _UNSUPPORTED = {
     "quantization_config": "Quantised checkpoints are not supported: use the original weights.",
     "quantization": "Quantised checkpoints are not supported: use the original weights.",
-    "final_logit_softcapping": "Soft-capped logits are not supported.",
-    "attn_logit_softcapping": "Soft-capped attention is not supported.",
+    **SOFT_CAPS,
     "use_bidirectional_attention": "It is an encoder, not a model that writes text.",
 }
 
@@ -275,17 +274,16 @@ def _layers(
         if (kind, head_dim) not in ropes:
             ropes[kind, head_dim] = Rope.of(_rope_parameters(family, raw, kind), head_dim)
         slides = kind == SLIDING and family.windowed(raw) and raw.get("sliding_window") is not None
+        keys_from = raw.get("keys_from")
         layer = AttentionConfig(
             kv_heads=kv_heads,
             head_dim=head_dim,
             rope=ropes[kind, head_dim] if family.rotates(raw, index) else NO_ROPE,
             sliding_window=size(raw, "sliding_window") if slides else None,
-            keys_from=raw.get("keys_from"),
+            keys_from=keys_from,
             keys_as_values=bool(raw.get("keys_as_values")),
         )
-        if layer.keys_from is not None and layers[layer.keys_from] != replace(
-            layer, keys_from=None
-        ):
+        if keys_from is not None and layers[keys_from] != replace(layer, keys_from=None):
             raise ValueError(f"layer {index} is unlike the one whose keys it reads")
         layers.append(layer)
     return tuple(layers)

@@ -33,7 +33,7 @@ _ROPE = {
     "beta_slow": "rope.scaling.yarn_beta_slow",
     "truncate": "rope.scaling.yarn_truncate",
 }
-_UNSUPPORTED = {
+SOFT_CAPS = {  # these keys are alike in config.json
     "final_logit_softcapping": "Soft-capped logits are not supported.",
     "attn_logit_softcapping": "Soft-capped attention is not supported.",
 }
@@ -102,7 +102,7 @@ def _own_keys(metadata: Mapping[str, Any], architecture: str) -> GgufKeys:
 
 def _checked(stated: GgufKeys, architecture: str) -> GgufKeys:
     keys = dict(stated)
-    for key, reason in _UNSUPPORTED.items():
+    for key, reason in SOFT_CAPS.items():
         if keys.get(key):
             raise ModelError(f"This GGUF file sets {architecture}.{key}. {reason}")
     if keys.get("attention.causal") is False or keys.get("pooling_type"):
@@ -130,8 +130,6 @@ def _rope_scaling(keys: GgufKeys, tensors: TensorIndex) -> ConfigJson:
         }
     elif kind != "none" and (factor or kind != "linear"):
         scaling |= {"rope_type": kind, "factor": factor}
-    if (
-        "rope_freqs.weight" in tensors
-    ):  # Llama 3's or Gemma 4's scaling, worked out by the converter
+    if "rope_freqs.weight" in tensors:  # Llama 3's or Gemma 4's scaling, as the converter found it
         scaling["divisors"] = vector("rope_freqs.weight")
     return scaling

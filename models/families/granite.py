@@ -12,12 +12,7 @@ from beamchat.models.families.family import (
     Multipliers,
     routed,
 )
-from beamchat.models.families.names import (
-    GGUF_EXPERTS,
-    GGUF_INTERLEAVED,
-    TRANSFORMERS,
-    ExpertNames,
-)
+from beamchat.models.families.names import GGUF_EXPERTS, GGUF_INTERLEAVED, TRANSFORMERS, ExpertNames
 
 
 def _granite_from_gguf(keys: GgufKeys) -> ConfigJson:

@@ -102,9 +102,7 @@ TRANSFORMERS = TensorNames(
     mlp_norm="post_attention_layernorm",
     gate_up=("mlp.gate_proj", "mlp.up_proj"),
     down="mlp.down_proj",
-    fusions={
-        ("mlp.experts.gate_proj", "mlp.experts.up_proj"): "mlp.experts.gate_up_proj",
-    },
+    fusions={("mlp.experts.gate_proj", "mlp.experts.up_proj"): "mlp.experts.gate_up_proj"},
     aliases={r"(experts\.\w+_proj)$": r"\1.weight", r"(experts\.\w+_proj)_": r"\1."},
 )
 

@@ -13,8 +13,7 @@ from beamchat.models.families.family import (
     every,
     routed,
 )
-from beamchat.models.families.gemma import GEMMA3
-from beamchat.models.families.gemma4 import GEMMA4, GEMMA4_UNIFIED
+from beamchat.models.families.gemma import GEMMA3, GEMMA4, GEMMA4_UNIFIED
 from beamchat.models.families.gpt_oss import GPT_OSS
 from beamchat.models.families.granite import GRANITE, GRANITE4, GRANITE_MOE
 from beamchat.models.families.hybrids import LFM2, QWEN3_5, QWEN3_5_MOE
