@@ -24,11 +24,9 @@ class Rope:
 
     @classmethod
     def of(cls, parameters: Parameters, head_dim: int) -> "Rope":
-        share = parameters.get("partial_rotary_factor") or 1
+        kind, share = parameters["rope_type"], parameters.get("partial_rotary_factor") or 1
         # A little is added because a share that came from a division may fall just short.
-        width = (
-            head_dim if parameters["rope_type"] == "proportional" else int(head_dim * share + 1e-9)
-        )
+        width = head_dim if kind == "proportional" else int(head_dim * share + 1e-9)
         if width % 2 or not 0 < width <= head_dim:
             raise ValueError(f"RoPE would turn {width} of {head_dim} dimensions")
         if not (theta := float(parameters["rope_theta"])) > 0:
@@ -37,7 +35,7 @@ class Rope:
         plain = 1 / (theta ** exponents.astype(float)).astype(np.float32)
         if "divisors" in parameters:
             plain = _divided(plain, parameters["divisors"])
-        return _SCALINGS[parameters["rope_type"]](parameters, plain)
+        return _SCALINGS[kind](parameters, plain)
 
     def at(self, positions: ArrayLike) -> tuple[Floats, Floats]:
         """Cosines and sines, [positions, pairs]."""

@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from functools import partial
 from pathlib import Path
 
@@ -38,39 +38,31 @@ class GgufTensors(Tensors):
         stored: dict[str, StoredTensor] = {}
         self.bytes_by_type: Counter[str] = Counter()
         for file, header in headers.items():
-            for name, tensor, type_name, size in _checked_tensors(file, header):
+            file_size, end = file.stat().st_size, 0
+            for entry in sorted(_text_tensors(header), key=lambda entry: entry.start):
+                name, (type_name, dtype, shape) = entry.name, _layout(file, entry)
+                size = math.prod(shape) * np.dtype(dtype).itemsize
+                if entry.start < end:
+                    raise damaged(file, f"the tensor {name!r} overlaps the one before it")
+                if (end := entry.start + size) > file_size:
+                    cause = f"it is cut off at {file_size:,} bytes, and {name!r} ends at {end:,}"
+                    raise damaged(file, cause)
                 if name in stored:
                     raise damaged(file, f"it has the tensor {name!r} twice")
-                stored[name] = tensor
+                read = partial(mapped, file, dtype, entry.start, shape)
+                stored[name] = StoredTensor(entry.shape, read, _BLOCKS.get(entry.ggml_type))
                 self.bytes_by_type[type_name] += size
         super().__init__(list(headers), stored)
 
 
 def require_known_types(file: Path, header: GgufHeader) -> None:
     """From the header alone, so before a download."""
-    for entry in header.tensors:
-        if not entry.name.startswith(_NOT_TEXT):
-            _layout(file, entry)
+    for entry in _text_tensors(header):
+        _layout(file, entry)
 
 
-def _checked_tensors(
-    file: Path, header: GgufHeader
-) -> Iterator[tuple[str, StoredTensor, str, int]]:
-    """Each with its name, its type's name and its bytes."""
-    file_size, end = file.stat().st_size, 0
-    for entry in sorted(header.tensors, key=lambda entry: entry.start):
-        if entry.name.startswith(_NOT_TEXT):
-            continue
-        type_name, dtype, shape = _layout(file, entry)
-        size = math.prod(shape) * np.dtype(dtype).itemsize
-        if entry.start < end:
-            raise damaged(file, f"the tensor {entry.name!r} overlaps the one before it")
-        if (end := entry.start + size) > file_size:
-            cause = f"it is cut off at {file_size:,} bytes, and {entry.name!r} ends at {end:,}"
-            raise damaged(file, cause)
-        read = partial(mapped, file, dtype, entry.start, shape)
-        tensor = StoredTensor(entry.shape, read, _BLOCKS.get(entry.ggml_type))
-        yield entry.name, tensor, type_name, size
+def _text_tensors(header: GgufHeader) -> list[TensorEntry]:
+    return [entry for entry in header.tensors if not entry.name.startswith(_NOT_TEXT)]
 
 
 def _layout(file: Path, entry: TensorEntry) -> tuple[str, DTypeLike, tuple[int, ...]]:

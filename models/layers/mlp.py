@@ -28,9 +28,8 @@ class SharedExpert:
     out_norm: Norm | None
 
     def __call__(self, kernels: Kernels, x: Array) -> Array:
-        out = _normed(
-            kernels, kernels.linear(self.mlp.hidden(kernels, x), self.mlp.down), self.out_norm
-        )
+        out = kernels.linear(self.mlp.hidden(kernels, x), self.mlp.down)
+        out = _normed(kernels, out, self.out_norm)
         if self.gate is not None:
             out *= kernels.activate(kernels.linear(x, self.gate, self.mlp.norm), "sigmoid")
         return out

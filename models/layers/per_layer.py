@@ -21,10 +21,8 @@ class PerLayerInputs:
         width = len(self.norm.weight)
         looked_up = kernels.array(self.table.rows(np.array(tokens)).floats() * width**0.5)
         projected = kernels.linear(embedded, self.projection) * embedded.shape[1] ** -0.5
-        inputs = kernels.norm(projected.reshape(-1, width), self.norm) + looked_up.reshape(
-            -1, width
-        )
-        return inputs.reshape(len(tokens), -1, width) * 0.5**0.5
+        normed = kernels.norm(projected.reshape(-1, width), self.norm).reshape(looked_up.shape)
+        return (normed + looked_up).reshape(len(tokens), -1, width) * 0.5**0.5
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -4,7 +4,6 @@ The error is smaller because each group's scale is fitted to the inputs that mat
 """
 
 import re
-from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -64,7 +63,7 @@ def _encode(blocks: Blocks, groups: Floats, weighing: Floats, format: BlockForma
     low = 0 if shifted else -(1 << format.bits - 1)
     high = low + (1 << format.bits) - 1
     fitted = _fit(groups.T.copy(), weighing, low, high)
-    _STORE_SCALES[format.name](blocks, *(each.reshape(len(blocks), -1) for each in fitted))
+    _store_scales(blocks, format, *(each.reshape(len(blocks), -1) for each in fitted))
 
     scales, offsets = format.group_scales(blocks)  # as they were rounded
     grouped = groups.reshape(len(blocks), -1, format.group)
@@ -109,40 +108,21 @@ def _fit(x: Floats, weighing: Floats, low: int, high: int) -> tuple[Floats, Floa
     return np.where(np.isfinite(sum_x), best_scale, np.nan), best_offset
 
 
-def _store_half(blocks: Blocks, start: int, values: Floats) -> Floats:
-    """Returns the values as they were stored."""
-    halves = values.astype(np.float16)
-    blocks[:, start : start + 2] = halves.view(np.uint8)
-    return halves.astype(np.float32)
+def _store_scales(blocks: Blocks, format: BlockFormat, scales: Floats, offsets: Floats) -> None:
+    if format.name == "Q4_K":
+        for kind, of_groups in enumerate((scales.clip(min=0), -offsets)):
+            first, rest = np.split(_store_block_scale(blocks, 2 * kind, of_groups, 63), 2, axis=1)
+            blocks[:, 4 + 4 * kind : 8 + 4 * kind] = first | rest >> 4 << 6
+            blocks[:, 12:16] |= (rest & 15) << 4 * kind
+    elif format.name == "Q6_K":
+        blocks[:, 192:208] = _store_block_scale(blocks, 208, scales, 127)
+    else:  # Q5_0 and Q8_0 have one group
+        blocks[:, :2] = scales.astype(np.float16).view(np.uint8)
 
 
 def _store_block_scale(blocks: Blocks, start: int, of_groups: Floats, most: int) -> Blocks:
     """Returns the groups' multipliers, the largest of which is `most`."""
-    scale = _store_half(blocks, start, np.abs(of_groups).max(axis=1, keepdims=True) / most)
-    multipliers: Blocks = (
-        np.rint(of_groups / scale).clip(-most, most).astype(np.int8).view(np.uint8)
-    )
-    return multipliers
-
-
-def _store_plain(blocks: Blocks, scales: Floats, offsets: Floats) -> None:
-    _store_half(blocks, 0, scales)
-
-
-def _store_q4_k(blocks: Blocks, scales: Floats, offsets: Floats) -> None:
-    for kind, of_groups in enumerate((scales.clip(min=0), -offsets)):
-        first, rest = np.split(_store_block_scale(blocks, 2 * kind, of_groups, 63), 2, axis=1)
-        blocks[:, 4 + 4 * kind : 8 + 4 * kind] = first | rest >> 4 << 6
-        blocks[:, 12:16] |= (rest & 15) << 4 * kind
-
-
-def _store_q6_k(blocks: Blocks, scales: Floats, offsets: Floats) -> None:
-    blocks[:, 192:208] = _store_block_scale(blocks, 208, scales, 127)
-
-
-_STORE_SCALES: dict[str, Callable[[Blocks, Floats, Floats], None]] = {
-    "Q5_0": _store_plain,
-    "Q8_0": _store_plain,
-    "Q4_K": _store_q4_k,
-    "Q6_K": _store_q6_k,
-}
+    scale = (np.abs(of_groups).max(axis=1, keepdims=True) / most).astype(np.float16)
+    blocks[:, start : start + 2] = scale.view(np.uint8)
+    multipliers: Floats = np.rint(of_groups / scale.astype(np.float32))
+    return multipliers.clip(-most, most).astype(np.int8).view(np.uint8)

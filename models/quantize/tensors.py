@@ -69,9 +69,7 @@ class QuantizedTensors(Tensors):
             return [saved.read(each) if each in saved else None for each in names]
         weight = convert()
         arrays = [weight.values.view(np.int8), weight.scales]
-        self._made |= {
-            n: array for n, array in zip(names, arrays, strict=True) if array is not None
-        }
+        self._made |= {n: a for n, a in zip(names, arrays, strict=True) if a is not None}
         return arrays
 
     def _open_saved(self) -> Tensors | None:

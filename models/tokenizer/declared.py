@@ -45,14 +45,10 @@ class Declared:
 
     def added(self, find: Callable[[str], int | None]) -> dict[int, AddedToken]:
         """Every token that the files list or name. `find` gives a piece's id in the vocabulary."""
-        entries = [
-            *(
-                {"id": id, "content": t, "special": bracketed(t)}
-                for t, id in self.added_ids.items()
-            ),
-            *(e | {"id": int(id)} for id, e in self.config.get("added_tokens_decoder", {}).items()),
-            *self.spec.get("added_tokens", ()),
-        ]
+        older, by_id = self.added_ids, self.config.get("added_tokens_decoder", {})
+        entries = [{"id": id, "content": t, "special": bracketed(t)} for t, id in older.items()]
+        entries += (entry | {"id": int(id)} for id, entry in by_id.items())
+        entries += self.spec.get("added_tokens", ())
         tokens = {token.id: token for token in map(_token, entries) if token.text}
         ids = {token.text: id for id, token in tokens.items()}
         for text in self._special_texts():

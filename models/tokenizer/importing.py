@@ -69,19 +69,13 @@ def hide(piece: Any, id: int) -> None:
 
 
 def _require_plain_bpe(model: dict[str, Any]) -> None:
-    kind = model.get("type") or _untyped_kind(model)
+    kind = model.get("type") or ("BPE" if "merges" in model else None)  # GPT-2's doesn't say
+    kind = kind or ("Unigram" if isinstance(model["vocab"], list) else "WordPiece")
     if kind != "BPE":
         raise unsupported(f"a {kind} model")
     for option in ("dropout", "continuing_subword_prefix", "end_of_word_suffix"):
         if model.get(option):
             raise unsupported(f"BPE with {option}")
-
-
-def _untyped_kind(model: dict[str, Any]) -> str:
-    """Files as old as GPT-2's don't say what they are."""
-    if "merges" in model:
-        return "BPE"
-    return "Unigram" if isinstance(model["vocab"], list) else "WordPiece"
 
 
 def _ranks(bpe: dict[str, Any]) -> dict[str, int]:

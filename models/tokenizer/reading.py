@@ -44,6 +44,8 @@ def read_vocabulary(path: Path) -> Vocabulary:
             return _import_json(path, declared)
         if (path / "vocab.json").exists() and (path / "merges.txt").exists():
             return _import_merges(path, declared)
+    except OSError as error:
+        raise ModelError(f"Can't read {error.filename or path}: {error.strerror}.") from error
     except MALFORMED as error:
         raise ModelError(
             f"The tokenizer files in {path} are malformed ({type(error).__name__}: {error}). "
@@ -60,19 +62,11 @@ def read_vocabulary(path: Path) -> Vocabulary:
 def _import_json(folder: Path, declared: Declared) -> Vocabulary:
     """transformers' LlamaTokenizer takes the merges from the file, and spaces by its config."""
     spec, config = declared.spec, declared.config
-    if (
-        _is_llama_class(config)
-        and _model_type(folder) not in _SPACED_BY_THE_FILE
-        and not Pipeline(spec).byte_level
-    ):
+    by_class = _is_llama_class(config) and _model_type(folder) not in _SPACED_BY_THE_FILE
+    if by_class and not Pipeline(spec).byte_level:
         scheme = "always" if config.get("legacy") else "first"
-        scheme = "never" if config.get("add_prefix_space") is False else scheme
-        stage = {
-            "type": "Metaspace",
-            "replacement": SPACE,
-            "prepend_scheme": scheme,
-            "split": False,
-        }
+        stage = {"type": "Metaspace", "replacement": SPACE, "split": False}
+        stage["prepend_scheme"] = "never" if config.get("add_prefix_space") is False else scheme
         declared = replace(declared, spec=spec | {"normalizer": None, "pre_tokenizer": stage})
     return import_vocabulary(declared)
 
@@ -86,10 +80,7 @@ def _import_merges(folder: Path, declared: Declared) -> Vocabulary:
             f"{folder} has only vocab.json and merges.txt, for a {name}, which is not supported. "
             "Save the tokenizer with transformers, to get a tokenizer.json."
         )
-    try:
-        lines = (folder / "merges.txt").read_text("utf-8-sig").split("\n")
-    except OSError as error:
-        raise ModelError(f"Can't read {error.filename}: {error.strerror}.") from error
+    lines = (folder / "merges.txt").read_text("utf-8-sig").split("\n")
     pre = PRE_TOKENIZERS[splitting]._replace(nfc=splitting.startswith("qwen"))
     spec = pre.spec(
         read_model_json(folder / "vocab.json"),
@@ -109,12 +100,10 @@ def _model_type(folder: Path) -> str:
 
 
 def _parse(file: Path) -> Any:
+    if file.stat().st_size > MAX_MODEL_BYTES:
+        return None
     try:
-        if file.stat().st_size > MAX_MODEL_BYTES:
-            return None
         model = ModelProto.FromString(file.read_bytes())
-    except OSError as error:
-        raise ModelError(f"Can't read {file}: {error.strerror}.") from error
     except DecodeError:
         return None
     # The pieces come first, so a file that was cut off between two of them lacks the rest.

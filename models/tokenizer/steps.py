@@ -2,8 +2,8 @@
 
 import unicodedata
 from collections.abc import Callable, Iterable, Iterator
+from functools import partial
 from itertools import groupby, pairwise
-from typing import Literal
 
 import regex
 
@@ -24,31 +24,26 @@ Words = Iterable[str]
 def run(steps: list[TextStep], text: str, *, spaced: bool) -> Words:
     """The words that `steps` make of `text`; without `spaced`, no dummy space is added."""
     words: Words = [text]
-    for name, *arguments in steps:
-        if spaced or name != "prefix":
-            words = _STEPS[name](words, *arguments)
+    for step in steps:
+        words = _apply(step, words, spaced)
     return words
 
 
-def _unicode(words: Words, form: Literal["NFC", "NFD", "NFKC", "NFKD"]) -> Words:
-    return (unicodedata.normalize(form, word) for word in words)
-
-
-def _replace(words: Words, old: str, new: str) -> Words:
-    return (word.replace(old, new) for word in words)
-
-
-def _prefix(words: Words, space: str, even_if_present: bool) -> Words:
-    return (space + w if even_if_present or not w.startswith(space) else w for w in words)
-
-
-def _bytes(words: Words) -> Words:
-    return (word.encode().decode("latin-1").translate(LETTER_OF_BYTE) for word in words)
-
-
-def _drop(words: Words, pattern: str) -> Words:
-    unwanted = regex.compile(pattern)
-    return (unwanted.sub("", word) for word in words)
+def _apply(step: TextStep, words: Words, spaced: bool) -> Words:
+    match step:
+        case ["unicode", form]:
+            return (unicodedata.normalize(form, word) for word in words)
+        case ["replace", old, new]:
+            return (word.replace(old, new) for word in words)
+        case ["prefix", space, even_if_present] if spaced:
+            return (space + w if even_if_present or not w.startswith(space) else w for w in words)
+        case ["bytes"]:
+            return (word.encode().decode("latin-1").translate(LETTER_OF_BYTE) for word in words)
+        case ["drop", pattern]:
+            return map(partial(regex.compile(pattern).sub, ""), words)
+        case ["split", pattern, behavior, invert]:
+            return _split(words, pattern, behavior, invert)
+    return words
 
 
 def _split(words: Words, pattern: str, behavior: str, invert: bool) -> Words:
@@ -96,13 +91,4 @@ BEHAVIORS: dict[str, Callable[[Stretches], Words]] = {
     ),
     "MergedWithPrevious": lambda spans: _merged(spans, (False, True)),
     "MergedWithNext": lambda spans: _merged(spans, (True, False)),
-}
-
-_STEPS: dict[str, Callable[..., Words]] = {
-    "unicode": _unicode,
-    "replace": _replace,
-    "prefix": _prefix,
-    "bytes": _bytes,
-    "drop": _drop,
-    "split": _split,
 }

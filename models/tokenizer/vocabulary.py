@@ -8,7 +8,7 @@ BYTE_PIECES = {f"<0x{byte:02X}>": bytes([byte]) for byte in range(256)}
 
 # Which of the segments between markers begin with a space that the text doesn't have.
 DummySpace = Literal["every", "first", "none"]
-TextStep = list[Any]  # the name of a function in steps.py, then its arguments
+TextStep = list[Any]  # a name that steps.py knows, then its arguments
 
 
 class AddedToken(NamedTuple):
