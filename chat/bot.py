@@ -96,9 +96,8 @@ class Chatbot:
         each `file` goes before the user's last message or, if that is too long, its best passages.
         `tools`, `tool_choice` and `parallel_tool_calls` are as in OpenAI's API.
         """
-        return self._engine.answer(
-            self._requester(raw, system, file, options, prompt_cache)(prompt)
-        )
+        request = self._requester(raw, system, file, options, prompt_cache)(prompt)
+        return self._engine.answer(request)
 
     def stream(
         self,
@@ -197,9 +196,7 @@ class Chatbot:
         from beamchat.chat.verbs.extract.extractor import SEARCH, Extractor
         from beamchat.chat.verbs.settings import ExtractSettings
 
-        search = read_files(
-            {name: options.pop(name) for name in SEARCH if name in options}, _notify
-        )
+        search = read_files({n: options.pop(n) for n in SEARCH if n in options}, _notify)
         chosen = ExampleOptions.of({"examples": examples, **options})
         named = () if fields is None else options_of(ExtractSettings)["field"].parse(fields)
         extractor = Extractor(named, search, chosen, _notify, self._engine.options.system)
@@ -216,12 +213,7 @@ class Chatbot:
         tools: Sequence[Mapping[str, Any]] = (),
     ) -> list[int]:
         """The ids that the model reads for this prompt, up to where its answer begins."""
-        request = _request(prompt, raw, SearchOptions(), system=_SYSTEM.parse(system))
-        request = dataclasses.replace(request, tools=read_tools(tools))
-        if library := _library(file, {}):
-            tasks = self._engine.tasks
-            tasks = dataclasses.replace(tasks, context=None) if library.all_named else tasks
-            request = WithFiles(library, tasks, _unchanged)(request)
+        request = self._requester(raw, system, file, {"tools": tools}, counting=True)(prompt)
         return self._engine.prompt_ids(request)
 
     def _requester(
@@ -231,8 +223,11 @@ class Chatbot:
         file: object,
         options: Mapping[str, Any],
         cache: object = None,
+        *,
+        counting: bool = False,
     ) -> Callable[[Prompt], Request]:
-        """Checks and reads, once, all that a call's prompts share."""
+        """Checks and reads, once, all that a call's prompts share. A file's tokens can be counted
+        even if they don't fit."""
         chosen = ExampleOptions.of({n: options[n] for n in options.keys() & EXAMPLE_OPTIONS})
         named = {name: value for name, value in options.items() if name not in _NOT_SEARCH}
         search = SearchOptions.of(read_files(named, _notify))
@@ -243,10 +238,13 @@ class Chatbot:
 
             complete = Examples(answered_examples(chosen, _notify), chosen, _notify).shown
         if library:
-            complete = WithFiles(library, self._engine.tasks, complete)
-        tools = read_tools(*map(options.get, TOOL_FIELDS))
+            tasks = self._engine.tasks
+            if counting and library.all_named:
+                tasks = dataclasses.replace(tasks, context=None)
+            complete = WithFiles(library, tasks, complete)
+        tools, kept_in = read_tools(*map(options.get, TOOL_FIELDS)), _PROMPT_CACHE.parse(cache)
         return lambda prompt: complete(
-            dataclasses.replace(_request(prompt, raw, search, cache, given), tools=tools)
+            Request(_checked(prompt, raw, given), search, prompt_cache=kept_in, tools=tools)
         )
 
     def _pieces(self, request: Request) -> Generator[str, None, None]:
@@ -298,14 +296,13 @@ def _texts(texts: Iterable[str]) -> Iterable[Request]:
     def request(text: object) -> Request:
         if not isinstance(text, str) or not text.strip():
             raise InputError(f"Each text is a string that is not empty, unlike {text!r:.60}.")
-        return _request(text, False, SearchOptions())
+        return Request([{"role": "user", "content": text}], SearchOptions())
 
     return map(request, texts)
 
 
-def _request(
-    prompt: Any, raw: bool, options: SearchOptions, cache: object = None, system: str | None = None
-) -> Request:
+def _checked(prompt: Any, raw: bool, system: str | None) -> Any:
+    """The prompt as a request has it."""
     if isinstance(prompt, str):
         prompt = prompt if raw else [{"role": "user", "content": prompt}]
     elif not (isinstance(prompt, tuple) and all(type(item) is int for item in prompt)):
@@ -316,4 +313,4 @@ def _request(
         if not isinstance(prompt, list):
             raise UsageError("system= is for a chat, so it can't go with raw text or token ids.")
         prompt = with_system(prompt[prompt[0]["role"] == "system" :], system)
-    return Request(prompt, options, prompt_cache=_PROMPT_CACHE.parse(cache))
+    return prompt

@@ -180,8 +180,7 @@ def generate(prompt: str | None, **typed: Any) -> None:
         from beamchat.chat.commands import generate
 
     request = generate.make_request(prompt, typed.get("system"), messages, tools, search, settings)
-    passages = passage_options(typed, bool(settings.file))
-    generate.generate(request, with_examples(typed, settings.raw), model, settings, passages)
+    generate.generate(request, model, settings, typed)
 
 
 @commands.command(
@@ -296,8 +295,7 @@ def tokenize(prompt: str | None, **typed: Any) -> None:
 
     search = {name: search[name] for name in _IN_PROMPT if name in search}
     request = generate.make_request(prompt, typed.get("system"), messages, tools, search, settings)
-    passages = passage_options(typed, bool(settings.file))
-    generate.tokenize(request, with_examples(typed, settings.raw), model, settings, passages)
+    generate.tokenize(request, model, settings, typed)
 
 
 @commands.command(params=_model_flags())

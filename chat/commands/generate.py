@@ -3,11 +3,10 @@
 import dataclasses
 import json
 import sys
-from collections.abc import Callable, Mapping
-from typing import Any
 
 from beamchat.chat.commands.settings import GenerateSettings, PromptSettings
 from beamchat.chat.commands.stdin import read_stdin
+from beamchat.chat.commands.typed import Named, passage_options, with_examples
 from beamchat.chat.display.answer import check_watchable, run_search, show_answer
 from beamchat.chat.display.messages import cut_off_notice, notice, printable, stats_line
 from beamchat.chat.display.sources import indexing
@@ -17,7 +16,6 @@ from beamchat.chat.engine.request import BLANK, Request
 from beamchat.chat.engine.tasks import Tasks
 from beamchat.chat.errors import UsageError
 from beamchat.chat.options.declarations import ModelOptions, SearchOptions
-from beamchat.chat.options.passages import PassageOptions
 from beamchat.chat.passages.library import Library
 from beamchat.chat.prompt.messages import Message
 from beamchat.chat.tools.offer import ToolOffer
@@ -25,13 +23,9 @@ from beamchat.models.tokenizer.tokenizer import well_formed
 
 
 def generate(
-    request: Request,
-    with_examples: Callable[[Request], Request],
-    model: ModelOptions,
-    settings: GenerateSettings,
-    passages: PassageOptions,
+    request: Request, model: ModelOptions, settings: GenerateSettings, typed: Named
 ) -> None:
-    request = _completed(request, with_examples, model, settings, passages)
+    request = _completed(request, model, settings, typed, counting=False)
     request = dataclasses.replace(request, watch=settings.watch, prompt_cache=settings.prompt_cache)
     if settings.watch:
         check_watchable()
@@ -56,14 +50,8 @@ def generate(
         notice(stats_line(result))
 
 
-def tokenize(
-    request: Request,
-    with_examples: Callable[[Request], Request],
-    model: ModelOptions,
-    settings: PromptSettings,
-    passages: PassageOptions,
-) -> None:
-    request = _completed(request, with_examples, model, settings, passages, counting=True)
+def tokenize(request: Request, model: ModelOptions, settings: PromptSettings, typed: Named) -> None:
+    request = _completed(request, model, settings, typed, counting=True)
     prompter = load_prompter(model)
     ids = Tasks(prompter, model.system).prompt_ids(request)
     if settings.json:
@@ -77,22 +65,18 @@ def tokenize(
 
 
 def _completed(
-    request: Request,
-    with_examples: Callable[[Request], Request],
-    model: ModelOptions,
-    settings: PromptSettings,
-    passages: PassageOptions,
-    *,
-    counting: bool = False,
+    request: Request, model: ModelOptions, settings: PromptSettings, typed: Named, *, counting: bool
 ) -> Request:
     """With its files and examples. A file's tokens can be counted even if they don't fit."""
+    passages = passage_options(typed, bool(settings.file))
+    shown = with_examples(typed, settings.raw)
     if not settings.file:
-        return with_examples(request)
+        return shown(request)
     library = Library(settings.file, passages, notice, settings.encoding, indexing)
     tasks = load_tasks(model)
     if counting and library.all_named:
         tasks = dataclasses.replace(tasks, context=None)
-    return WithFiles(library, tasks, with_examples)(request)
+    return WithFiles(library, tasks, shown)(request)
 
 
 def print_json(value: object) -> None:
@@ -105,7 +89,7 @@ def make_request(
     system: str | None,
     messages: list[Message],
     tools: ToolOffer | None,
-    named: Mapping[str, Any],
+    named: Named,
     settings: PromptSettings,
 ) -> Request:
     """`system` is the flag's value, which unlike a standing one beats that of --messages."""

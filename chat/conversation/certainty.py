@@ -37,9 +37,8 @@ def scoring_request(engine: "Engine", asked: Request, answer: str) -> Request:
     """Has the model read `answer` as its reply to `asked`, with no reasoning before it."""
     think = False if engine.prompter.reasons else None
     schema, shown = asked.options.json_schema, asked.options.show_schema
-    asked = replace(
-        asked, options=SearchOptions(think=think, json_schema=schema, show_schema=shown)
-    )
+    shaping = SearchOptions(think=think, json_schema=schema, show_schema=shown)
+    asked = replace(asked, options=shaping)
     prompt, opening = engine.prompt_ids(asked), engine.scheduler.tasks.opening(asked)
     space = " " * engine.prompter.answer_strips_space
     ids = spelling_of(engine.prompter.tokenizer).encode_what_it_can(space + answer)

@@ -22,7 +22,7 @@ from beamchat.chat.conversation.trimming import turns_to_skip
 from beamchat.chat.engine.files import check_room, findings, taught, whole_files
 from beamchat.chat.engine.request import BLANK, Request
 from beamchat.chat.engine.tasks import Tasks
-from beamchat.chat.errors import InputError, UsageError
+from beamchat.chat.errors import InputError, Notify, UsageError
 from beamchat.chat.options.declarations import (
     DEPENDENTS,
     SEARCH_OPTIONS,
@@ -51,10 +51,7 @@ class Chat:
     """An operation that fails or is interrupted leaves the conversation as it was."""
 
     def __init__(
-        self,
-        engine: Callable[[], "Engine"],
-        search: Mapping[str, Any],
-        notify: Callable[[str], None],
+        self, engine: Callable[[], "Engine"], search: Mapping[str, Any], notify: Notify
     ) -> None:
         """`engine` is called only when the model is needed, so it may still be loading."""
         self._engine = engine
@@ -346,11 +343,9 @@ class Chat:
         """Files never leave the model's view, so they must fit once every earlier turn has."""
         if files := (*asking.files, *asking.turns[-1].passages):
             tasks = tasks or self._engine().tasks
-            alone = self._request(
-                _with_last(asking, out_of_view=len(asking.turns) - 1), self.options, tasks
-            )
+            alone = _with_last(asking, out_of_view=len(asking.turns) - 1)
             remedy = "/detach NAME takes a file out." if self.files else ""
-            check_room(tasks, alone, files, remedy)
+            check_room(tasks, self._request(alone, self.options, tasks), files, remedy)
 
 
 def _evidence(conversation: Conversation) -> Evidence:

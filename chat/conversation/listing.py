@@ -36,19 +36,11 @@ def summaries() -> list[dict[str, Any]]:
 
 def _summary(name: str, saved: float) -> dict[str, Any]:
     file = store.SavedFile(name)
-    summary = {
-        "name": name,
-        "path": str(file.path),
-        "saved": datetime.fromtimestamp(saved).astimezone().isoformat(timespec="seconds"),
-        **dict.fromkeys(("model", "turns", "first_message", "error")),
-    }
+    when = datetime.fromtimestamp(saved).astimezone().isoformat(timespec="seconds")
+    summary: dict[str, Any] = {"name": name, "path": str(file.path), "saved": when}
     try:
-        conversation = file.load()
+        chat = file.load()
     except InputError as error:
-        return summary | {"error": str(error)}
-    first = conversation.turns[0].message if conversation.turns else None
-    return summary | {
-        "model": conversation.model,
-        "turns": len(conversation.turns),
-        "first_message": first,
-    }
+        return summary | {"model": None, "turns": None, "first_message": None, "error": str(error)}
+    turns, first = len(chat.turns), chat.turns[0].message if chat.turns else None
+    return summary | {"model": chat.model, "turns": turns, "first_message": first, "error": None}

@@ -3,7 +3,7 @@
 import sys
 from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import ExitStack
-from typing import Protocol
+from typing import TYPE_CHECKING
 
 from beamchat.chat.display.candidates import tally
 from beamchat.chat.display.live import LiveArea
@@ -13,6 +13,9 @@ from beamchat.chat.display.terminal import any_screen, is_screen, uninterrupted,
 from beamchat.chat.errors import UsageError
 from beamchat.chat.options.declarations import SearchOptions
 from beamchat.chat.results import Answer, Progress, Result
+
+if TYPE_CHECKING:
+    from beamchat.chat.display.screen import ScreenView
 
 Events = Iterator[Progress | Result]
 _DEFAULTS = SearchOptions()
@@ -24,19 +27,6 @@ class Interrupted(KeyboardInterrupt):
     def __init__(self, shown: str) -> None:
         super().__init__()
         self.shown = shown  # the text that stays on stdout
-
-
-class View(Protocol):
-    @property
-    def shown(self) -> str:
-        """The answer so far, as the user sees it."""
-
-    def update(self, progress: Progress) -> None: ...
-
-    def finish(self, answers: Sequence[Answer]) -> None: ...
-
-    def stop(self) -> None:
-        """End early, keeping what was shown."""
 
 
 def show_answer(
@@ -73,9 +63,9 @@ def show_answer(
             write_rows(answer_rows(result.answers, window_size(sys.stdout)))
         else:
             _PlainView(separator).finish(result.answers)
-    if result.votes and any(result.votes) and sys.stderr.isatty():
-        notice(tally(result.votes))
     if sys.stderr.isatty():
+        if result.votes and any(result.votes):
+            notice(tally(result.votes))
         show_sources(result.answers[0])
     for text in result.notices:
         notice(text)
@@ -133,7 +123,9 @@ def _drain(
             events.close()
 
 
-def _stream(events: Events, view: View, area: LiveArea | None = None) -> Result:
+def _stream(
+    events: Events, view: "ScreenView | _PlainView", area: LiveArea | None = None
+) -> Result:
     try:
         result = _drain(events, view.update, area)
     except KeyboardInterrupt:

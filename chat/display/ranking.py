@@ -22,17 +22,13 @@ def answer_rows(answers: Sequence[Answer], size: terminal_size) -> list[str]:
     """The answers in full. Of several, each is under its score, or beside it if all are short."""
     if len(answers) == 1:
         return text_rows(answers[0].text, size, answers[0].reasoning)
-    captions = [_caption(rank, _scored(answer)) for rank, answer in enumerate(answers, start=1)]
-    return _captioned_rows(captions, [(a.text, a.reasoning) for a in answers], size)
+    return _captioned_rows([(_scored(a), a.text, a.reasoning) for a in answers], size)
 
 
 def whole_rows(answers: Sequence[tuple[str, float | None]], size: terminal_size) -> list[str]:
     """Texts in full, each with its mean log-probability."""
-    captions = [
-        _caption(rank, "" if mean is None else f" {mean:.3f} a token")
-        for rank, (_, mean) in enumerate(answers, start=1)
-    ]
-    return _captioned_rows(captions, [(text, None) for text, _ in answers], size)
+    rated = [("" if mean is None else f" {mean:.3f} a token", text, None) for text, mean in answers]
+    return _captioned_rows(rated, size)
 
 
 def compared_rows(answers: Sequence[tuple[str, float | None]], width: int) -> list[str]:
@@ -60,24 +56,20 @@ def compared_rows(answers: Sequence[tuple[str, float | None]], width: int) -> li
     return rows
 
 
-def _captioned_rows(
-    captions: Sequence[Text], answers: Sequence[tuple[str, str | None]], size: terminal_size
-) -> list[str]:
-    """`answers` are texts, each with its reasoning."""
-    texts = [displayed(text) for text, _ in answers]
+def _captioned_rows(answers: list[tuple[str, str, str | None]], size: terminal_size) -> list[str]:
+    """`answers` each have a rating, a text and any reasoning."""
+    ratings, texts, reasonings = zip(*answers, strict=True)
+    captions = [Text.assemble((f"{n}.", "bold"), (r, "cyan")) for n, r in enumerate(ratings, 1)]
+    lines = [displayed(text) for text in texts]
     column = max(map(len, captions)) + 2
-    short = all("\n" not in text and column + cell_len(text) <= size.columns for text in texts)
-    if short and not any(reasoning for _, reasoning in answers):
-        pairs = zip(captions, texts, strict=True)
+    short = all("\n" not in line and column + cell_len(line) <= size.columns for line in lines)
+    if short and not any(reasonings):
+        pairs = zip(captions, lines, strict=True)
         return [paint(caption) + " " * (column - len(caption)) + text for caption, text in pairs]
     rows: list[str] = []
-    for caption, (text, reasoning) in zip(captions, answers, strict=True):
+    for caption, text, reasoning in zip(captions, texts, reasonings, strict=True):
         rows += ["", paint(caption), *text_rows(text, size, reasoning)]
     return rows[1:]
-
-
-def _caption(rank: int, details: str) -> Text:
-    return Text.assemble((f"{rank}.", "bold"), (details, "cyan"))
 
 
 def _scored(answer: Answer) -> str:

@@ -28,6 +28,7 @@ class ScreenView:
 
     @property
     def shown(self) -> str:
+        """The answer so far, as the user sees it."""
         return self._settled + self._latest.draft
 
     def update(self, progress: Progress) -> None:
@@ -45,6 +46,7 @@ class ScreenView:
             self._area.draw(answer_rows(answers, self._area.size), [])
 
     def stop(self) -> None:
+        """End early, keeping what was shown."""
         reasoning = self._reasoning + self._latest.reasoning_draft
         if reasoning or self.shown:
             self._end_with(reasoning, self.shown)

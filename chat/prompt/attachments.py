@@ -48,19 +48,14 @@ def saved_files(message: dict[str, object], key: str = "files") -> tuple[Attachm
     files = []
     for entry in listed if isinstance(listed, list) else [None]:
         match entry:
+            case {"name": str(name), "text": str(text), "pages": [*pages]}:
+                pairs = (tuple(each) for each in pages if isinstance(each, list))
+                sound = tuple(each for each in pairs if [*map(type, each)] == [int, int])
+                files.append(Attachment(name, text, None, sound))
+            case {"name": str(name), "text": str(text), "line": (int() | None) as line}:
+                files.append(Attachment(name, text, line))
             case {"name": str(name), "text": str(text)}:
-                files.append(_placed(Attachment(name, text), entry))
+                files.append(Attachment(name, text))
             case _:
                 return None
     return tuple(files)
-
-
-def _placed(file: Attachment, entry: object) -> Attachment:
-    match entry:
-        case {"pages": [*pages]}:
-            pairs = (tuple(each) for each in pages if isinstance(each, list) and len(each) == 2)
-            sound = tuple(each for each in pairs if all(type(n) is int for n in each))
-            return Attachment(file.name, file.text, None, sound)
-        case {"line": (int() | None) as line}:
-            return Attachment(file.name, file.text, line)
-    return file

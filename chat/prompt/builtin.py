@@ -1,11 +1,9 @@
 """The templates that need no Jinja."""
 
 from collections.abc import Iterator
-from typing import Protocol
 
 from beamchat.chat.errors import ModelError
 from beamchat.chat.prompt.messages import Message
-from beamchat.chat.prompt.reasoning import Tags
 from beamchat.models.tokenizer import Tokenizer
 
 CHATML_MARKERS = ("<|im_start|>", "<|im_end|>")
@@ -13,72 +11,46 @@ CHATML_MARKERS = ("<|im_start|>", "<|im_end|>")
 Parts = Iterator[str | int]  # plain texts and markers' ids
 
 
-class ChatTemplate(Protocol):
-    tags: Tags | None  # if it is written for a model that reasons
-    think: bool | None  # what the user's variables say about reasoning
-
-    def render(
-        self, messages: list[Message], *, opening: bool, think: bool | None, tools: object = None
-    ) -> Parts:
-        """With `opening`, up to where the assistant's text begins. The rest is passed on."""
-
-
-class _Plain:
-    tags: Tags | None = None
-    think: bool | None = None
-
-
-class ChatML(_Plain):
+class ChatML:
     name = "chatml"
+    tags = think = None  # it is written for no model that reasons
 
     def __init__(self, tokenizer: Tokenizer) -> None:
-        self._start, self._end = _turn_markers(tokenizer, self.name)
+        if missing := [marker for marker in CHATML_MARKERS if marker not in tokenizer.markers]:
+            raise ModelError(
+                f"{self.name} needs {' and '.join(missing)}, which the tokenizer lacks. "
+                "Give --chat-template a Jinja file that suits the model, or use --raw."
+            )
+        self._start, self._end = (tokenizer.markers[marker] for marker in CHATML_MARKERS)
 
-    def render(
-        self, messages: list[Message], *, opening: bool, think: bool | None, tools: object = None
-    ) -> Parts:
+    def render(self, messages: list[Message], *, opening: bool, **_: object) -> Parts:
+        """With `opening`, up to where the assistant's text begins."""
         for message in messages:
             yield from (self._start, f"{message['role']}\n{message['content']}", self._end, "\n")
         if opening:
             yield from (self._start, "assistant\n")
 
 
-class CompactChatML(_Plain):
+class CompactChatML(ChatML):
     """For small models trained from scratch, which have no tokens to spare for case or layout."""
 
     name = "chatml-compact"
 
     def __init__(self, tokenizer: Tokenizer) -> None:
-        self._start, self._end = _turn_markers(tokenizer, self.name)
+        super().__init__(tokenizer)
         bos = tokenizer.markers.get("[BOS]", tokenizer.bos_id)
         if bos is None or bos not in tokenizer.markers.values():
             raise ModelError(f"{self.name} needs a [BOS] marker, which the tokenizer lacks.")
         self._bos = bos
 
-    def render(
-        self, messages: list[Message], *, opening: bool, think: bool | None, tools: object = None
-    ) -> Parts:
+    def render(self, messages: list[Message], *, opening: bool, **_: object) -> Parts:
         yield self._bos
         for message in messages:
-            role, text = message["role"], message["content"]
-            if role == "user":
-                text = text.strip().lower()
-            yield from (
-                self._start,
-                f"{'model' if role == 'assistant' else role}\n{text}",
-                self._end,
-            )
+            role = "model" if message["role"] == "assistant" else message["role"]
+            text = message["content"].strip().lower() if role == "user" else message["content"]
+            yield from (self._start, f"{role}\n{text}", self._end)
         if opening:
             yield from (self._start, "model\n")
 
 
-BUILT_IN: dict[str, type[ChatML | CompactChatML]] = {t.name: t for t in (ChatML, CompactChatML)}
-
-
-def _turn_markers(tokenizer: Tokenizer, template: str) -> list[int]:
-    if missing := [marker for marker in CHATML_MARKERS if marker not in tokenizer.markers]:
-        raise ModelError(
-            f"{template} needs {' and '.join(missing)}, which the tokenizer lacks. "
-            "Give --chat-template a Jinja file that suits the model, or use --raw."
-        )
-    return [tokenizer.markers[marker] for marker in CHATML_MARKERS]
+BUILT_IN = {template.name: template for template in (ChatML, CompactChatML)}

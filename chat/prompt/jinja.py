@@ -62,8 +62,9 @@ class JinjaTemplate:
             self._assembled = {(seal, marker) for seal, marker, _ in samples}
 
     def render(
-        self, messages: list[Message], *, opening: bool, think: bool | None, tools: object = None
+        self, messages: list[Message], *, opening: bool, think: bool | None, tools: object
     ) -> Parts:
+        """With `opening`, up to where the assistant's text begins."""
         for seal, marker, text in self._stretches(messages, opening, think, tools):
             if marker and (seal == _OPEN or (seal, marker) in self._assembled):
                 yield self._tokenizer.markers[marker]
@@ -72,11 +73,7 @@ class JinjaTemplate:
                 yield text
 
     def _stretches(
-        self,
-        messages: list[Message],
-        opening: bool,
-        think: bool | None = None,
-        tools: object = None,
+        self, messages: list[Message], opening: bool, think: bool | None, tools: object
     ) -> Iterator[_SealedText]:
         ours = {"messages": _cleared(messages), "add_generation_prompt": opening}
         if tools:
@@ -95,7 +92,7 @@ class JinjaTemplate:
         for roles in _SAMPLE_ROLES:
             messages = [{"role": role, "content": "…"} for role in roles.split()]
             with suppress(InputError):  # many templates refuse a system message
-                yield from self._stretches(messages, opening=True)
+                yield from self._stretches(messages, opening=True, think=None, tools=None)
 
     def _unsealed_markers(self) -> set[str]:
         texts = (stretch.text for stretch in self._samples() if stretch.seal != _OPEN)

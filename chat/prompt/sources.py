@@ -1,10 +1,11 @@
 """Where a chat template comes from: the user's choice, the checkpoint, or ChatML."""
 
 from contextlib import suppress
+from typing import TYPE_CHECKING
 
 from beamchat.chat.errors import InputError, ModelError, Notify, UsageError
 from beamchat.chat.options.sources import if_not_unicode
-from beamchat.chat.prompt.builtin import BUILT_IN, CHATML_MARKERS, ChatML, ChatTemplate
+from beamchat.chat.prompt.builtin import BUILT_IN, CHATML_MARKERS, ChatML
 from beamchat.chat.prompt.variables import Variables
 from beamchat.chat.textfiles import read_text
 from beamchat.models.checkpoint.base import (
@@ -16,6 +17,9 @@ from beamchat.models.checkpoint.base import (
 from beamchat.models.files import user_path
 from beamchat.models.tokenizer import Tokenizer
 
+if TYPE_CHECKING:
+    from beamchat.chat.prompt.jinja import JinjaTemplate
+
 NO_TEMPLATE = "none"
 
 
@@ -25,7 +29,7 @@ def choose_template(
     choice: str | None,
     variables: Variables,
     notify: Notify,
-) -> tuple[str, ChatTemplate | None]:
+) -> tuple[str, "JinjaTemplate | ChatML | None"]:
     """The template and its name. A base model has none, and can still continue raw text."""
     if found := None if choice in BUILT_IN else _jinja_source(checkpoint, choice, notify):
         from beamchat.chat.prompt.jinja import JinjaTemplate  # importing Jinja takes 50 ms

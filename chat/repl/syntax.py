@@ -2,6 +2,7 @@
 
 import json
 import re
+from contextlib import suppress
 from dataclasses import dataclass
 
 from beamchat.chat.options.kinds import Option
@@ -40,10 +41,8 @@ def is_unfinished(text: str) -> bool:
 def option_value(option: Option, spelled: str) -> object:
     """A value as it is typed. JSON spells text with escapes or outer spaces, and lists."""
     if spelled.startswith('"') or (option.kind.repeatable and spelled.startswith("[")):
-        try:
+        with suppress(ValueError, RecursionError):
             return json.loads(spelled)
-        except (ValueError, RecursionError):
-            return spelled
     return spelled
 
 

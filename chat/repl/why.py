@@ -30,14 +30,9 @@ def shaded_rows(words: Sequence[Word], width: int) -> list[str]:
     column = max((cell_len(_spelled(words[place].text)) for place in weakest), default=0)
     for number, word in enumerate(map(words.__getitem__, weakest), start=1):
         spelled = _spelled(word.text)
-        lines.append(
-            Text.assemble(
-                (f"[{number}] ", "cyan"),
-                (spelled, _shade(word)),
-                " " * (column - cell_len(spelled)),
-                f" {_percent(word.probability):>4}  or {_rivals(word)}",
-            )
-        )
+        gap = " " * (column - cell_len(spelled))
+        odds = f" {_percent(word.probability):>4}  or {_rivals(word)}"
+        lines.append(Text.assemble((f"[{number}] ", "cyan"), (spelled, _shade(word)), gap, odds))
     if not weakest:
         lines[-1] = Text(f"Every word has a probability of at least {UNSURE:.0%}.")
     return [paint(row) for line in lines for row in wrap(line, width)]

@@ -41,9 +41,7 @@ def completions(frontend: Frontend, line: str) -> Offer:
     if not space:
         return offer(word, {f"/{name}": command.help for name, command in COMMANDS.items()})
     command = COMMANDS.get(word[1:].lower())
-    return (
-        command.complete(frontend, argument.lstrip()) if command and command.complete else ("", {})
-    )
+    return command.complete(frontend, argument.lstrip()) if command else ("", {})
 
 
 @COMMANDS.add("/help", "List the commands.")

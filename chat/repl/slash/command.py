@@ -20,12 +20,12 @@ class SlashCommand:
     argument: str  # as /help shows it; in brackets if it can be left out
     help: str
     run: Handler
-    complete: ArgumentCompleter | None
+    complete: ArgumentCompleter
 
 
 class SlashCommands(dict[str, SlashCommand]):
     def add(
-        self, usage: str, help: str, complete: ArgumentCompleter | None = None
+        self, usage: str, help: str, complete: ArgumentCompleter = lambda *_: ("", {})
     ) -> Callable[[Handler], Handler]:
         def register(run: Handler) -> Handler:
             name, _, argument = usage.removeprefix("/").partition(" ")
@@ -45,16 +45,10 @@ def print_table(rows: Mapping[str, str]) -> None:
     """Two columns; in a narrow window, the second goes under the first."""
     width, indent = window_size(sys.stderr).columns, max(map(len, rows)) + 2
     stacked = width - indent < 30
+    wrapper = textwrap.TextWrapper(max(width, 10), break_on_hyphens=False)
+    wrapper.subsequent_indent = " " * (2 if stacked else indent)
     for left, right in rows.items():
         if stacked:
             report(left)
-        first, others = ("  ", "  ") if stacked else (left.ljust(indent), " " * indent)
-        report(
-            textwrap.fill(
-                right,
-                max(width, 10),
-                initial_indent=first,
-                subsequent_indent=others,
-                break_on_hyphens=False,
-            )
-        )
+        wrapper.initial_indent = "  " if stacked else left.ljust(indent)
+        report(wrapper.fill(right))

@@ -111,6 +111,5 @@ def _text(value: Any) -> str:
     stored = value if isinstance(value, bytes) else getattr(value, "original_bytes", b"")
     if isinstance(value, bytes) or stored.startswith(b"\xef\xbb\xbf"):  # pypdf knows no UTF-8 here
         value = stored.decode("utf-8-sig", "replace")
-    return (
-        "\n".join(str(value).splitlines()).strip() if isinstance(value, str | int | float) else ""
-    )
+    said = str(value) if isinstance(value, str | int | float) else ""
+    return "\n".join(said.splitlines()).strip()
