@@ -1,12 +1,12 @@
 """Blocking calls on the scheduler. Whichever caller is waiting takes the next step for all."""
 
-import dataclasses
 import threading
 from collections import deque
 from collections.abc import Callable, Generator, Iterable
-from dataclasses import dataclass, field
-from typing import cast
+from dataclasses import dataclass, replace
+from typing import TypeGuard, cast
 
+from beamchat.chat.engine.job import Job
 from beamchat.chat.engine.prefix import Caches
 from beamchat.chat.engine.prompt_file import PromptFiles
 from beamchat.chat.engine.request import Request
@@ -20,13 +20,6 @@ from beamchat.models.errors import OutOfMemoryError
 from beamchat.models.protocol import Model
 
 _MOST_HELD_BACK = 256  # results that wait for an earlier, slower one
-
-
-@dataclass(eq=False)
-class Inbox:
-    """A request's events, for its caller. It serves as the request's id too."""
-
-    events: deque[Progress | Result | Exception] = field(default_factory=deque)
 
 
 @dataclass(kw_only=True)
@@ -67,17 +60,18 @@ class Engine:
 
     def events(self, request: Request) -> Generator[Progress | Result, None, None]:
         """A Progress for each chunk and step, then the Result. Closing it cancels the search."""
-        engine, inbox = self._for_this_thread(), Inbox()
+        engine = self._for_this_thread()
+        job = engine.scheduler.prepare(request, report_steps=True)
         try:
-            engine.scheduler.add(request, inbox, report_steps=True)
+            engine.scheduler.enqueue(job)
             event = None
             while not isinstance(event, Result):
-                engine._step_until(lambda: bool(inbox.events))
-                if isinstance(event := inbox.events.popleft(), Exception):
+                engine._step_until(lambda: bool(job.events))
+                if isinstance(event := job.events.popleft(), BaseException):
                     raise event
                 yield event
         finally:
-            engine.scheduler.cancel(inbox)
+            engine.scheduler.cancel(job)
 
     def results(
         self, requests: Iterable[Request], batch_size: int | None = None
@@ -87,38 +81,35 @@ class Engine:
         Running out of memory is no one request's fault, so that is raised.
         """
         engine, waiting, more = self._for_this_thread(), iter(requests), True
-        due: deque[Inbox] = deque()
+        due: deque[Job | BeamchatError] = deque()  # a request that was refused has no job
 
         def may_add() -> bool:
-            return more and engine._has_room(due, batch_size)
+            running = set(filter(_is_running, due))
+            if not more or len(due) - len(running) >= _MOST_HELD_BACK:
+                return False
+            return len(running) < batch_size if batch_size else engine.scheduler.has_room(running)
 
         try:
             while more or due:
-                if due and due[0].events:
+                if due and not _is_running(due[0]):
                     yield _outcome(due.popleft())
                 elif not may_add():
-                    engine._step_until(lambda: bool(due[0].events) or may_add())
+                    engine._step_until(lambda: not _is_running(due[0]) or may_add())
                 elif request := next(waiting, None):
-                    due.append(Inbox())
                     try:
-                        engine.scheduler.add(request, due[-1])
+                        due.append(job := engine.scheduler.prepare(request))
+                        engine.scheduler.enqueue(job)
                     except BeamchatError as error:
-                        due[-1].events.append(error)
+                        due.append(error)
                 else:
                     more = False
         finally:
-            for inbox in due:
-                engine.scheduler.cancel(inbox)
-
-    def _has_room(self, due: deque[Inbox], batch_size: int | None) -> bool:
-        running = {inbox for inbox in due if not inbox.events}
-        if len(due) - len(running) >= _MOST_HELD_BACK:
-            return False
-        return len(running) < batch_size if batch_size else self.scheduler.has_room(running)
+            for job in filter(_is_running, due):
+                engine.scheduler.cancel(job)
 
     def _for_this_thread(self) -> "Engine":
         """A `score_fn` that asks the bot something is inside a step, so needs its own scheduler."""
-        return dataclasses.replace(self) if self._stepper == threading.get_ident() else self
+        return replace(self) if self._stepper == threading.get_ident() else self
 
     def _step_until(self, ready: Callable[[], bool]) -> None:
         me = threading.get_ident()
@@ -129,8 +120,7 @@ class Engine:
                     if ready():
                         return
                     self._stepper = me
-                for inbox, event in self.scheduler.step():
-                    cast(Inbox, inbox).events.append(event)
+                self.scheduler.step()
             finally:
                 if self._stepper == me:
                     with self._stepped:
@@ -138,8 +128,12 @@ class Engine:
                         self._stepped.notify_all()
 
 
-def _outcome(inbox: Inbox) -> Result | BeamchatError:
-    [outcome] = inbox.events
+def _is_running(due: Job | BeamchatError) -> TypeGuard[Job]:
+    return isinstance(due, Job) and not due.events
+
+
+def _outcome(due: Job | BeamchatError) -> Result | BeamchatError:
+    outcome = due.events[0] if isinstance(due, Job) else due
     if isinstance(outcome, Result | BeamchatError) and not isinstance(outcome, OutOfMemoryError):
         return outcome
     raise cast(Exception, outcome)

@@ -1,15 +1,18 @@
 """One request's way through the model: its prompt a chunk at a time, then its search's steps."""
 
 import time
-from collections.abc import Hashable
+from collections import deque
 from dataclasses import dataclass, field
 from typing import Any
 
 from beamchat.chat.engine.prefix import CacheSpec
 from beamchat.chat.engine.request import Request
-from beamchat.chat.results import Answer, FinishReason, Progress, Token
-from beamchat.chat.search import ChoiceScorer, Search, Step, Task, start_search, tokens_to_state
+from beamchat.chat.results import Answer, FinishReason, Progress, Result, Token
+from beamchat.chat.search import start_search
+from beamchat.chat.search.calibration import ChoiceScorer
+from beamchat.chat.search.candidates.conclusion import tokens_to_state
 from beamchat.chat.search.logprobs import scored_token
+from beamchat.chat.search.protocol import Search, Step, Task
 from beamchat.models.logits import Floats, Logits
 from beamchat.models.protocol import BeamCache
 
@@ -19,7 +22,6 @@ class Run:
     """An attempt at a job. A search is deterministic, so one that was spoiled is just run again."""
 
     search: Search
-    spec: CacheSpec
     cache: BeamCache
     saved: Any  # what the request's prompt file held
     notices: list[str]
@@ -49,20 +51,20 @@ class Run:
 
 @dataclass(eq=False)
 class Job:
-    id: Hashable  # None for a baseline, which no caller waits for
     request: Request
     task: Task
     kept: int  # the prompt's first tokens, which a budget must not forget
     reports_steps: bool = False
     baseline: "Job | None" = None  # scores the choices with the input left out, to calibrate them
-    unused_search: Search | None = None  # made ahead of its first run
-    spec: CacheSpec = field(init=False)  # set by `plan`
+    is_baseline: bool = False
+    # For its caller to take. The last is its Result, or the exception that ended it.
+    events: deque[Progress | Result | BaseException] = field(default_factory=deque)
     run: Run | None = None
     reported: int = 0  # steps, which a second run must not report again
     alone: bool = False  # it was in a pass that failed, and may have been the cause
-    outcome: list[float] | Exception | None = None  # a baseline's log-probabilities, or why not
+    outcome: list[float] | BaseException | None = None  # a baseline's log-probabilities, or why not
 
-    def plan(self) -> None:
+    def __post_init__(self) -> None:
         """Make the search, and learn its size. One that awaits a baseline is as large without."""
         search = ChoiceScorer(self.task) if self.baseline else self.new_search()
         self.unused_search = None if self.baseline else search
@@ -79,17 +81,19 @@ class Job:
         )
 
     def new_search(self) -> Search:
-        search, self.unused_search = self.unused_search, None
-        if search:
-            return search
         if self.request.prompt_only or self.request.declined:
             return _NoSearch(self.request.declined)
-        if self.id is None:
+        if self.is_baseline:
             return ChoiceScorer(self.task)
         baseline = self.baseline.outcome if self.baseline else None
-        if isinstance(baseline, Exception):
+        if isinstance(baseline, BaseException):
             raise baseline
         return start_search(self.task, baseline)
+
+    @property
+    def under_way(self) -> "Job":
+        """Its baseline, until that has been scored."""
+        return self.baseline if self.baseline and self.baseline.outcome is None else self
 
     @property
     def unread(self) -> int:

@@ -14,7 +14,7 @@ from beamchat.chat.prompt.limits import beyond_context
 from beamchat.chat.prompt.messages import Message, PromptTooLong, last_from_user, with_system
 from beamchat.chat.prompt.prompter import ChatPrompt, Prompter
 from beamchat.chat.prompt.reasoning import Reasoning
-from beamchat.chat.search import tokens_to_state
+from beamchat.chat.search.candidates.conclusion import tokens_to_state
 from beamchat.chat.search.protocol import Calling, ReasoningBlock, Task
 from beamchat.models.cache.cache import shared_length
 from beamchat.models.cache.window import FIRST_TOKENS

@@ -11,25 +11,14 @@ from collections.abc import Sequence
 
 from beamchat.chat.search.beams.loop import BeamSearch
 from beamchat.chat.search.calibration import ChoiceScorer
-from beamchat.chat.search.candidates.conclusion import tokens_to_state
 from beamchat.chat.search.candidates.loop import CandidateSearch
 from beamchat.chat.search.candidates.working import WorkingSearch
 from beamchat.chat.search.code import CodeSearch
 from beamchat.chat.search.constraints.build import build_constraint
 from beamchat.chat.search.constraints.choice import encode_choices
 from beamchat.chat.search.logprobs import WithLogprobs
-from beamchat.chat.search.protocol import Search, Step, Task
+from beamchat.chat.search.protocol import Search, Task
 from beamchat.chat.search.reasoning import ReasoningSearch
-
-__all__ = [
-    "CandidateSearch",
-    "ChoiceScorer",
-    "Search",
-    "Step",
-    "Task",
-    "start_search",
-    "tokens_to_state",
-]
 
 
 def start_search(task: Task, baseline: Sequence[float] | None = None) -> Search:

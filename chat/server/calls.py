@@ -217,7 +217,7 @@ class CallReader:
         return jobs
 
     def _job(self, request: Request) -> Job:
-        return self.engine.scheduler.prepare(request, object(), report_steps=self._stream)
+        return self.engine.scheduler.prepare(request, report_steps=self._stream)
 
 
 def _take(body: JsonObject, name: str, default: bool | JsonObject) -> Any:

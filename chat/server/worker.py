@@ -9,7 +9,7 @@ import asyncio
 import threading
 import traceback
 from collections import deque
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import partial
@@ -39,7 +39,7 @@ class Share:
     scheduler: Scheduler
     waiting: deque[tuple[int, Job]]
     ended: Callable[[], None]
-    running: dict[Hashable, int] = field(default_factory=dict)  # each with its place
+    running: dict[Job, int] = field(default_factory=dict)  # each with its place
     seconds: float = 0.0  # counted from where the others were when it began
     chunk: int = _LEAST_READ
 
@@ -99,18 +99,18 @@ class Worker:
 
     def _admit(self) -> None:
         """The call with the fewest jobs running goes first, so many prompts hold no other up."""
-        ids = {id for share in self._shares.values() for id in share.running}
+        jobs = {job for share in self._shares.values() for job in share.running}
         waiting = [share for share in self._shares.values() if share.waiting]
         while waiting:
             share = min(waiting, key=lambda share: (len(share.running), share.seconds))
-            if not (share.waiting and share.scheduler.has_room(ids, newcomer=not share.running)):
+            if not (share.waiting and share.scheduler.has_room(jobs, newcomer=not share.running)):
                 waiting.remove(share)
                 continue
             if not share.running and (others := self._in_turn()):
                 share.seconds = max(share.seconds, others[0].seconds)
             place, job = share.waiting.popleft()
-            share.running[job.id] = place
-            ids.add(job.id)
+            share.running[job] = place
+            jobs.add(job)
             share.scheduler.enqueue(job)
 
     def _in_turn(self) -> list[Share]:
@@ -122,26 +122,23 @@ class Worker:
         queue = self._in_turn()
         scheduler = queue[0].scheduler
         queue = [share for share in queue if share.scheduler is scheduler]
-        events: list[tuple[Hashable, Progress | Result | BaseException]] = []
         try:
             if not _read(queue[0]):
                 _decode(queue)
         except BaseException as error:  # such as a panic in Rust, which would come again
-            events = [(id, error) for share in queue for id in share.running]
-            scheduler.drop(dict(events), whole=False)
-        self._deliver([*scheduler.take_events(), *events])
+            scheduler.drop({job for share in queue for job in share.running}, error)
+        for mailbox, share in list(self._shares.items()):
+            for job in list(share.running):
+                self._deliver(job, share, mailbox)
 
-    def _deliver(self, events: list[tuple[Hashable, Progress | Result | BaseException]]) -> None:
-        owners = {id: mailbox for mailbox, share in self._shares.items() for id in share.running}
-        for id, event in events:
-            if not (mailbox := owners.get(id)):
-                continue
-            share = self._shares[mailbox]
+    def _deliver(self, job: Job, share: Share, mailbox: Mailbox) -> None:
+        while job.events and job in share.running:
+            event = job.events.popleft()
             if not isinstance(event, Progress) or event.settled or event.reasoning:
                 told = as_api_error(event) if isinstance(event, BaseException) else event
-                self._on_loop(mailbox.put_nowait, (share.running[id], told))
+                self._on_loop(mailbox.put_nowait, (share.running[job], told))
             if not isinstance(event, Progress):
-                del share.running[id], owners[id]
+                del share.running[job]
                 self._admit()
                 if not (share.running or share.waiting):
                     self._remove(mailbox)
@@ -161,13 +158,14 @@ def _read(share: Share) -> bool:
 def _decode(queue: list[Share]) -> None:
     """One pass for the first calls of the queue, which pay for it by their rows."""
     scheduler, horizon = queue[0].scheduler, queue[0].seconds + _TURN_SECONDS
-    rows_of, weights, rows = scheduler.rows(), dict[Share, int](), 0
+    weights, rows = dict[Share, int](), 0
     for share in queue:
-        own = sum(rows_of.get(id, 0) for id in share.running)
+        runs = filter(None, (job.under_way.run for job in share.running))
+        own = sum(len(tokens) for run in runs for tokens in run.step.tokens)
         if own and rows < ROWS_AT_ONCE and share.seconds <= horizon:
             weights[share], rows = max(own, _CHEAP_ROWS), rows + own
     began = perf_counter()
-    scheduler.decode({id for share in weights for id in share.running})
+    scheduler.decode({job for share in weights for job in share.running})
     seconds = perf_counter() - began
     for share, weight in weights.items():
         share.seconds += seconds * weight / sum(weights.values())

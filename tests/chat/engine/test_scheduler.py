@@ -23,6 +23,12 @@ def bot(model):
     return Chatbot.load(model)
 
 
+def add(scheduler, prompt, report_steps=False, **options):
+    job = scheduler.prepare(request(prompt, **options), report_steps=report_steps)
+    scheduler.enqueue(job)
+    return job
+
+
 def request(prompt, **options):
     return Request(tuple(prompt), SearchOptions.of(OPTIONS | options))
 
@@ -31,47 +37,46 @@ def alone(model, prompt):
     return outcome(Chatbot.load(model).generate(tuple(prompt), **OPTIONS))
 
 
-def run_out(scheduler, *ids):
-    """Every event, until these requests have ended; and how each did."""
-    events, ends = [], {}
-    while not ends.keys() >= {*ids}:
-        events += scheduler.step()
-        ends = {id: value for id, value in events if isinstance(value, Result | Exception)}
-    return events, ends
+def run_out(scheduler, job):
+    """Its last event."""
+    while not (job.events and isinstance(job.events[-1], Result | Exception)):
+        scheduler.step()
+    return job.events[-1]
 
 
 def test_a_request_takes_steps_while_a_long_prompt_is_read(model, bot):
     long, short, scheduler = random_ids(4000), random_ids(20, seed=1), bot._engine.scheduler
-    first = scheduler.add(request(long), report_steps=True)
-    [(_, progress)] = scheduler.step()
+    first = add(scheduler, long, report_steps=True)
+    scheduler.step()
+    [progress] = first.events
     assert (progress.prompt_read, progress.prompt_tokens) == (PREFILL_CHUNK, 4000)
-    second = scheduler.add(request(short), report_steps=True)
-    events, ends = run_out(scheduler, first, second)
-    before = events[: [id for id, _ in events].index(second)]
-    assert [value.prompt_read for _, value in before] == [2 * PREFILL_CHUNK]
-    assert [outcome(ends[id]) for id in (first, second)] == [alone(model, p) for p in (long, short)]
+    second = add(scheduler, short, report_steps=True)
+    while not second.events:
+        scheduler.step()
+    assert [each.prompt_read for each in first.events] == [PREFILL_CHUNK * n for n in (1, 2, 3)]
+    assert outcome(run_out(scheduler, first)) == alone(model, long)
+    assert outcome(run_out(scheduler, second)) == alone(model, short)
 
 
 @pytest.mark.parametrize("steps", [1, 6])
 def test_cancelling_one_leaves_another_that_shares_its_prompt(model, bot, steps):
     head, scheduler = random_ids(700), bot._engine.scheduler
-    doomed, kept = (scheduler.add(request([*head, own])) for own in (5, 6))
+    doomed, kept = (add(scheduler, [*head, own]) for own in (5, 6))
     for _ in range(steps):
-        assert not scheduler.step()
+        scheduler.step()
     scheduler.cancel(doomed)
-    _, ends = run_out(scheduler, kept)
-    assert list(ends) == [kept]
-    assert outcome(ends[kept]) == alone(model, [*head, 6])
-    assert ends[kept].usage.reused_tokens == min(steps * PREFILL_CHUNK, 700)
+    result = run_out(scheduler, kept)
+    assert not doomed.events
+    assert outcome(result) == alone(model, [*head, 6])
+    assert result.usage.reused_tokens == min(steps * PREFILL_CHUNK, 700)
 
 
 def test_a_users_function_that_raises_ends_only_its_request(model, bot):
     scheduler = bot._engine.scheduler
-    bad = scheduler.add(request([5, 6], score_fn=lambda total, length: total / (length - 4)))
-    good = scheduler.add(request([5, 7]))
-    _, ends = run_out(scheduler, bad, good)
-    assert isinstance(ends[bad], ZeroDivisionError)
-    assert outcome(ends[good]) == alone(model, [5, 7])
+    bad = add(scheduler, [5, 6], score_fn=lambda total, length: total / (length - 4))
+    good = add(scheduler, [5, 7])
+    assert isinstance(run_out(scheduler, bad), ZeroDivisionError)
+    assert outcome(run_out(scheduler, good)) == alone(model, [5, 7])
 
 
 def test_a_pass_that_fails_is_blamed_on_the_request_that_fails_alone(model, bot, monkeypatch):
@@ -84,12 +89,11 @@ def test_a_pass_that_fails_is_blamed_on_the_request_that_fails_alone(model, bot,
         return logits
 
     monkeypatch.setattr(Transformer, "decode_step", picky)
-    bad, good = (scheduler.add(request(p), report_steps=True) for p in ([9, 7], [5, 7]))
-    events, ends = run_out(scheduler, bad, good)
-    assert isinstance(ends[bad], ModelError)
-    assert outcome(ends[good]) == expected
-    pieces = [value.settled for id, value in events if id == good and value is not ends[good]]
-    assert "".join(pieces) == ends[good].answers[0].text
+    bad, good = (add(scheduler, prompt, report_steps=True) for prompt in ([9, 7], [5, 7]))
+    assert isinstance(run_out(scheduler, bad), ModelError)
+    assert outcome(run_out(scheduler, good)) == expected
+    *steps, result = good.events
+    assert "".join(step.settled for step in steps) == result.text
     with pytest.raises(OutOfMemoryError):  # a batch must not take it for the row's own error
         list(bot._engine.results([request([9, 7])]))
 

@@ -67,7 +67,8 @@ def searched(plain, monkeypatch):
 
     def enqueue(job):
         seen.append(job.task.options)
-        type(scheduler).enqueue(scheduler, scheduler.prepare(declined(job.request), job.id))
+        vars(job).update(vars(scheduler.prepare(declined(job.request))))
+        type(scheduler).enqueue(scheduler, job)
 
     def declined(request):
         return dataclasses.replace(request, options=SearchOptions(), declined="-")

@@ -117,6 +117,6 @@ def test_a_baseline_is_scored_in_its_requests_turns_and_dropped_with_it(metered,
     leaving.close()
     server.wait_for_requests(0)
     meter.go.set()
-    until(lambda: server.engine.scheduler.idle)
+    until(lambda: not server.engine.scheduler._jobs)
     [choice] = server.ask(CHAT, {"messages": HI, **options})[1]["choices"]
     assert choice["message"]["content"] == Chatbot.load(model).generate(HI, **options).text

@@ -9,8 +9,7 @@ import pytest
 from openai.types.responses import Response, ResponseStreamEvent
 from pydantic import BaseModel, TypeAdapter
 
-from beamchat.chat.engine.scheduler import Event
-from beamchat.chat.results import FunctionCall, Progress, Result, ToolCall
+from beamchat.chat.results import FunctionCall, Progress, ToolCall
 from support.server import CHAT, HI
 
 RESPONSES = "/v1/responses"
@@ -98,17 +97,17 @@ def test_the_client_parses_a_format(client):
 @pytest.mark.parametrize("text", [(), ("s", "o")])
 @pytest.mark.parametrize("calls", [None, CALLS])
 def test_a_streams_events_add_up_to_the_whole(server, client, monkeypatch, reasoning, text, calls):
-    def scripted():
-        for id, event in take_events():
-            if isinstance(event, Result):
-                yield from (Event(id, Progress("", "", reasoning=piece)) for piece in reasoning)
-                yield from (Event(id, Progress(piece, "")) for piece in text)
-                said = {"reasoning": "".join(reasoning) or None, "text": "".join(text)}
-                answer = replace(event.answers[0], **said, tool_calls=calls, finish_reason="stop")
-                yield Event(id, replace(event, answers=[answer]))
+    def scripted(job, run):
+        job.events.clear()
+        job.events += (Progress("", "", reasoning=piece) for piece in reasoning)
+        job.events += (Progress(piece, "") for piece in text)
+        said = {"reasoning": "".join(reasoning) or None, "text": "".join(text)}
+        result = real(job, run)
+        answer = replace(result.answers[0], **said, tool_calls=calls, finish_reason="stop")
+        return replace(result, answers=[answer])
 
-    take_events = server.engine.scheduler.take_events
-    monkeypatch.setattr(server.engine.scheduler, "take_events", scripted)
+    real = server.engine.scheduler._result
+    monkeypatch.setattr(server.engine.scheduler, "_result", scripted)
     body = {"model": "m", "input": "hello", "max_output_tokens": 1}
     _, events = server.ask(RESPONSES, body | {"stream": True})
     assert [EVENT.validate_python(e).sequence_number for e in events] == [*range(len(events))]

@@ -69,7 +69,7 @@ def test_clients_that_leave_are_cancelled_running_or_waiting(server, solo, passe
     server.wait_for_requests(1)
     passes.open.set()
     assert content(staying) == solo(HI).text
-    until(lambda: server.engine.scheduler.idle)
+    until(lambda: not server.engine.scheduler._jobs)
     assert len(passes.sizes) < 20
 
 
