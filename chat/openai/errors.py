@@ -9,6 +9,7 @@ from beamchat.chat.openai.requests import field_for
 from beamchat.chat.options.declarations import SEARCH_OPTIONS
 from beamchat.chat.prompt.messages import PromptTooLong
 
+_WANTED: dict[type, str] = {bool: "true or false", list: "a list", dict: "an object"}
 _NAMES = {option.flag: name for name, option in SEARCH_OPTIONS.items()}
 _NAMES["--continue-answer"] = "continue_answer"
 # A quotation is the client's own text. One that was cut short has lost its closing mark.
@@ -34,6 +35,13 @@ class ApiError(Exception):
 
 def bad_field(name: str, problem: str) -> ApiError:
     return ApiError(400, f'"{name}" {problem}.', param=name)
+
+
+def take_field(body: dict[str, Any], name: str, default: bool | list[Any] | dict[str, Any]) -> Any:
+    """Remove a field, which has the type of its default."""
+    if not isinstance(value := body.pop(name, default), type(default)):
+        raise bad_field(name, f"must be {_WANTED[type(default)]}")
+    return value
 
 
 def with_fields(message: str, given: Collection[str] = ()) -> str:

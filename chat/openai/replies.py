@@ -1,10 +1,9 @@
 """Results as a chat completion or a text completion: whole, or as the chunks of a stream."""
 
 import time
-from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import Any, ClassVar
+from typing import Any
 
 from beamchat.chat.openai.errors import ApiError, with_fields
 from beamchat.chat.openai.logprobs import chat_logprobs, text_logprobs
@@ -15,17 +14,15 @@ JsonObject = dict[str, Any]
 
 
 @dataclass(kw_only=True)
-class Reply(ABC):
-    """To a request with one or more prompts, each of which has a `place` among them."""
+class Reply:
+    """A chat completion, for one or more prompts, each of which has a `place` among them."""
 
     id: str
     model: str
     n: int = 1  # the choices asked for each prompt
     created: int = field(default_factory=lambda: int(time.time()))
 
-    _PREFIX: ClassVar[str]
-    _WHOLE: ClassVar[str]
-    _CHUNK: ClassVar[str]
+    _PREFIX, _WHOLE, _CHUNK = "chatcmpl", "chat.completion", "chat.completion.chunk"
 
     def whole(self, results: Sequence[Result]) -> JsonObject:
         choices = [
@@ -85,22 +82,6 @@ class Reply(ABC):
             "choices": choices,
         }
 
-    @abstractmethod
-    def _whole(self, place: int, answer: Answer) -> JsonObject: ...
-
-    @abstractmethod
-    def _opening(self, place: int) -> JsonObject: ...
-
-    @abstractmethod
-    def _piece(self, text: str, reasoning: str | None) -> JsonObject: ...
-
-    @abstractmethod
-    def _logprobs(self, place: int, result: Result, answer: Answer) -> JsonObject | None: ...
-
-
-class ChatReply(Reply):
-    _PREFIX, _WHOLE, _CHUNK = "chatcmpl", "chat.completion", "chat.completion.chunk"
-
     def _whole(self, place: int, answer: Answer) -> JsonObject:
         message: JsonObject = {"role": "assistant", "content": answer.text, "refusal": None}
         if answer.tool_calls:
@@ -120,6 +101,8 @@ class ChatReply(Reply):
 
 @dataclass(kw_only=True)
 class TextReply(Reply):
+    """A text completion, which differs only in what its choices hold."""
+
     tokenizer: Tokenizer
     echoes: Sequence[tuple[str, int]] = ()  # if asked for: each prompt's text and first id
 
@@ -147,7 +130,7 @@ class TextReply(Reply):
 
 def chat_completion(id: str, model: str, result: Result) -> JsonObject:
     """For a batch, whose lines don't depend on what ran before them, and which has stderr."""
-    completion = ChatReply(id=id, model=model).whole([result])
+    completion = Reply(id=id, model=model).whole([result])
     del completion["usage"]["prompt_tokens_details"]
     completion.pop("notices", None)
     return completion

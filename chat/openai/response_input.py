@@ -3,7 +3,7 @@
 from reprlib import repr as brief
 from typing import Any
 
-from beamchat.chat.openai.errors import bad_field
+from beamchat.chat.openai.errors import bad_field, take_field
 from beamchat.chat.openai.replies import JsonObject
 from beamchat.chat.openai.requests import without_nulls
 
@@ -23,9 +23,8 @@ def as_chat(given: JsonObject) -> JsonObject:
     for name in filter(given.get, _REFUSED):
         raise bad_field(name, _REFUSED[name])
     body = {_RENAMED.get(k, k): v for k, v in given.items() if k not in (*_REFUSED, *_IDLE)}
-    text, reasoning = _take_object(body, "text"), _take_object(body, "reasoning")
-    if not isinstance(included := body.pop("include", []), list):
-        raise bad_field("include", "must be a list")
+    text, reasoning = take_field(body, "text", {}), take_field(body, "reasoning", {})
+    included = take_field(body, "include", [])
     if "message.output_text.logprobs" in included or body.get("top_logprobs"):
         body["logprobs"] = True
     nested = {
@@ -67,18 +66,11 @@ def _messages(given: object) -> list[Any]:
             case {"role": _}:
                 messages.append(item)
             case {"type": "item_reference"}:
-                raise bad_field(
-                    "input", f'has a reference, which {_STATELESS}, with "store": false'
-                )
+                problem = f'has a reference, which {_STATELESS}, with "store": false'
+                raise bad_field("input", problem)
             case _:
                 kind = item.get("type") if isinstance(item, dict) else item
                 raise bad_field(
                     "input", f"has {brief(kind)}: only text and functions are supported"
                 )
     return messages
-
-
-def _take_object(body: JsonObject, name: str) -> JsonObject:
-    if not isinstance(value := body.pop(name, {}), dict):
-        raise bad_field(name, "must be an object")
-    return value

@@ -15,15 +15,15 @@ from starlette.responses import Response
 from starlette.routing import Route
 
 from beamchat.chat.openai.errors import ApiError
-from beamchat.chat.server.calls import BodyReading, CallReader
-from beamchat.chat.server.exchange import EmbeddingExchange, Endpoint, SearchExchange, Service
+from beamchat.chat.server.calls import Call
+from beamchat.chat.server.exchange import Endpoint, Service, answer_embeddings, answer_search
 from beamchat.chat.server.guard import Guard
 from beamchat.chat.server.wire import error_response, json_response
 
-_SEARCHES: dict[str, BodyReading] = {
-    "/v1/chat/completions": CallReader.chat,
-    "/v1/responses": CallReader.response,
-    "/v1/completions": CallReader.completion,
+_SEARCHES = {
+    "/v1/chat/completions": partial(answer_search, Call.chat),
+    "/v1/responses": partial(answer_search, Call.response),
+    "/v1/completions": partial(answer_search, Call.completion),
 }
 _ROUTES = f"POST {', '.join(_SEARCHES)} and /v1/embeddings; and GET /v1/models and /health"
 
@@ -32,7 +32,7 @@ def make_app(service: Service) -> Starlette:
     """Loads the main model, and tries the command's search options on it."""
     models, settings = service.models, service.settings
     models.main.load()
-    CallReader(models.main, service.search, settings).check_defaults()
+    Call(models.main, service.search, settings).check_defaults()
 
     async def all_models(_: Request) -> Response:
         return json_response({"object": "list", "data": [served.card() for served in models.all]})
@@ -53,10 +53,8 @@ def make_app(service: Service) -> Starlette:
         with service.worker.working():
             yield
 
-    posts = {
-        path: Endpoint(partial(SearchExchange, how, service)) for path, how in _SEARCHES.items()
-    }
-    posts["/v1/embeddings"] = Endpoint(partial(EmbeddingExchange, service))
+    posts = {path: Endpoint(service, answer) for path, answer in _SEARCHES.items()}
+    posts["/v1/embeddings"] = Endpoint(service, answer_embeddings)
     cors = Middleware(
         CORSMiddleware,
         allow_origin_regex=settings.origins,

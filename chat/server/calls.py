@@ -3,7 +3,8 @@
 import difflib
 import secrets
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from beamchat.chat.engine.engine import Engine
@@ -11,8 +12,8 @@ from beamchat.chat.engine.job import Job
 from beamchat.chat.engine.prefix import SearchTooLarge
 from beamchat.chat.engine.request import BLANK, Request
 from beamchat.chat.errors import BeamchatError, UsageError
-from beamchat.chat.openai.errors import ApiError, bad_field, refusal, with_fields
-from beamchat.chat.openai.replies import ChatReply, JsonObject, Reply, TextReply
+from beamchat.chat.openai.errors import ApiError, bad_field, refusal, take_field, with_fields
+from beamchat.chat.openai.replies import JsonObject, Reply, TextReply
 from beamchat.chat.openai.requests import (
     OptionField,
     field_for,
@@ -50,26 +51,17 @@ _WHY_UNHEEDED = {
     **dict.fromkeys(CHECKING, "is not supported: the server runs no commands"),
 }
 
+Work = tuple[list[Job], Reply | ResponseReply]  # a job for each prompt, and the reply to fill
+BodyReading = Callable[["Call", JsonObject], Work]
 
-@dataclass(frozen=True)
+
 class Call:
-    jobs: list[Job]  # one for each prompt
-    reply: Reply | ResponseReply
-    stream: bool
-    include_usage: bool
-    notices: list[str]
-
-
-BodyReading = Callable[["CallReader", JsonObject], tuple[list[Job], Reply | ResponseReply]]
-
-
-class CallReader:
-    """Of one request. Reading can take a while, and may be done on any thread."""
+    """One request to the server. Reading it can take a while, and may be done on any thread."""
 
     def __init__(self, served: Served, search: Mapping[str, Any], settings: ServeSettings) -> None:
         self._served, self._settings = served, settings
         self._defaults = merge({"max_new_tokens": settings.limit_tokens}, search)
-        self._stream = self._include_usage = False
+        self.stream = self.include_usage = False
         self._too_long = False  # whether the request asks for more than the limit
         self._may_shorten = "max_new_tokens" not in search  # whether no one has named the length
         self._effort: float | None = None
@@ -87,24 +79,25 @@ class CallReader:
         else:
             self.chat({"messages": [{"role": "user", "content": BLANK}]})
 
-    def read(self, reading: BodyReading, given: JsonObject) -> Call:
+    def read(self, reading: BodyReading, given: JsonObject) -> Work:
         try:
             body = dict(given)
             for name in ("model", "store"):  # the one has been chosen, and nothing is kept
                 body.pop(name, None)
-            self._stream = _take(body, "stream", False)
-            stream_options = without_nulls(_take(body, "stream_options", {}))
-            self._include_usage = _take(stream_options, "include_usage", False)
+            self.stream = take_field(body, "stream", False)
+            stream_options = without_nulls(take_field(body, "stream_options", {}))
+            self.include_usage = take_field(stream_options, "include_usage", False)
             jobs, reply = reading(self, body)
         except BeamchatError as error:
             raise refusal(error, given) from None
         except RecursionError:
             raise ApiError(400, "The body is nested too deeply.") from None
-        notices = [with_fields(text, given) for text in self.notices]
-        return Call(jobs, reply, self._stream, self._include_usage, notices)
+        self.notices = [with_fields(text, given) for text in self.notices]
+        return jobs, reply
 
     def chat(self, body: JsonObject) -> tuple[list[Job], Reply]:
-        (messages, media), continuing = take_messages(body), _take(body, "continue_answer", False)
+        messages, media = take_messages(body)
+        continuing = take_field(body, "continue_answer", False)
         if media:
             problem = f'A message has "{media[0]}"; only text is supported.'
             raise ApiError(400, problem, param="messages")
@@ -125,15 +118,15 @@ class CallReader:
             self._effort = None
             jobs = self._jobs([replace(request, options=replace(options, think=None))])
             self.notices.append("The prompt leaves no place to reason, whatever the effort.")
-        return jobs, ChatReply(id=secrets.token_hex(12), model=self._served.id)
+        return jobs, Reply(id=secrets.token_hex(12), model=self._served.id)
 
     def response(self, body: JsonObject) -> tuple[list[Job], ResponseReply]:
         jobs, chat = self.chat(as_chat(body))
-        self._include_usage = True
+        self.include_usage = True
         return jobs, ResponseReply(chat.id, chat.model, body, self.engine.prompter.tokenizer)
 
     def completion(self, body: JsonObject) -> tuple[list[Job], Reply]:
-        prompts, echo = _prompts(body.pop("prompt", None)), _take(body, "echo", False)
+        prompts, echo = _prompts(body.pop("prompt", None)), take_field(body, "echo", False)
         if prompt_only := type(body.get("max_tokens")) is int and not body["max_tokens"]:
             del body["max_tokens"]
         if take_tools(body):
@@ -194,6 +187,7 @@ class CallReader:
     def _jobs(self, requests: list[Request]) -> list[Job]:
         """A length that the server chose is halved until the search is within the other limits."""
         options = requests[0].options
+        prepare = partial(self.engine.scheduler.prepare, report_steps=self.stream)
         longest, least = options.max_new_tokens, max(options.min_new_tokens, _ORDINARY_LENGTH)
         left = longest  # of the context
         while True:
@@ -201,7 +195,7 @@ class CallReader:
             budget = round(self._effort * most) if self._effort else options.think_budget
             fitted = replace(options, max_new_tokens=longest, think_budget=budget)
             try:
-                jobs = [self._job(replace(request, options=fitted)) for request in requests]
+                jobs = [prepare(replace(request, options=fitted)) for request in requests]
                 if self._effort and (left := jobs[0].task.options.max_new_tokens) < most:
                     continue
                 limits.check_jobs(jobs, self._settings)
@@ -215,17 +209,6 @@ class CallReader:
         if self._too_long:
             self.notices.append(f"--max-new-tokens is lowered to the server's limit, {longest:,}.")
         return jobs
-
-    def _job(self, request: Request) -> Job:
-        return self.engine.scheduler.prepare(request, report_steps=self._stream)
-
-
-def _take(body: JsonObject, name: str, default: bool | JsonObject) -> Any:
-    """Remove a field, which has the type of its default."""
-    if not isinstance(value := body.pop(name, default), type(default)):
-        wanted = "an object" if isinstance(default, dict) else "true or false"
-        raise bad_field(name, f"must be {wanted}")
-    return value
 
 
 def _prompts(given: object) -> list[str | tuple[int, ...]]:

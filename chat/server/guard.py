@@ -36,10 +36,8 @@ class Guard:
             return ApiError(403, message, code="host_not_allowed")
         if self._key and path != "/health":
             scheme, _, sent = headers.get("authorization", "").partition(" ")
-            if (
-                not hmac.compare_digest(_digest(sent.strip()), self._key)
-                or scheme.lower() != "bearer"
-            ):
+            is_right = hmac.compare_digest(_digest(sent.strip()), self._key)
+            if not is_right or scheme.lower() != "bearer":
                 message = "The API key is missing or wrong. Send it as Authorization: Bearer KEY."
                 return ApiError(401, message, code="invalid_api_key")
         return None
