@@ -8,6 +8,27 @@ from typing import Any, Literal
 FinishReason = Literal["stop", "length", "tool_calls"]
 CandidateState = Literal["writing", "finished", "cut off", "passed", "failed"]
 
+# JSON has these fields only where they apply or were asked for. Any other may be null.
+_OPTIONAL = {
+    *("page", "line", "probability", "sources"),
+    *("logprobs", "tool_calls", "votes", "prompt_logprobs"),
+}
+
+
+class _AsJson:
+    def to_dict(self) -> dict[str, Any]:
+        """As `--json` prints it."""
+        fields = vars(self).items()
+        return {name: _plain(v) for name, v in fields if v is not None or name not in _OPTIONAL}
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, list):
+        return [*map(_plain, value)]
+    if isinstance(value, _AsJson | Token):
+        return value.to_dict()
+    return vars(value).copy() if dataclasses.is_dataclass(value) else value
+
 
 @dataclass(frozen=True)
 class Token:
@@ -26,16 +47,13 @@ class Token:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Source:
+class Source(_AsJson):
     """A passage that an answer came from."""
 
     file: str
     page: int | None = None  # of a PDF, from 1
     line: int | None = None  # of any other file: the one on which the passage starts
     text: str  # verbatim
-
-    def to_dict(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if value is not None}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -45,19 +63,16 @@ class FunctionCall:
 
 
 @dataclass(frozen=True, kw_only=True)
-class ToolCall:
+class ToolCall(_AsJson):
     """As in OpenAI's API. An assistant's message may hold it as it is."""
 
     id: str
     type: Literal["function"] = "function"
     function: FunctionCall
 
-    def to_dict(self) -> dict[str, Any]:
-        return dataclasses.asdict(self)
-
 
 @dataclass(frozen=True, kw_only=True)
-class Answer:
+class Answer(_AsJson):
     text: str
     token_ids: list[int]  # with the reasoning's and the end token
     logprob: float  # the model's own, without penalties
@@ -65,19 +80,11 @@ class Answer:
     finish_reason: FinishReason
     probability: float | None = None  # of a choice, among the choices that were scored
     reasoning: str | None = None  # what the model wrote before the answer, without its tags
-    logprobs: list[Token] | None = None  # one for each of `token_ids`, if they were asked for
     agreement: float | None = None  # of a vote: the share of its candidates with this conclusion
     conclusion: str | None = None
     sources: list[Source] | None = None  # best first; None if there were no files
+    logprobs: list[Token] | None = None  # one for each of `token_ids`, if they were asked for
     tool_calls: list[ToolCall] | None = None  # after the text; None if no tool could be called
-
-    def to_dict(self) -> dict[str, Any]:
-        fields = dataclasses.asdict(dataclasses.replace(self, logprobs=None, sources=None))
-        if self.probability is None:
-            del fields["probability"]
-        for name in ("sources", "logprobs", "tool_calls"):
-            fields = _with_list(fields, name, getattr(self, name))
-        return fields
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -96,47 +103,28 @@ class Timing:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Result:
+class Result(_AsJson):
     model: str
     backend: str
     answers: list[Answer]  # best first
     usage: Usage
     timing: Timing
     notices: list[str] = dataclasses.field(default_factory=list)  # what the user should be told
-    prompt_logprobs: list[Token] | None = None  # of the prompt's tokens, if they were asked for
     votes: list[str | None] | None = None  # each candidate's conclusion, the commonest first
+    prompt_logprobs: list[Token] | None = None  # of the prompt's tokens, if they were asked for
 
     @property
     def text(self) -> str:
         """The best answer's."""
         return self.answers[0].text
 
-    def to_dict(self) -> dict[str, Any]:
-        """The result as `generate --json` prints it."""
-        fields = dataclasses.asdict(dataclasses.replace(self, answers=[], prompt_logprobs=None))
-        fields["answers"] = [answer.to_dict() for answer in self.answers]
-        if self.votes is None:
-            del fields["votes"]
-        return _with_list(fields, "prompt_logprobs", self.prompt_logprobs)
-
-
-def _with_list(
-    fields: dict[str, Any], name: str, items: list[Token] | list[Source] | None
-) -> dict[str, Any]:
-    """JSON has the field only where it was asked for."""
-    del fields[name]
-    return fields if items is None else fields | {name: [each.to_dict() for each in items]}
-
 
 @dataclass(frozen=True, kw_only=True)
-class Labelled:
+class Labelled(_AsJson):
     label: str | None  # None where `probability` is below the least that was asked for
     probability: float  # of the likeliest label, among all
     runner_up: str  # the likeliest label that was not given
     runner_up_probability: float
-
-    def to_dict(self) -> dict[str, Any]:
-        return dataclasses.asdict(self)
 
 
 @dataclass(frozen=True)
