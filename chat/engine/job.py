@@ -67,7 +67,7 @@ class Job:
     def __post_init__(self) -> None:
         """Make the search, and learn its size. One that awaits a baseline is as large without."""
         search = ChoiceScorer(self.task) if self.baseline else self.new_search()
-        self.unused_search = None if self.baseline else search
+        self.unused_search: Search | None = None if self.baseline else search  # for its first run
         self.spec = CacheSpec(
             prompt=self.task.prompt_ids,
             reusable=self.score_from - 1,

@@ -8,7 +8,6 @@ import dataclasses
 import datetime
 import difflib
 import json
-import math
 import os
 import re
 from collections.abc import Callable, Iterable, Mapping
@@ -100,7 +99,7 @@ def number(low: float, high: float) -> Kind:
 
     def parse(value: Any) -> float:
         parsed = _convert(value, float, wanted)
-        if math.isnan(parsed) or not low <= parsed <= high:
+        if not low <= parsed <= high:  # true of NaN too
             raise ValueError(wanted)
         return parsed
 
@@ -174,9 +173,7 @@ def _rows(value: Any) -> Any:
 
 
 def _date(value: Any) -> str:
-    return _convert(
-        str(value), datetime.date.fromisoformat, "a date such as 2025-01-31"
-    ).isoformat()
+    return str(_convert(str(value), datetime.date.fromisoformat, "a date such as 2025-01-31"))
 
 
 def _json_object(value: Any) -> Any:

@@ -30,7 +30,6 @@ class ChoiceScorer:
         self._steps = 0
         self._end_ids = [0] * len(self._choices)  # the likeliest end token after each choice
         self._answers: list[Answer] = []
-        self._reported = False
         self.logprobs = [0.0] * len(self._choices)  # with the end token
         self.notices = list(task.notices)
         self.max_live_rows = max(map(len, self._batches))
@@ -53,8 +52,7 @@ class ChoiceScorer:
         return Step([prompt_row] * (len(batch) + 1), [self._choices[index] for index in batch])
 
     def progress(self, watch: bool) -> Progress:
-        settled = self._answers[0].text if self._answers and not self._reported else ""
-        self._reported = bool(self._answers)
+        settled = self._answers[0].text if self._answers else ""
         views = (BeamView(answer.text, answer.score, finished=True) for answer in self._answers)
         return Progress(settled, "", tuple(views) if watch else ())
 

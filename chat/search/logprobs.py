@@ -69,9 +69,8 @@ class WithLogprobs:
         tokens, prefix, rest = [], self._root, answer.logprob
         for id in answer.token_ids:
             # The model need not read an answer's last token, whose share is what the others leave.
-            longer = prefix.longer.get(id) or _Prefix(
-                dict(prefix.likeliest).get(id, min(rest, 0.0))
-            )
+            unread = _Prefix(dict(prefix.likeliest).get(id, min(rest, 0.0)))
+            longer = prefix.longer.get(id, unread)
             tokens.append(_token(id, longer.logprob, prefix.likeliest, self._table))
             prefix, rest = longer, rest - longer.logprob
         return tokens

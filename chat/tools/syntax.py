@@ -65,9 +65,8 @@ def shared_start(*texts: str | None) -> str:
 def learn_syntax(write: Callable[[Sequence[NamedArguments]], str]) -> CallSyntax | None:
     """From what a template makes of some calls, which is empty if it refuses them."""
     one = write([(NAME, ARGUMENTS)])
-    if any(one.count(word) != 1 for word in (NAME, *ARGUMENTS)) or not (
-        found := _CALL.fullmatch(one)
-    ):
+    each_once = all(one.count(word) == 1 for word in (NAME, *ARGUMENTS))
+    if not (each_once and (found := _CALL.fullmatch(one))):
         return None
     opening = found["opening"]
 

@@ -56,29 +56,25 @@ def _usable(parameters: str) -> tuple[Schema, Schema, str]:
         return *_read(written), ""
     except UsageError as error:
         problem = str(error).removeprefix("--json-schema ").removeprefix("can't be used: ")
-    definitions = {key: written[key] for key in ("$defs", "definitions") if key in written}
+    bare = {key: written[key] for key in ("type", "$defs", "definitions") if key in written}
 
     def sound(name: str, rules: Any) -> Any:
         with suppress(UsageError):
-            _read(
-                {"type": "object", "properties": {name: rules}, "required": [name], **definitions}
-            )
+            _read(bare | {"properties": {name: rules}, "required": [name]})
             return rules
         return {}
 
     with suppress(UsageError, AttributeError, KeyError, TypeError):
         properties = {name: sound(name, rules) for name, rules in written["properties"].items()}
         required = [name for name in properties if name in (written.get("required") or ())]
-        mended = {"type": "object", "properties": properties, "required": required}
-        return *_read(mended | definitions), problem
+        return *_read(bare | {"properties": properties, "required": required}), problem
     return *_read(_ANY_OBJECT), problem
 
 
 def _read(written: Schema) -> tuple[Schema, Schema]:
     root = _closed(read_schema(json.dumps(written)).root)
-    if problem := json_problem(
-        loosen(root)
-    ):  # in any order, it would miss a required impossibility
+    # With its keys in any order, a required one that is impossible would be missed.
+    if problem := json_problem(loosen(root)):
         raise UsageError(f"{problem}.")
     return root, loosen(root, unordered=True)
 

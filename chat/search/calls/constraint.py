@@ -228,14 +228,11 @@ class Calls(Constraint):
             distinct.setdefault(thread.rest if isinstance(thread, _Fixed) else id(thread), thread)
         self._threads = list(distinct.values())
         self._fixed = [thread for thread in self._threads if isinstance(thread, _Fixed)]
+        self.complete = any(not thread.rest for thread in self._fixed)
 
     @property
     def made(self) -> Made:
         return self._threads[0].made
-
-    @property
-    def complete(self) -> bool:
-        return any(not thread.rest for thread in self._fixed)
 
     def allowed(self) -> Mask:
         grammar, spelling = self._grammar, self._grammar.spelling
@@ -251,10 +248,8 @@ class Calls(Constraint):
         return allowed
 
     def after(self, token: int) -> "Calls | None":
-        grammar, threads = self._grammar, Threads()
-        text = grammar.characters.get(token) or grammar.spelling.token_bytes[token].decode(
-            "latin-1"
-        )
+        grammar, spelling, threads = self._grammar, self._grammar.spelling, Threads()
+        text = grammar.characters.get(token) or spelling.token_bytes[token].decode("latin-1")
         for thread in self._threads if text else ():
             if isinstance(thread, _Fixed):
                 threads += thread.read(text)

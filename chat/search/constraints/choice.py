@@ -29,21 +29,15 @@ def _encode(
 
 
 class Choice(Constraint):
+    verbatim = True
+
     def __init__(self, spelling: Spelling, endings: list[tuple[int, ...]]) -> None:
         """`endings` are the tokens that remain of each choice that is still possible."""
         self._spelling = spelling
-        self._complete = () in endings
+        self.complete = () in endings
         self._branches: dict[int, list[tuple[int, ...]]] = {}
         for ending in filter(None, endings):
             self._branches.setdefault(ending[0], []).append(ending[1:])
-
-    @property
-    def complete(self) -> bool:
-        return self._complete
-
-    @property
-    def verbatim(self) -> bool:
-        return True
 
     def allowed(self) -> Mask:
         return self._spelling.mask(list(self._branches))

@@ -30,11 +30,7 @@ class Grammar(Constraint):
     def __init__(self, matcher: LLMatcher, size: int) -> None:
         self._matcher = matcher
         self._size = size  # of the model's vocabulary; SLOT's token and DECOY's come next
-        self._complete = matcher.is_accepting()
-
-    @property
-    def complete(self) -> bool:
-        return self._complete
+        self.complete = matcher.is_accepting()
 
     def allowed(self) -> Mask:
         bits = np.frombuffer(self._matcher.compute_bitmask(), np.uint8)

@@ -7,17 +7,12 @@ from beamchat.chat.search.scores import Mask
 
 
 class Quote(Constraint):
+    verbatim = True
+
     def __init__(self, spelling: Spelling, spans: Spans) -> None:
         self._spelling = spelling
         self._spans = spans
-
-    @property
-    def complete(self) -> bool:
-        return self._spans.may_end
-
-    @property
-    def verbatim(self) -> bool:
-        return True
+        self.complete = spans.may_end
 
     def allowed(self) -> Mask:
         return self._spelling.mask(self._spans.tokens)

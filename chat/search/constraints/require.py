@@ -1,8 +1,7 @@
-"""The answer contains given phrases. This tracks them; `allocation` makes room for them."""
+"""The answer contains given phrases. This tracks them; `allocate_banks` makes room for them."""
 
-import dataclasses
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from beamchat.chat.search.constraints.base import Constraint
@@ -19,7 +18,7 @@ class _Phrase(NamedTuple):
         return max(map(len, self.spellings))
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False)
 class Required(Constraint):
     spelling: Spelling
     shape: Constraint | None  # another constraint that the answer must meet as well
@@ -39,22 +38,12 @@ class Required(Constraint):
         )
         return cls(spelling, shape, phrases, phrases, space.encode())
 
-    @property
-    def complete(self) -> bool:
-        return not self.missing and (self.shape is None or self.shape.complete)
-
-    @property
-    def headway(self) -> int:
+    def __post_init__(self) -> None:
+        self.complete = not self.missing and (self.shape is None or self.shape.complete)
         met = sum(phrase.size for phrase in self.phrases if phrase not in self.missing)
-        return met + max((done for done, _ in self.begun), default=0)
-
-    @property
-    def verbatim(self) -> bool:
-        return self.shape is not None and self.shape.verbatim
-
-    @property
-    def notices(self) -> tuple[str, ...]:
-        return self.shape.notices if self.shape else ()
+        self.headway = met + max((done for done, _ in self.begun), default=0)
+        if self.shape:
+            self.verbatim, self.notices = self.shape.verbatim, self.shape.notices
 
     def allowed(self) -> Mask:
         return self.shape.allowed() if self.shape else self.spelling.has_text.copy()
@@ -78,7 +67,7 @@ class Required(Constraint):
             if tokens[done] == token and done + 1 < len(tokens) and tokens in needed
         )
         recent = text[-max(len(phrase.text) for phrase in self.phrases) :]
-        return dataclasses.replace(
+        return replace(
             self, shape=shape, missing=missing, dummy_space=b"", recent=recent, begun=begun
         )
 

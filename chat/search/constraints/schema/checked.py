@@ -1,9 +1,8 @@
 """JSON that a grammar shapes and the whole schema checks."""
 
-import dataclasses
 import math
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from beamchat.chat.search.constraints.base import Constraint
 from beamchat.chat.search.constraints.grammar import Grammar
@@ -15,28 +14,18 @@ _NUMBER = re.compile(rb"-?\d(.*\d)?")
 _IN_NUMBERS = [bytes([byte]) for byte in b"0123456789.eE"]
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False)
 class CheckedJson(Constraint):
     spelling: Spelling
     grammar: Grammar
     place: JsonPlace
-    schema_notices: tuple[str, ...] = ()
+    notices: tuple[str, ...] = ()
     begun: bytes = b""  # the key or scalar that is being written
 
-    @property
-    def notices(self) -> tuple[str, ...]:
-        return self.schema_notices
-
-    @property
-    def complete(self) -> bool:
-        if not self.grammar.complete:
-            return False
-        end = self.place.after(self.begun) if self.begun else self.place
-        return end is not None and end.finished
-
-    @property
-    def verbatim(self) -> bool:
-        return bool(self.begun) and self.place.at_key and self.place.choices is not None
+    def __post_init__(self) -> None:
+        end = self.place.after(self.begun) if self.begun and self.grammar.complete else self.place
+        self.complete = self.grammar.complete and end is not None and end.finished
+        self.verbatim = bool(self.begun) and self.place.at_key and self.place.choices is not None
 
     def allowed(self) -> Mask:
         return self.narrow(self.grammar.allowed())
@@ -62,7 +51,7 @@ class CheckedJson(Constraint):
         text = self.spelling.token_bytes[token]
         if not (read := advance(self.place, self.begun, text)):
             return None
-        following = dataclasses.replace(self, grammar=grammar, place=read[0], begun=read[1])
+        following = replace(self, grammar=grammar, place=read[0], begun=read[1])
         return None if following._is_dead_end() or following._is_lone_brace(text) else following
 
     def _is_lone_brace(self, token: bytes) -> bool:

@@ -8,16 +8,8 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from beamchat.chat.search.constraints.patterns import may_match
-from beamchat.chat.search.constraints.schema.keywords import (
-    NOTHING,
-    Schema,
-    definition,
-    types_of,
-)
-from beamchat.chat.search.constraints.schema.validation import (
-    SchemaValidator,
-    member_schemas,
-)
+from beamchat.chat.search.constraints.schema.keywords import NOTHING, Schema, definition, types_of
+from beamchat.chat.search.constraints.schema.validation import SchemaValidator, member_schemas
 
 MAX_LISTED = 256  # values that are tried one by one
 
@@ -132,12 +124,9 @@ class _PrefixCheck:
         if value is Unknown.UNLISTED:
             return listed_values(schema) is None
         if isinstance(value, str):
-            short = len(value) <= schema.get("maxLength", len(value))
-            return (
-                "string" in types_of(schema)
-                and short
-                and may_match(schema.get("pattern", ""), value)
-            )
+            if "string" not in types_of(schema) or len(value) > schema.get("maxLength", len(value)):
+                return False
+            return may_match(schema.get("pattern", ""), value)
         kind, listed = type(value.members), listed_values(schema)
         if ("object" if kind is dict else "array") not in types_of(schema):
             return False

@@ -11,7 +11,6 @@ from beamchat.chat.search.constraints.base import Constraint
 from beamchat.chat.search.constraints.grammar import SLOT, Grammar
 from beamchat.chat.search.constraints.schema.checked import CheckedJson
 from beamchat.chat.search.constraints.spans import Spans
-from beamchat.chat.search.constraints.spelling import Spelling
 from beamchat.chat.search.scores import Mask
 
 _MAX_READINGS = 8  # more arise only if a schema allows the same text in many ways
@@ -63,26 +62,14 @@ class QuotingJson(Constraint):
     """
 
     def __init__(self, spans: Spans, schema: CheckedJson, readings: list[_Reading]) -> None:
-        self._spelling: Spelling = schema.spelling
-        self._spans = spans
-        self._schema = schema
-        self._readings = readings
+        self._spelling, self._spans = schema.spelling, spans
+        self._schema, self._readings = schema, readings
+        self.complete, self.notices = schema.complete, schema.notices
+        self.verbatim = schema.verbatim or any(reading.quote for reading in readings)
 
     @classmethod
     def start(cls, spans: Spans, schema: CheckedJson, slotted: Grammar) -> "QuotingJson":
         return cls(spans, schema, [_Reading(slotted)])
-
-    @property
-    def notices(self) -> tuple[str, ...]:
-        return self._schema.notices
-
-    @property
-    def complete(self) -> bool:
-        return self._schema.complete
-
-    @property
-    def verbatim(self) -> bool:
-        return self._schema.verbatim or any(reading.quote for reading in self._readings)
 
     def allowed(self) -> Mask:
         masks = [self._allowed(grammar, quote) for grammar, quote, _ in self._readings]

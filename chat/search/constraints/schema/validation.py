@@ -58,9 +58,8 @@ class SchemaValidator:
 
     def _evaluated(self, members: dict[str, Any], schema: Schema) -> set[str]:
         parts = list(subschemas(schema, {"allOf", "anyOf", "oneOf", "if"}))
-        parts += [
-            part for key, part in schema.get("dependentSchemas", {}).items() if key in members
-        ]
+        dependents = schema.get("dependentSchemas", {})
+        parts += [dependents[key] for key in dependents if key in members]
         if "if" in schema:
             parts += subschemas(schema, {"then" if self.fits(members, schema["if"]) else "else"})
         if "$ref" in schema:
@@ -68,9 +67,8 @@ class SchemaValidator:
         keys = {key for key in members if member_schemas(schema, key)}
         for part in parts:
             if self.fits(members, part):
-                keys.update(
-                    members if "unevaluatedProperties" in part else self._evaluated(members, part)
-                )
+                takes_all = "unevaluatedProperties" in part
+                keys.update(members if takes_all else self._evaluated(members, part))
         return keys
 
 
