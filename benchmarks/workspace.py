@@ -10,17 +10,18 @@ MODELS = {
     "135m": "HuggingFaceTB/SmolLM2-135M-Instruct",
     "360m": "HuggingFaceTB/SmolLM2-360M-Instruct",
     "1.7b": "HuggingFaceTB/SmolLM2-1.7B-Instruct",
+    "3b": "HuggingFaceTB/SmolLM3-3B",
+    "granite": "ibm-granite/granite-4.0-350m",
     "granite-moe": "ibm-granite/granite-3.1-1b-a400m-instruct",
 }
-MIXTURE, RANDOM_MODELS = "granite-moe", ("qwen3.5-2b", "gemma4-e2b")
-FAMILIES = (MIXTURE, *RANDOM_MODELS)
+MIXTURE, RANDOM_MODELS = "granite-moe", ("llama-8b", "qwen3.5-2b", "gemma4-e2b")
 USUAL_MODELS = ("360m", "1.7b")
 FOUR_BIT = ("Q4_K_M", "Q4_0")
 GGUF_TYPES = (*FOUR_BIT, "F16")
 SAFETENSORS = "safetensors"
 # ONNX Runtime reports usage unless told not to. OpenVINO's reporter is uninstalled by the set-up.
 NO_TELEMETRY = {"ORT_DISABLE_TELEMETRY": "1", "HF_HUB_DISABLE_TELEMETRY": "1"}
-_CHECKPOINT_FILES = ["config.json", "generation_config.json", "*token*.json", "model.safetensors"]
+_CHECKPOINT_FILES = ["*config.json", "*token*.json", "chat_template.jinja", "model*.safetensors*"]
 
 
 @dataclass(frozen=True)

@@ -21,7 +21,7 @@ class Runner:
     def __init__(self, device: str = "cpu", **options: Any) -> None:
         self.bot = beamchat.Chatbot.load(device=device, **options)
 
-    def time(self, ids: list[int], beams: int, steps: int) -> tuple[float, float]:
+    def time(self, ids: list[int], beams: int | str, steps: int) -> tuple[float, float]:
         start = perf_counter()
         result = self.bot.generate(tuple(ids), **_options(beams, steps + 1))
         seconds = perf_counter() - start
@@ -63,5 +63,16 @@ def widths(widths: list[int], steps: int, **options: Any) -> dict[str, Any]:
     return {"steps": rows}
 
 
-def _options(beams: int, new_tokens: int) -> dict[str, int]:
-    return {"beams": beams, "min_new_tokens": new_tokens, "max_new_tokens": new_tokens}
+def votes(questions: list[str], **options: Any) -> dict[str, float]:
+    bot = Runner(prefix_cache_mb=0, **options).bot
+    bot.generate(QUESTIONS[0], **_options("vote", 2))
+    start = perf_counter()
+    for question in questions:
+        bot.generate(question, vote=True)
+    return {"ms": 1000 * (perf_counter() - start) / len(questions)}
+
+
+def _options(beams: int | str, new_tokens: int) -> dict[str, int]:
+    """`beams` may be "vote", for its five sampled rows."""
+    rows = {"vote": True} if beams == "vote" else {"beams": beams}
+    return rows | {"min_new_tokens": new_tokens, "max_new_tokens": new_tokens}

@@ -10,7 +10,7 @@ from itertools import product
 from pathlib import Path
 
 from benchmarks.record import Failure, Record, Row, parser_for
-from benchmarks.speed import chart, report, startup
+from benchmarks.speed import report
 from benchmarks.speed.cells import BEAMS, GROUPS, ISAS, LLAMA_CPP, PROMPTS, WEIGHTS, Cell
 from benchmarks.speed.contestants import CONTESTANTS, Timer, llama_features, process_of
 from benchmarks.workspace import MODELS, USUAL_MODELS, Workspace
@@ -18,9 +18,9 @@ from benchmarks.workspace import MODELS, USUAL_MODELS, Workspace
 
 def parse() -> argparse.Namespace:
     parser = parser_for("speed", __doc__)
-    add, parts, usual = parser.add_argument, [*GROUPS, "commands"], ["headline", "commands"]
+    add, usual = parser.add_argument, ["headline"]
     add("work", type=Path, help="the folder that benchmarks.setup filled")
-    add("--parts", nargs="*", choices=parts, default=usual, help="none: only rebuild the tables")
+    add("--parts", nargs="*", choices=GROUPS, default=usual, help="none: only rebuild the tables")
     add("--isas", nargs="+", choices=ISAS, default=["avx512", "avx2"], help="instruction sets")
     add("--models", nargs="+", choices=MODELS, default=USUAL_MODELS, help="models")
     add("--contestants", nargs="+", choices=CONTESTANTS, default=CONTESTANTS, help="who")
@@ -34,7 +34,7 @@ def parse() -> argparse.Namespace:
 
 
 def selected(flags: argparse.Namespace) -> list[Cell]:
-    groups = [GROUPS[part] for part in flags.parts if part in GROUPS]
+    groups = [GROUPS[part] for part in flags.parts]
     return [
         cell
         for isa, model, group in product(flags.isas, flags.models, groups)
@@ -88,8 +88,6 @@ def measure(record: Record, flags: argparse.Namespace) -> None:
         record.rows.pop(cell.name, None)
     for round_ in range(1, flags.rounds + 1):
         visit(cells, round_, record, Timer(work, flags.threads, flags.steps, flags.repeats))
-    if "commands" in flags.parts:
-        startup.measure(record, work, flags.models[-1], flags.threads)
 
 
 def main() -> None:
@@ -100,7 +98,6 @@ def main() -> None:
             measure(record, flags)
     finally:  # Ctrl-C still leaves tables of what was measured
         record.publish(*report.sections(record))
-        record.path.with_suffix(".svg").write_text(chart.draw(record, flags.isas[0]), "utf-8")
 
 
 if __name__ == "__main__":

@@ -12,6 +12,18 @@ from safetensors.torch import save_file
 
 # The name of the vocabulary that llama.cpp's source has for each, and its text model's settings.
 SHAPES = {
+    "llama-8b": (
+        "llama-bpe",
+        transformers.LlamaConfig(
+            architectures=["LlamaForCausalLM"],
+            vocab_size=128_256,
+            hidden_size=4096,
+            intermediate_size=14_336,
+            num_hidden_layers=32,
+            num_key_value_heads=8,
+            max_position_embeddings=8192,
+        ),
+    ),
     "qwen3.5-2b": (
         "qwen35",
         transformers.Qwen3_5TextConfig(
@@ -50,14 +62,15 @@ def save_checkpoint(config: transformers.PretrainedConfig, folder: Path) -> None
     with torch.device("meta"):
         model = transformers.AutoModelForCausalLM.from_config(config)
     torch.manual_seed(0)
-    tensors = {}
-    for name, like in model.state_dict().items():
-        tensor = tensors[name] = torch.ones(like.shape, dtype=torch.float16)
+    shapes = {name: like.shape for name, like in model.state_dict().items()}
+    if config.tie_word_embeddings:
+        del shapes["lm_head.weight"]
+    for name, shape in shapes.items():  # a file each, since together they may not fit in memory
+        tensor = torch.ones(shape, dtype=torch.float16)
         for piece in tensor.split(4096) if tensor.ndim > 1 else ():
             piece.copy_(torch.randn(piece.shape) * config.initializer_range)
-    del tensors["lm_head.weight"]  # tied
+        save_file({name: tensor}, folder / f"model-{name}.safetensors")
     config.save_pretrained(folder)
-    save_file(tensors, folder / "model.safetensors")
 
 
 def convert(model: str, source: Path, target: Path) -> None:

@@ -6,7 +6,6 @@ from dataclasses import replace
 from itertools import product
 
 from benchmarks.record import Record, figure, table
-from benchmarks.speed import startup
 from benchmarks.speed.cells import GROUPS, ISAS, Cell, Ratio, baseline, ratios
 from benchmarks.speed.contestants import CONTESTANTS
 from benchmarks.workspace import MODELS
@@ -18,7 +17,6 @@ def sections(record: Record) -> list[str]:
     machine = record.figures("machine")
     titled = {
         **{f"Ratios: {title}": _ratios(record, isa) for isa, title in ISAS.items()},
-        "Start and memory": "\n\n".join(filter(None, (startup.section(record, m) for m in MODELS))),
         **{f"Milliseconds: {title}": _times(record, isa) for isa, title in ISAS.items()},
         "This version's time ÷ the baseline's": _baseline(record),
         "Versions": _versions(record),

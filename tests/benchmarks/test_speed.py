@@ -2,13 +2,12 @@ import json
 import sys
 from argparse import Namespace
 from dataclasses import replace
-from xml.etree import ElementTree
 
 import pytest
 
 from benchmarks.record import Failure, Record
 from benchmarks.runners import timing
-from benchmarks.speed import chart, gpu, report
+from benchmarks.speed import gpu, llama_cpp, report
 from benchmarks.speed.__main__ import visit
 from benchmarks.speed.cells import ANY_ISA, Cell, headline
 from benchmarks.speed.contestants import Timer
@@ -64,11 +63,14 @@ def test_ratios_are_against_the_best_peer_on_the_same_file_and_instruction_set(t
     ]
 
 
-def test_bars_are_in_proportion(tmp_path):
-    record = record_of(tmp_path / "rows.json", {OPENVINO: 40.0, OURS: 10.0})
-    _, ours, theirs = ElementTree.fromstring(chart.draw(record, "avx2")).findall("{*}rect")
-    assert (ours.get("fill"), theirs.get("fill")) == (chart.OURS, chart.THEIRS)
-    assert int(theirs.get("width")) == 4 * int(ours.get("width"))
+def test_a_ratio_to_llama_cpp_is_the_median_of_the_turns_against_its_faster_setting():
+    times = [([9, 6], 1), ([9, 20], 2), ([30, 8], 4)]
+    turns = [
+        {"llama.cpp": {"greedy answer": theirs}, "beamchat": {"--vote answer": ours}}
+        for theirs, ours in times
+    ]
+    [[_, *figures]] = llama_cpp.ratio_lines("answers", turns)
+    assert figures == ["8.00", "2.00", "**6.00** (2.00–10.00)"]
 
 
 def test_later_rounds_keep_each_best_time_and_are_not_run_twice(tmp_path):
