@@ -62,14 +62,18 @@ class Drawer:
         self._options = options
         self._temperature = max(options.temperature, _COLDEST)
         self._generator = np.random.default_rng(_seed(options, task))
+        # How far below the peak min-p can keep a token, with room for rounding. Top-p needs all.
+        is_enough = options.min_p and options.top_p == 1
+        self._reach = 1 - self._temperature * math.log(options.min_p) if is_enough else math.inf
 
     def tokens(self, row: Scores) -> Iterator[int]:
         """In the order drawn. The others follow, best first, should a constraint refuse those."""
         if (peak := row.values.max()) == -np.inf:
             return
-        tempered = _narrowed((row.values - peak) / self._temperature, self._options)
-        kept = np.flatnonzero(tempered > -np.inf)
-        draws = tempered[kept] + self._generator.gumbel(size=len(kept))
+        near = np.flatnonzero(row.values >= peak - self._reach)
+        tempered = _narrowed((row.values[near] - peak) / self._temperature, self._options)
+        left = np.flatnonzero(tempered > -np.inf)
+        kept, draws = near[left], tempered[left] + self._generator.gumbel(size=len(left))
         yield from (int(kept[place]) for place in descending(draws))
         row.ban(kept)
         yield from descending(row.values)

@@ -171,13 +171,20 @@ def test_a_rows_result_is_the_same_to_the_bit_in_any_company(native, stored):
 
 
 def random_layout(rng, kv_heads, head_dim):
-    """A prompt's chunk, or beams whose tails share some slots."""
+    """A prompt's chunk, samples whose long tails soon part, or beams that share some slots."""
     trunk, rows = rng.integers(1, 120), rng.integers(1, 20)
     kv = normal(rng, 2, 2, kv_heads, 200, head_dim)
     if rng.random() < 0.4:
         trunks = np.arange(trunk, trunk + rows, dtype=np.int32)
         return Layout(kv, trunks, np.zeros(rows, np.int32), np.zeros((rows, 0), np.int32))
     slots = rng.permutation(np.arange(trunk, 200))
+    if rng.random() < 0.4:
+        rows = rows % 3 + 1
+        tails = slots[: len(slots) // rows * rows].reshape(rows, -1).astype(np.int32)
+        joint = rng.integers(4)
+        tails[:, :joint] = tails[0, :joint]
+        depths = rng.integers(5, tails.shape[1] + 1, rows).astype(np.int32)
+        return Layout(kv, np.full(rows, trunk, np.int32), depths, tails)
     depths = rng.integers(1, 9, rows).astype(np.int32)
     tails = np.zeros((rows, depths.max()), np.int32)
     for row, depth in enumerate(depths):

@@ -55,15 +55,29 @@ static idx score_segment(Work *w, idx index, idx first, idx end, idx column) {
     return next;
 }
 
-/* Score the tail slots that any of one cache's queries sees, each once, by position. */
-static idx score_tails(Work *w, idx first, idx end, idx column) {
-    int32_t *slots = w->tail_slots;
-    idx count = 0, deepest = 0, skipped[BUNDLE];
+/* How much of its tail lies before a token's window. */
+INLINE idx skipped_by(const Attention *op, const Token *token) {
+    return first_seen(op, token) - token->own->start - token->trunk;
+}
+
+/* To what depth some tokens' tails are scored together. Beams part late, but samples soon do, and
+ * beyond that point a query would only waste its time on the others' keys. */
+static idx joint_depth(const Work *w, idx first, idx end) {
+    idx joint = 0, deepest = 0;
     for (idx q = first; q < end; q++) {
-        const Token *token = w->tokens[q];
-        deepest = most(deepest, token->depth);
-        skipped[q] = first_seen(w->op, token) - token->own->start - token->trunk;
+        const Token *a = w->tokens[q];
+        deepest = most(deepest, a->depth);
+        for (const Token *b = w->tokens[first]; b < a; b++)
+            while (joint < least(a->depth, b->depth) && a->tail[joint] == b->tail[joint]) joint++;
     }
+    return deepest - joint < PANEL ? deepest : joint;
+}
+
+/* Score the tail slots that any of one cache's queries sees, each once, by position. */
+static idx score_joint_tails(Work *w, idx first, idx end, idx deepest, idx column) {
+    int32_t *slots = w->tail_slots;
+    idx count = 0, skipped[BUNDLE];
+    for (idx q = first; q < end; q++) skipped[q] = skipped_by(w->op, w->tokens[q]);
     for (idx depth = 0, level = 0; depth < deepest; depth++, level = count)
         for (idx q = first; q < end; q++) {
             if (depth >= w->tokens[q]->depth || depth < skipped[q]) continue;
@@ -135,9 +149,17 @@ static void attend_bundle(const Attending *pass, Bundle bundle, int thread) {
         idx column = in_common;
         for (idx index = 1; index <= token->own - token->shared; index++)
             column = score_segment(&w, index, first, end, column);
-        column = score_tails(&w, first, end, column);
-        for (idx q = first; q < end; q++)
-            w.totals[q] = exponentiate(w.scores + q * w.columns, column, sinks[q]);
+        const idx joint = joint_depth(&w, first, end);
+        column = score_joint_tails(&w, first, end, joint, column);
+        for (idx q = first, next; q < end; q = next) { /* each token's queries */
+            token = w.tokens[q];
+            for (next = q; next < end && w.tokens[next] == token;) next++;
+            const idx from = least(most(joint, skipped_by(op, token)), token->depth);
+            const idx rest = token->depth - from;
+            if (rest) score(&w, (Span){token->own, 0, token->tail + from, rest, column, q, next});
+            for (; q < next; q++)
+                w.totals[q] = exponentiate(w.scores + q * w.columns, column + rest, sinks[q]);
+        }
     }
     for (idx span = 0; span < w.span_count; span++) weigh(&w, w.spans + span);
     for (idx q = 0; q < bundle.count; q++) {

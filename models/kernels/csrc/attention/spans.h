@@ -31,7 +31,7 @@ typedef struct {
     float totals[BUNDLE];
     int32_t *tail_slots;
     uint32_t *viewers; /* for each of those, a bit for each query that sees it */
-    Span spans[BUNDLE * MAX_SEGMENTS + 1];
+    Span spans[BUNDLE * (MAX_SEGMENTS + 1) + 1];
     idx span_count;
 } Work;
 
