@@ -9,6 +9,7 @@ import math
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from typing import NamedTuple
 
 from beamchat.chat.errors import ConstraintError
 from beamchat.chat.options.declarations import MAX_TRIES, NARROWING, SearchOptions
@@ -23,6 +24,8 @@ from beamchat.models.logits import Logits
 # Unless the user gives a temperature. A vote needs most candidates sound, and a check only one.
 _FOR_A_VOTE = {"temperature": 0.7, "min_p": 0.05}
 _FOR_A_CHECK = {"temperature": 1.0, "min_p": 0.05}
+# Once the winner is certain, the others have this much longer to agree with it.
+_GRACE, _GRACE_STEPS = 1.25, 32
 # A candidate knows nothing of the others, nor of its judge.
 _OWN_DEFAULTS = (
     *("vote", "check", "tries", "check_timeout", "min_agreement"),
@@ -43,7 +46,9 @@ class Candidate:
     ballot: Ballot | None = None  # once that is counted
 
 
-Moment = list[float | None]  # each candidate's score so far, or None if it had ended
+class Moment(NamedTuple):
+    step: int
+    scores: list[float | None]  # each candidate's so far, or None if it had ended
 
 
 class CandidateSearch:
@@ -55,6 +60,7 @@ class CandidateSearch:
         self._poll = Poll(options)
         self._candidates: list[Candidate] = []
         self._unweighed: deque[Moment] = deque()
+        self._step, self._last_step = 0, math.inf
         self._first: Logits | None = None  # the prompt's
         self._prompt_row = 0
         self._answers: list[Answer] = []
@@ -73,6 +79,7 @@ class CandidateSearch:
         return self._poll.votes() if self._options.vote else None
 
     def advance(self, logits: Logits) -> Step:
+        self._step += 1
         self._first = first = self._first or logits[[0]]  # a copy, since a search edits its own
         for candidate, its_logits in list(self._shares(logits)):
             self._send(candidate, its_logits)
@@ -119,18 +126,19 @@ class CandidateSearch:
 
     def _catch_up(self) -> bool:
         """Weigh each moment up to now that has its verdicts. Says whether the search is over."""
-        self._unweighed.append([None if c.unchecked else c.score for c in self._candidates])
+        now = [None if c.unchecked else c.score for c in self._candidates]
+        self._unweighed.append(Moment(self._step, now))
         while self._unweighed:
-            moment = self._unweighed[0][: len(self._candidates)]
-            for candidate, score in zip(self._candidates, moment, strict=False):
+            step, scores = self._unweighed[0]
+            for candidate, score in zip(self._candidates, scores, strict=False):
                 if score is None and not (candidate.ballot or self._count(candidate)):
                     return False
             self._unweighed.popleft()
             if self._poll.has_passes():  # so later tries would never have begun
-                for candidate in self._candidates[len(moment) :]:
+                for candidate in self._candidates[len(scores) :]:
                     candidate.steps.close()
-                del self._candidates[len(moment) :]
-            if self._is_over(moment):
+                del self._candidates[len(scores) :]
+            if self._is_over(step, scores[: len(self._candidates)]):
                 return True
         return False
 
@@ -150,15 +158,23 @@ class CandidateSearch:
         self._notices |= dict.fromkeys(candidate.notices)
         return ballot
 
-    def _is_over(self, moment: Moment) -> bool:
+    def _is_over(self, step: int, scores: list[float | None]) -> bool:
         if not (to_come := self._tries - len(self._poll.ballots)):
             return True
         if not self._options.vote:  # as a beam search stops: when no row beats what has finished
-            scores = (score for score in moment if score is not None)
-            return self._poll.has_passes(max(scores, default=-math.inf))
-        # Guesses finish before reasoning does, so the first to start are all waited for.
-        heard = sum(c.ballot is not None for c in self._candidates[: self.max_live_rows])
-        return heard == self.max_live_rows and self._poll.is_decided(to_come)
+            running = (score for score in scores if score is not None)
+            return self._poll.has_passes(max(running, default=-math.inf))
+        # Guesses finish before reasoning does, so the first to start are waited for.
+        if not (unheard := [c for c in self._candidates[: self.max_live_rows] if not c.ballot]):
+            return len(scores) >= self.max_live_rows and self._poll.is_decided(to_come)
+        if self._poll.is_certain(to_come):
+            self._last_step = min(self._last_step, _GRACE * step + _GRACE_STEPS)
+        if step < self._last_step:
+            return False
+        for candidate in unheard:
+            candidate.ballot = Ballot(None)
+            self._poll.ballots.append(candidate.ballot)
+        return True
 
     def _next_step(self) -> Step:
         """The live rows, and then the prompt's: for new tries, and any candidate that goes back."""

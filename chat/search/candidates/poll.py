@@ -17,7 +17,7 @@ _SHOWN = 2000  # characters of a failed candidate, and of the complaint about it
 class Ballot:
     """A candidate that has ended, as it was judged."""
 
-    answer: Answer | None  # None if it fell short of its constraint
+    answer: Answer | None  # None if it fell short of its constraint, or was not waited for
     conclusion: str | None = None
     complaint: str | None = None  # why it can't be the answer
 
@@ -40,6 +40,12 @@ class Poll:
         """Whether a check with no vote has all the answers that it needs, at this score or more."""
         passed = (a for a in self._eligible() if a.finish_reason == "stop" and a.score >= least)
         return not self._options.vote and sum(1 for _ in passed) >= self._options.top
+
+    def is_certain(self, to_come: int) -> bool:
+        """Whether the one answer that is wanted would be given, whatever is still `to_come`."""
+        first, second, *_ = *map(len, self._camps()), 0, 0
+        is_enough = first / (len(self.ballots) + to_come) >= self._options.min_agreement
+        return first > second + to_come and is_enough and self._options.top == 1
 
     def is_decided(self, to_come: int) -> bool:
         """Whether a vote can do without the candidates `to_come`."""

@@ -115,6 +115,16 @@ def test_quick_guesses_do_not_end_a_vote_before_the_first_candidates_have():
     assert {each.state for each in run.progress[-1].candidates[:5]} == {"finished"}
 
 
+def test_a_straggler_that_cannot_change_the_winner_is_cut_off_and_counts_against_it():
+    texts = {"a: 7": 0.75, "and so on " * 12 + "7": 0.25}
+    model, options = toy.Speaker(texts, dict.fromkeys(texts, "7")), {"max_new_tokens": 200}
+    runs = {seed: vote(model, seed=seed, **options) for seed in range(8)}
+    seed = next(seed for seed, run in runs.items() if run.answers[0].agreement == 0.8)
+    states = Counter(each.state for each in runs[seed].progress[-1].candidates)
+    assert states == {"finished": 4, "cut off": 1} and len(runs[seed].progress) < 100
+    assert vote(model, seed=seed, min_agreement=1, **options).answers[0].agreement == 1
+
+
 @pytest.mark.parametrize(("first", "second"), [(1, 0), (4, 0), (5, 3), (9, 2)])
 def test_confidence_is_the_beta_distributions(first, second):
     assert _confidence(first, second) == pytest.approx(beta.sf(0.5, first + 1, second + 1))
