@@ -60,7 +60,7 @@ class Job:
     # For its caller to take. The last is its Result, or the exception that ended it.
     events: deque[Progress | Result | BaseException] = field(default_factory=deque)
     run: Run | None = None
-    reported: int = 0  # steps, which a second run must not report again
+    reported: float = 0  # steps, which a second run must not report again
     alone: bool = False  # it was in a pass that failed, and may have been the cause
     outcome: list[float] | BaseException | None = None  # a baseline's log-probabilities, or why not
 

@@ -1,5 +1,6 @@
 """The one loop that joins searches to the model."""
 
+import math
 import time
 from collections import deque
 from collections.abc import Collection, Iterable, Iterator
@@ -210,8 +211,9 @@ class Scheduler:
     def _report(self, job: Job, run: Run) -> None:
         if job.reports_steps:
             progress = run.search.progress(job.request.watch)
-            if run.steps > job.reported:
-                job.reported = run.steps
+            reached = math.inf if run.step.done else run.steps  # a check's pace sets how many
+            if reached > job.reported:
+                job.reported = reached
                 job.events.append(progress)
         if not run.step.done:
             return

@@ -1,5 +1,8 @@
 """Requests that join, leave and fail while others run."""
 
+import time
+from unittest.mock import Mock
+
 import pytest
 
 from beamchat import Chatbot, ModelError, Result
@@ -110,6 +113,25 @@ def test_ctrl_c_in_one_call_spares_a_stream_that_shared_its_step(bot):
     with pytest.raises(KeyboardInterrupt):
         bot.generate((5, 6), score_fn=interrupt)
     assert start + "".join(stream) == expected
+
+
+def test_a_stream_has_its_text_though_its_second_run_takes_fewer_steps(bot, tmp_path, monkeypatch):
+    """Rows run ahead of a slow check, and the second time it is quick."""
+    monkeypatch.chdir(tmp_path)
+    scheduler, command = bot._engine.scheduler, "until [ -e go ]; do sleep 0.01; done"
+    options = {"check": command, "beams": 1, "tries": 500, "regex": "ab", "min_new_tokens": 0}
+    job = add(scheduler, [5, 7], report_steps=True, check_timeout=60, **options)
+    for _ in range(100):
+        scheduler.step()
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(Transformer, "decode_step", Mock(side_effect=KeyboardInterrupt))
+        scheduler.step()
+    (tmp_path / "go").touch()
+    while not isinstance(job.events[-1], Result | Exception):
+        scheduler.step()
+        time.sleep(0.02)
+    *steps, result = job.events
+    assert "".join(step.settled for step in steps) == result.text == "ab"
 
 
 def test_a_score_function_may_ask_the_same_bot(bot):
