@@ -143,7 +143,7 @@ class CandidateSearch:
         return False
 
     def _count(self, candidate: Candidate) -> Ballot | None:
-        """None while its check runs, which is waited for only if the model has nothing to do."""
+        """None while its check runs, which is waited for only if no candidate can go on."""
         ballot = candidate.unchecked
         assert ballot
         if self._check and (answer := ballot.answer):
@@ -208,7 +208,7 @@ class CandidateSearch:
         return Ballot(answer, answer.text.strip())
 
     def _task_of(self, number: int) -> Task:
-        """Unless the user asks for samples, the first is greedy: that answer is always weighed."""
+        """Unless the user asks for samples, the first candidate is the greedy answer."""
         given = self._options
         own = {name: getattr(SearchOptions, name) for name in _OWN_DEFAULTS}
         chosen = {name: getattr(given, name) for name in ("temperature", *NARROWING)}

@@ -42,10 +42,12 @@ class Poll:
         return not self._options.vote and sum(1 for _ in passed) >= self._options.top
 
     def is_certain(self, to_come: int) -> bool:
-        """Whether the one answer that is wanted would be given, whatever is still `to_come`."""
+        """Whether the one conclusion that is wanted would win, whatever is still `to_come`."""
+        if self._options.top > 1 or self._is_open_ended(to_come):
+            return False
         first, second, *_ = *map(len, self._camps()), 0, 0
         is_enough = first / (len(self.ballots) + to_come) >= self._options.min_agreement
-        return first > second + to_come and is_enough and self._options.top == 1
+        return first > second + to_come and is_enough
 
     def is_decided(self, to_come: int) -> bool:
         """Whether a vote can do without the candidates `to_come`."""
@@ -105,11 +107,11 @@ class Poll:
         ranked = [sorted(camp, key=_merit, reverse=True) for camp in camps.values()]
         return sorted(ranked, key=lambda camp: (len(camp), camp[0].score), reverse=True)
 
-    def _is_open_ended(self) -> bool:
+    def _is_open_ended(self, to_come: int = 0) -> bool:
         """Asked to sum a poem up, a model now and then finds a word for it."""
         finished = [ballot for ballot in self.ballots if ballot.finished]
         stated = sum(ballot.conclusion is not None for ballot in finished)
-        return is_stated(self._options) and 2 * stated < len(finished)
+        return is_stated(self._options) and 2 * stated < len(finished) + to_come
 
     def _why_no_vote(self) -> str:
         if self._eligible()[0].finish_reason == "length":

@@ -7,9 +7,11 @@ import pytest
 from scipy.stats import beta
 
 from beamchat import Chatbot, UsageError
+from beamchat.chat.options.declarations import SearchOptions
+from beamchat.chat.results import Answer
 from beamchat.chat.search import start_search
 from beamchat.chat.search.candidates.conclusion import gist
-from beamchat.chat.search.candidates.poll import _confidence
+from beamchat.chat.search.candidates.poll import Ballot, Poll, _confidence
 from beamchat.chat.search.candidates.working import PREFACE
 from beamchat.chat.search.protocol import ReasoningBlock
 from beamchat.models.logits import Logits
@@ -123,6 +125,16 @@ def test_a_straggler_that_cannot_change_the_winner_is_cut_off_and_counts_against
     states = Counter(each.state for each in runs[seed].progress[-1].candidates)
     assert states == {"finished": 4, "cut off": 1} and len(runs[seed].progress) < 100
     assert vote(model, seed=seed, min_agreement=1, **options).answers[0].agreement == 1
+
+
+@pytest.mark.parametrize(("stated", "is_certain"), [(2, False), (3, True)])
+def test_no_winner_is_certain_while_a_straggler_could_make_the_vote_open_ended(stated, is_certain):
+    poll = Poll(SearchOptions.of({"vote": True, "beams": 5}))
+    answer = Answer(text="a", token_ids=[], logprob=0, score=0, finish_reason="stop")
+    poll.ballots += [Ballot(answer, "7")] * stated + [Ballot(answer)] * (4 - stated)
+    assert poll.is_certain(to_come=1) == is_certain
+    poll.ballots.append(Ballot(answer))
+    assert (poll.answers()[0].conclusion == "7") == is_certain
 
 
 @pytest.mark.parametrize(("first", "second"), [(1, 0), (4, 0), (5, 3), (9, 2)])
