@@ -59,19 +59,19 @@ def _model_flags(*only: str) -> list[click.Parameter]:
     return flags(ModelOptions, "Model options", only, model=ALIASES.keys)
 
 
-def _answering_flags(*search: str) -> list[click.Parameter]:
+def _answering_flags(*search: str, **defaults: str) -> list[click.Parameter]:
     examples = flags(ExampleOptions, "Solved examples")
-    return [*examples, *_model_flags(), *flags(SearchOptions, "Search options", search)]
+    return [*examples, *_model_flags(), *flags(SearchOptions, "Search options", search, defaults)]
 
 
 def _passage_flags() -> list[click.Parameter]:
     return flags(PassageOptions, "Searching files")
 
 
-def _verb_flags(own: type, *search: str) -> list[click.Parameter]:
+def _verb_flags(own: type, *search: str, **defaults: str) -> list[click.Parameter]:
     batch = [name for name in options_of(BatchSettings) if name != "prompt_column"]
     shared = [*flags(VerbSettings), *flags(BatchSettings, only=batch)]
-    return [*flags(own), *shared, *_answering_flags(*search)]
+    return [*flags(own), *shared, *_answering_flags(*search, **defaults)]
 
 
 def _verb_run(source: str, typed: Named, *, labelling: bool = False) -> tuple["VerbRun", Named]:
@@ -228,7 +228,15 @@ def label(source: str, **typed: Any) -> int:
     return run.label(settings)
 
 
-@commands.command(params=_verb_flags(ExtractSettings, "beams", "max_new_tokens", "json_schema"))
+_EXTRACT_DEFAULTS = {
+    "beams": "2; with numbers, dates or lists 1",
+    "max_new_tokens": "512; with numbers, dates or lists 2048",
+}
+
+
+@commands.command(
+    params=_verb_flags(ExtractSettings, *_EXTRACT_DEFAULTS, "json_schema", **_EXTRACT_DEFAULTS)
+)
 @click.argument("source", metavar="INPUT", type=click.Path(readable=False))
 def extract(source: str, **typed: Any) -> int:
     """Pull fields out of each row of a file, into columns. Run it again to resume.

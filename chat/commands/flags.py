@@ -1,6 +1,6 @@
 """Click's side of the options: flags made from their declarations, and help in sections."""
 
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Mapping
 from typing import Any
 
 import click
@@ -14,7 +14,9 @@ Completer = Callable[[], Collection[str]]
 class Flag(click.Option):
     """Passes its text on as typed: the option's own kind checks it, as it does everywhere."""
 
-    def __init__(self, option: Option, section: str, completer: Completer | None) -> None:
+    def __init__(
+        self, option: Option, section: str, completer: Completer | None, default: object
+    ) -> None:
         self.section = section
         kind, flag = option.kind, option.flag.rstrip("-")
         settings: dict[str, Any] = {"metavar": kind.metavar, "multiple": kind.repeatable}
@@ -29,7 +31,7 @@ class Flag(click.Option):
             settings["shell_complete"] = lambda _context, _flag, typed: [
                 word for word in words() if word.startswith(typed)
             ]
-        shown = "" if option.default in (None, False, ()) else f"  [default: {option.default}]"
+        shown = "" if default in (None, False, ()) else f"  [default: {default}]"
         shown += "  [repeatable]" if kind.repeatable else ""
         names = [name for name in (option.short, flag, option.name) if name]
         super().__init__(names, help=option.help + shown, **settings)
@@ -56,11 +58,15 @@ class FlagCommand(click.Command):
 
 
 def flags(
-    group: type, section: str = "Options", only: Collection[str] = (), **completers: Completer
+    group: type,
+    section: str = "Options",
+    only: Collection[str] = (),
+    defaults: Mapping[str, str] | None = None,
+    **completers: Completer,
 ) -> list[click.Parameter]:
-    """A flag for each option that the dataclass `group` declares."""
+    """A flag for each option that the dataclass `group` declares. Help shows the `defaults`."""
     return [
-        Flag(option, section, completers.get(name))
+        Flag(option, section, completers.get(name), (defaults or {}).get(name, option.default))
         for name, option in options_of(group).items()
         if option.kind is not FUNCTION and (not only or name in only)
     ]

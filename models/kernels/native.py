@@ -1,10 +1,10 @@
 """The kernels in C (see csrc/), over numpy arrays. Weights keep their format; sums are fp32."""
 
 import math
-from collections.abc import Iterable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from threading import Thread
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -152,11 +152,7 @@ class NativeKernels:
                 self._pack_slab(slab, into._replace(outputs=len(slab.values), panels=panels))
 
         # Consecutive slabs, since threads that met on a fresh huge page would each clear it.
-        own, *others = np.array_split(np.arange(math.ceil(into.outputs / rows)), threads)
-        with ThreadPoolExecutor(threads) as pool:
-            packed = pool.map(pack, others)
-            pack(own)
-            list(packed)
+        _side_by_side(pack, np.array_split(np.arange(math.ceil(into.outputs / rows)), threads))
 
     def _pack_slab(self, weight: Weight, into: Packed) -> None:
         values = np.ascontiguousarray(weight.values)
@@ -289,6 +285,26 @@ class NativeKernels:
         normalizers = np.empty(len(scores), np.float32)
         _native.log_sum_exp(self._cpu, normalizers, scores, cap or 0)
         return Logits(scores, normalizers)
+
+
+def _side_by_side(work: Callable[[Any], None], shares: Sequence[Any]) -> None:
+    """Not with an executor, which takes no work once a program's main thread has returned."""
+    errors: list[Exception] = []
+
+    def attempt(share: Any) -> None:
+        try:
+            work(share)
+        except Exception as error:
+            errors.append(error)
+
+    threads = [Thread(target=attempt, args=[share]) for share in shares[1:]]
+    for thread in threads:
+        thread.start()
+    attempt(shares[0])
+    for thread in threads:
+        thread.join()
+    if errors:
+        raise errors[0]
 
 
 def _coding(format: BlockFormat) -> Coding:

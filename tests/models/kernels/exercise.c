@@ -139,7 +139,7 @@ int main(void) {
     const Coding codings[] = {{2, 0, 256, 1, 1, 0}, {3, 4, 256, 0, 1, 0},  {4, 8, 32, 0, 0, 0},
                               {4, 0, 256, 1, 1, 0}, {4, 0, 32, 0, 0, 1},   {5, 0, 32, 1, 0, 0},
                               {6, 32, 256, 0, 1, 0}, {8, 0, 32, 0, 0, 0},   {4, 0, 32, 0, 0, 2}};
-    for (idx rows = 1; rows <= 14; rows++) {
+    for (idx rows = 1; rows <= 18; rows += rows < 9 ? 1 : 3) {
         for (Epilogue epilogue = STORE; epilogue <= GATE_GELU; epilogue++) {
             for (Storage storage = FLOAT32; storage <= INT8; storage++)
                 run_linear(rows, storage, (Coding){0}, epilogue);

@@ -1,6 +1,7 @@
 """The C in other builds than the installed one: for Arm, and under the sanitizers."""
 
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -9,6 +10,8 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+
+from beamchat.models.kernels import _native
 
 HERE = Path(__file__).parent
 CSRC = HERE.parents[2] / "models/kernels/csrc"
@@ -27,10 +30,10 @@ sys.exit(pytest.main(["-q", "--capture=no", "-p", "no:cacheprovider", *sys.argv[
 """
 
 
-def exercise(folder, isa, compiler, *runner):
+def exercise(folder, isa, compiler, *runner, source=None, more=()):
     program = folder / isa
-    sources = [HERE / "exercise.c", CSRC / f"isa/{isa}.c", CSRC / "pool.c"]
-    flags = [*STRICT, "-O1", "-DSMALL_BUILD", "-static", f"-DISA=isa_{isa}"]
+    sources = [HERE / "exercise.c", source or CSRC / f"isa/{isa}.c", CSRC / "pool.c"]
+    flags = [*STRICT, "-O1", "-DSMALL_BUILD", "-static", f"-DISA=isa_{isa}", *more]
     subprocess.run([compiler, *flags, *sources, "-lm", "-o", program], check=True)
     return np.frombuffer(subprocess.check_output([*runner, program]), np.float32)
 
@@ -45,6 +48,16 @@ def test_arm_agrees_with_the_portable_kernels_which_are_held_to_torchs(tmp_path)
     neon = exercise(tmp_path, "neon", ARM_COMPILER, ARM_EMULATOR)
     np.testing.assert_allclose(neon, expected, rtol=1e-4, atol=3e-4)
     assert np.array_equal(exercise(tmp_path, "dotprod", ARM_COMPILER, ARM_EMULATOR), neon)
+
+
+@pytest.mark.skipif(
+    sys.platform != "linux" or "avx2" not in _native.instruction_sets(), reason="needs gcc and AVX2"
+)
+def test_at_avx512s_sizes_the_kernels_equal_avx2s_to_the_bit(tmp_path):
+    sizes = re.findall(r"^#define (\w+) (\w+)", (CSRC / "isa/avx512.c").read_text(), re.MULTILINE)
+    flags = ["-mf16c", "-mfma", "-Wno-psabi", *(f"-D{name}={size}" for name, size in sizes)]
+    wide = exercise(tmp_path, "avx512", "gcc", source=HERE / "wide.c", more=flags)
+    assert len(wide) > 100_000 and np.array_equal(wide, exercise(tmp_path, "avx2", "gcc"))
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="preloads gcc's sanitizer library")

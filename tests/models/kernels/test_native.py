@@ -2,6 +2,8 @@
 
 import dataclasses
 import os
+import subprocess
+import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -102,6 +104,21 @@ def test_tiles_that_share_their_unpacking_give_each_row_what_it_gets_alone(nativ
     alone = np.concatenate([native.linear(row[None], matrix) for row in x])
     for rows in (7, 8, 13, 16, 103):
         assert np.array_equal(native.linear(x[:rows], matrix), alone[:rows])
+
+
+def test_a_matrix_is_packed_in_slabs_by_threads_that_outlive_the_main_one():
+    script = """if True:
+        import threading, numpy as np
+        from beamchat.models.formats import Weight
+        from beamchat.models.kernels.native import NativeKernels
+        def check():
+            threading.main_thread().join()
+            values, kernels = np.random.rand(3333, 200).astype("f"), NativeKernels("portable", 3)
+            table = kernels.matrix([Weight(values)])
+            print(np.array_equal(kernels.embed(table, range(3333), 200), values))
+        threading.Thread(target=check).start()
+    """
+    assert subprocess.check_output([sys.executable, "-c", script], text=True) == "True\n"
 
 
 @pytest.mark.parametrize("name", BLOCK_FORMATS)
