@@ -115,8 +115,8 @@ def cached_checkpoints() -> Iterator[Checkpoint]:
     """Every GGUF model in the hub's cache, and every other that has a config and a tokenizer."""
     for entry in sorted(_cache().glob("models--*--*")):
         repo = entry.name.removeprefix("models--").replace("--", "/", 1)
-        if checkpoint := _cached_folder(repo):
-            yield checkpoint
+        with suppress(ModelError):  # its index of weights is damaged
+            yield from filter(None, [_cached_folder(repo)])
         yield from filter(None, (_cached_gguf(repo, tag) for tag in _tags(_cached_files(repo))))
 
 

@@ -1,5 +1,6 @@
 import json
 import time
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -171,6 +172,15 @@ def test_a_download_pinned_to_a_commit_is_found_offline(hub_here, monkeypatch):
     fetch_as_another_program(*hub_here.files, revision=COMMIT)
     monkeypatch.setattr(constants, "HF_HUB_OFFLINE", True)
     assert "lm_head.weight" in find_checkpoint("owner/tiny").tensors()
+    assert [checkpoint.name for checkpoint in cached_checkpoints()] == ["owner/tiny"]
+
+
+def test_a_damaged_index_hides_only_its_own_repository(hub_here):
+    find_checkpoint("owner/tiny")
+    snapshot = Path(constants.HF_HUB_CACHE, "models--a--damaged", "snapshots", COMMIT)
+    snapshot.mkdir(parents=True)
+    for file in ("config.json", "tokenizer.json", "model.safetensors.index.json"):
+        (snapshot / file).write_text("{")
     assert [checkpoint.name for checkpoint in cached_checkpoints()] == ["owner/tiny"]
 
 
