@@ -10,6 +10,7 @@ from beamchat.chat.batch.records import as_text, fold, listed
 from beamchat.chat.errors import UsageError
 from beamchat.chat.options.kinds import SWITCH
 from beamchat.chat.search.constraints.schema.keywords import QUOTE
+from beamchat.chat.search.constraints.schema.reading import read_schema
 from beamchat.chat.verbs.extract.shapes import PARTS, Shape, referred, with_parts
 
 MAX_FIELDS = 100
@@ -31,6 +32,8 @@ class Fields:
             schema = {**model, **{key: held for key, held in schema.items() if key != "$ref"}}
         if not isinstance(schema.get("properties"), Mapping):
             raise UsageError('To extract, the schema needs "properties": one for each field.')
+        # Refused now if malformed: the grammar never sees the rules of a number or a date.
+        read_schema(json.dumps({**schema, "type": "object"}))
         typed = {name: text_unless_said(each) for name, each in schema["properties"].items()}
         self.root: dict[str, Any] = _with_quotes({**schema, "type": "object", "properties": typed})
         self.names = _checked([name for name, _ in named] or list(typed))

@@ -7,13 +7,15 @@ spells it. Copying is all that a small model does well; the value is looked up a
 import functools
 import re
 from collections.abc import Callable, Iterator, Mapping
+from fractions import Fraction
 from typing import Any
 
-from jsonschema import Draft202012Validator
+from jsonschema import Draft202012Validator, ValidationError, validators
 from referencing import Registry
 
 from beamchat.chat.batch.records import as_text, fold
 from beamchat.chat.errors import Notify
+from beamchat.chat.search.constraints.schema.dialects import modernize
 from beamchat.chat.search.constraints.schema.keywords import QUOTE
 from beamchat.chat.search.constraints.spans import units
 from beamchat.chat.verbs.extract.dates import dates_in, moments_in, times_in
@@ -29,6 +31,15 @@ _FINDERS: dict[str, Callable[[str, str], dict[str, Mention]]] = {
     "date-time": moments_in,
     "time": lambda text, _: times_in(text),
 }
+
+
+def _multiple_of(library: Any, factor: float, value: Any, _: Any) -> Iterator[ValidationError]:
+    """By the library's own, 19.99 is no multiple of 0.01."""
+    if library.is_type(value, "number") and Fraction(str(value)) % Fraction(str(factor)):
+        yield ValidationError("does not fit")
+
+
+_Validator = validators.extend(Draft202012Validator, {"multipleOf": _multiple_of})  # type: ignore[no-untyped-call]
 
 
 class Form:
@@ -106,8 +117,8 @@ class Form:
 
     def _fitting(self, schema: Mapping[str, Any], kind: str, about: str) -> dict[str, Mention]:
         """The text's mentions whose values the schema allows."""
-        validator = Draft202012Validator(self._fields.root, registry=Registry())
-        fits = validator.evolve(schema=schema).is_valid
+        validator = _Validator(self._fields.root, registry=Registry())
+        fits = validator.evolve(schema=modernize(dict(schema))).is_valid
         found = self._find(kind, about if kind.startswith("date") else "")
         return {
             said: each for said, each in found.items() if each.value is None or fits(each.value)

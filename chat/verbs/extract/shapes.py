@@ -1,4 +1,4 @@
-"""Looking into a schema as the user wrote it, descriptions and all. The grammar checks it later."""
+"""Looking into a schema as the user wrote it, descriptions and all."""
 
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress

@@ -100,3 +100,12 @@ def test_a_model_that_holds_itself():
 def test_a_schema_that_gives_no_columns_is_refused(schema, message):
     with pytest.raises(UsageError, match=message):
         Fields([], schema)
+
+
+@pytest.mark.parametrize(
+    "rule",
+    [{"minimum": "1"}, {"multipleOf": 0}, {"$ref": "#/gone"}, {"$ref": "#/properties/total"}],
+)
+def test_a_malformed_number_is_refused_though_the_grammar_never_sees_it(rule):
+    with pytest.raises(UsageError, match="--json-schema can't be used"):
+        Fields([], {"properties": {"total": {"type": "number", **rule}}})

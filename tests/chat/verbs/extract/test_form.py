@@ -140,3 +140,15 @@ def test_examples_show_spellings_and_gold_may_be_typed_as_people_do(run, engine)
 
     Path("done.csv").write_text("text,total,day\nVery urgent,5,\n")
     assert '"x-quote": false' in run(f"extract in.csv {flags}", json.dumps(schema))[1]
+
+
+@pytest.mark.parametrize(
+    ("rule", "fitting"),
+    [
+        ({"multipleOf": 0.01}, ["0", "0.07", "19.99"]),
+        ({"minimum": 0, "exclusiveMinimum": True}, ["0.07", "19.99", "1.2345"]),  # draft 4
+    ],
+)
+def test_a_numbers_rules_mean_what_they_do_to_the_grammar(rule, fitting):
+    form = form_of({"price": {"type": "number", **rule}}, "0 or 0.07 or 19.99 or 1.2345")
+    assert allowed(form, "price", ["0", "0.07", "19.99", "1.2345"]) == fitting
