@@ -11,6 +11,8 @@ from typing import Any, BinaryIO
 from beamchat.chat.errors import InputError, Notify
 
 MAX_BYTES = 64 << 20
+# What to do about another encoding. The flag is about the input, and reaches no file beside it.
+GIVE_ENCODING, SAVE_AS_UTF8 = "give --encoding", "save it as UTF-8"
 
 # Bytes that don't decode stay in the text as lone surrogates, so that they spoil only their line.
 UNDECODED = re.compile("[\ud800-\udfff]")
@@ -38,6 +40,7 @@ def decode(
     *,
     line_chars: int | None = None,
     western_only: bool = False,
+    remedy: str = GIVE_ENCODING,
 ) -> Iterator[str]:
     """The text of a buffered stream, whole or, with `line_chars`, as each line arrives.
 
@@ -51,7 +54,7 @@ def decode(
     found = chardet.detect(sample, include_encodings=_ENCODINGS, compat_names=False)["encoding"]
     known = encoding or (found if found in _WIDE else None)
     if not known and head.count(0) > max(1, len(head) // 32):
-        raise InputError(f"{source} doesn't look like text. If it is, give --encoding.")
+        raise InputError(f"{source} doesn't look like text. If it is, {remedy}.")
     errors = _MARK if known else "surrogateescape"
     reader = _BorrowingReader(stream, known or "utf-8", errors, None if line_chars else "")
     try:
@@ -64,11 +67,15 @@ def decode(
                 ):
                     text = western
                     if notify:
-                        notify(f"Reading {source} as Windows-1252. If it isn't, give --encoding.")
+                        notify(guess_notice(source, remedy))
                     notify = None
             yield text.replace("\r\n", "\n")
     except UnicodeError as error:  # UTF-16 and UTF-32 insist on their mark
         raise InputError(f"Can't decode {source}: {error}. Check --encoding.") from error
+
+
+def guess_notice(source: str, remedy: str) -> str:
+    return f"Reading {source} as Windows-1252. If it isn't, {remedy}."
 
 
 def encoding_name(value: Any) -> str:
@@ -81,10 +88,15 @@ def encoding_name(value: Any) -> str:
 
 
 def decode_text(
-    content: bytes, source: str, encoding: str | None = None, notify: Notify | None = None
+    content: bytes,
+    source: str,
+    encoding: str | None = None,
+    notify: Notify | None = None,
+    remedy: str = GIVE_ENCODING,
 ) -> str:
     """All of `content`, less a last character that was cut in two, as `head -c` leaves it."""
-    text = "".join(decode(io.BufferedReader(io.BytesIO(content)), source, encoding, notify))
+    stream = io.BufferedReader(io.BytesIO(content))
+    text = "".join(decode(stream, source, encoding, notify, remedy=remedy))
     ending, cut = re.subn(rf"{UNDECODED.pattern}+\Z", "", text[-3:])
     text = text[:-3] + ending
     if bad := re.search("[\0\ud800-\udfff]", text):
@@ -110,12 +122,12 @@ def read_bytes(path: Path) -> bytes:
     return _within_limit(content, str(path))
 
 
-def read_text(path: Path, encoding: str | None = None, notify: Notify | None = None) -> str:
-    return decode_text(read_bytes(path), str(path), encoding, notify)
+def read_text(path: Path, notify: Notify | None = None) -> str:
+    return decode_text(read_bytes(path), str(path), None, notify, SAVE_AS_UTF8)
 
 
-def read_json(path: Path, encoding: str | None = None, notify: Notify | None = None) -> Any:
-    content = read_text(path, encoding, notify)
+def read_json(path: Path, notify: Notify | None = None) -> Any:
+    content = read_text(path, notify)
     try:
         return json.loads(content)
     except json.JSONDecodeError as error:

@@ -303,13 +303,13 @@ class RowReader:
         return named[0] if len(named) == 1 and named[0] not in ("id", "messages") else usual[0]
 
 
-def shown_fields(record: Record) -> dict[str, Any]:
+def shown_fields(record: Record, remedy: str = "Give the file's --encoding") -> dict[str, Any]:
     """With a workbook's numbers as their cells show them. A row that can't be read is refused."""
     fields = record.fields
     if record.problem:
         raise InputError(record.problem)
     if UNDECODED.search(to_json(fields)):
-        raise InputError("The row has bytes that are not text. Give the file's --encoding.")
+        raise InputError(f"The row has bytes that are not text. {remedy}.")
     shown = {name: formatted(fields[name], code) for name, code in record.formats.items()}
     return {**fields, **{name: text for name, text in shown.items() if text}}
 

@@ -6,13 +6,12 @@ from beamchat.chat.errors import InputError, Notify, UsageError
 from beamchat.chat.openai.requests import StoredRequest, read_body
 from beamchat.chat.options.declarations import SEARCH_OPTIONS, SearchOptions
 from beamchat.chat.options.kinds import parse_options
-from beamchat.chat.options.sources import if_not_unicode
 from beamchat.chat.textfiles import read_json
 
 
 def read_request_file(path: Path, notify: Notify) -> StoredRequest:
     """With its options parsed, from a JSON list of messages, a request or a saved chat."""
-    body = read_json(path, notify=if_not_unicode(path, notify))
+    body = read_json(path, notify)
     if not isinstance(body, dict):
         body = {"messages": body}
     elif "version" in body:  # a saved chat, whose model is only a record

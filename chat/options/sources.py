@@ -5,7 +5,6 @@ import json
 import os
 import tomllib
 from collections.abc import Collection, Mapping
-from pathlib import Path
 from typing import Any
 
 from beamchat.chat.errors import InputError, Notify, UsageError
@@ -106,16 +105,10 @@ def read_files(given: Mapping[str, Any], notify: Notify | None = None) -> dict[s
     return named
 
 
-def if_not_unicode(path: Path, notify: Notify | None) -> Notify | None:
-    """The notice for a file that --encoding, which is about the input, does not reach."""
-    advice = f"Reading {path} as Windows-1252. If it isn't, save it as UTF-8."
-    return notify and (lambda text: notify(advice if "--encoding" in text else text))
-
-
 def _read_schema(typed: str, notify: Notify | None) -> Any:
     path = user_path(typed)
     if os.path.exists(path):  # noqa: PTH110  (Path.exists raises on what is too long for a name)
-        return read_json(path, None, if_not_unicode(path, notify))
+        return read_json(path, notify)
     if not typed.lstrip().startswith("{"):
         raise ValueError(f"there is no such file as {typed:.200}.")
     try:
@@ -126,7 +119,7 @@ def _read_schema(typed: str, notify: Notify | None) -> Any:
 
 def read_lines(typed: str, notify: Notify | None) -> tuple[str, ...]:
     path = user_path(typed)
-    lines = read_text(path, None, if_not_unicode(path, notify)).splitlines()
+    lines = read_text(path, notify).splitlines()
     return tuple(filter(None, map(str.strip, lines)))
 
 
@@ -135,7 +128,7 @@ def _from_config(notify: Notify | None, only: Collection[str] = ()) -> dict[str,
     if not os.path.isfile(path):  # noqa: PTH113  (Path.is_file raises if the folder is closed to us)
         return {}
     try:
-        stated = tomllib.loads(read_text(path, None, if_not_unicode(path, notify)))
+        stated = tomllib.loads(read_text(path, notify))
     except (ValueError, RecursionError) as error:
         raise InputError(f"{path} is not valid TOML: {error}.") from error
     version = stated.pop("version", CONFIG_VERSION)

@@ -4,7 +4,6 @@ from contextlib import suppress
 from typing import TYPE_CHECKING
 
 from beamchat.chat.errors import InputError, ModelError, Notify, UsageError
-from beamchat.chat.options.sources import if_not_unicode
 from beamchat.chat.prompt.builtin import BUILT_IN, CHATML_MARKERS, ChatML
 from beamchat.chat.prompt.variables import Variables
 from beamchat.chat.textfiles import read_text
@@ -65,6 +64,6 @@ def _jinja_source(
         return own[choice]
     with suppress(OSError, RuntimeError):  # too long for a file's name, or ~nobody
         if (file := user_path(choice)).exists():
-            return TemplateSource(choice, read_text(file, None, if_not_unicode(file, notify)))
+            return TemplateSource(choice, read_text(file, notify))
     names = ", ".join([*BUILT_IN, *own])
     raise UsageError(f"There is no chat template {choice[:200]!r}. Give {names} or a Jinja file.")

@@ -22,8 +22,8 @@ from beamchat.chat.batch.write import encode
 from beamchat.chat.engine.request import Request
 from beamchat.chat.errors import InputError, Notify, UsageError
 from beamchat.chat.options.declarations import ExampleOptions, SearchOptions
-from beamchat.chat.options.sources import if_not_unicode
 from beamchat.chat.prompt.messages import Message
+from beamchat.chat.textfiles import SAVE_AS_UTF8, guess_notice
 from beamchat.chat.verbs.embedder import Vectors, embed, embed_all, products
 from beamchat.chat.verbs.vectors import vectors_of
 from beamchat.models.errors import first_line
@@ -210,8 +210,9 @@ def read_examples(
 @contextmanager
 def open_beside(path: Path, notify: Notify) -> Iterator[InputFile]:
     """A file beside the input. Flags such as --encoding are the input's, so are not offered."""
+    advice = guess_notice(str(path), SAVE_AS_UTF8)
     with open_source(str(path), None, lambda text: notify(f"{path}: {text}"), twice=True) as source:
-        yield dataclasses.replace(source, if_not_unicode=if_not_unicode(path, notify))
+        yield dataclasses.replace(source, if_not_unicode=lambda _: notify(advice))
 
 
 def _from_file(path: Path, settings: BatchSettings, notify: Notify) -> tuple[str, list[Record]]:
@@ -263,7 +264,8 @@ def _rows(
         if not any(as_text(record.fields.get(name)).strip() for name in used):
             continue
         try:
-            request = wording.request(shown_fields(record), wanted[0], options)
+            fields = shown_fields(record, "Save the file as UTF-8")
+            request = wording.request(fields, wanted[0], options)
         except InputError as error:
             raise InputError(f"line {record.line}: {error}") from error
         assert isinstance(request.prompt, list)

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from beamchat import BeamchatError, InputError, UsageError
 from beamchat.chat.options.declarations import SEARCH_OPTIONS, ModelOptions, SearchOptions
-from beamchat.chat.options.sources import read_files, with_preferences
+from beamchat.chat.options.sources import read_files, read_lines, with_preferences
 from beamchat.chat.textfiles import decode_text
 
 FIXTURES = Path(__file__).parents[2] / "fixtures"
@@ -110,6 +110,13 @@ def test_a_file_that_is_not_unicode_gets_a_notice(tmp_path):
     (tmp_path / "choices").write_bytes("да\nнет".encode("cp1251"))
     with_preferences({"choices_file": tmp_path / "choices"}, notices.append)
     assert len(notices) == 1 and "choices as Windows-1252" in notices[0]
+    assert notices[0].endswith("save it as UTF-8.")
+
+
+def test_a_file_that_is_no_text_is_not_offered_the_inputs_flag(tmp_path):
+    (tmp_path / "choices").write_bytes(bytes(range(8)) * 99)
+    with pytest.raises(InputError, match="If it is, save it as UTF-8"):
+        read_lines(str(tmp_path / "choices"), None)
 
 
 @pytest.mark.parametrize(

@@ -70,6 +70,12 @@ def test_a_stray_surrogate_from_python_is_replaced():
     assert pairs([("a\udce9", "b\udce9")]) == [("a\ufffd", "b\ufffd")]
 
 
+def test_a_row_in_another_encoding_is_not_offered_the_inputs_flag():
+    Path("solved.csv").write_bytes("text,label\nПривет,x\n".encode("cp1251"))
+    with pytest.raises(BeamchatError, match=r"line 2: .* Save the file as UTF-8"):
+        pairs("solved.csv")
+
+
 def test_a_files_notices_come_once_and_offer_none_of_the_inputs_flags(capsys):
     Path("solved.csv").write_bytes(b"Solved\n\ntext,label\ncaf\xe9,x\n")
     assert pairs("solved.csv") == [("café", "x")]
