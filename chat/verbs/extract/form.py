@@ -7,16 +7,16 @@ spells it. Copying is all that a small model does well; the value is looked up a
 import functools
 import re
 from collections.abc import Callable, Iterator, Mapping
-from fractions import Fraction
 from typing import Any
 
-from jsonschema import Draft202012Validator, ValidationError, validators
+from jsonschema import Draft202012Validator, validators
 from referencing import Registry
 
 from beamchat.chat.batch.records import as_text, fold
 from beamchat.chat.errors import Notify
 from beamchat.chat.search.constraints.schema.dialects import modernize
 from beamchat.chat.search.constraints.schema.keywords import QUOTE
+from beamchat.chat.search.constraints.schema.validation import MULTIPLE_OF
 from beamchat.chat.search.constraints.spans import units
 from beamchat.chat.verbs.extract.dates import dates_in, moments_in, times_in
 from beamchat.chat.verbs.extract.fields import NUMBERS, Fields, is_open, nullable, text_unless_said
@@ -32,14 +32,7 @@ _FINDERS: dict[str, Callable[[str, str], dict[str, Mention]]] = {
     "time": lambda text, _: times_in(text),
 }
 
-
-def _multiple_of(library: Any, factor: float, value: Any, _: Any) -> Iterator[ValidationError]:
-    """By the library's own, 19.99 is no multiple of 0.01."""
-    if library.is_type(value, "number") and Fraction(str(value)) % Fraction(str(factor)):
-        yield ValidationError("does not fit")
-
-
-_Validator = validators.extend(Draft202012Validator, {"multipleOf": _multiple_of})  # type: ignore[no-untyped-call]
+_Validator = validators.extend(Draft202012Validator, {"multipleOf": MULTIPLE_OF})  # type: ignore[no-untyped-call]
 
 
 class Form:

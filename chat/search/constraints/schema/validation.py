@@ -28,7 +28,7 @@ class SchemaValidator:
             "$ref": _keyword(None, lambda value, to, _: self.fits(value, definition(root, to))),
             QUOTE: _keyword("string", lambda text, marked, _: not marked or is_quote(text)),
             "pattern": _keyword("string", lambda text, pattern, _: matches(pattern, text)),
-            "multipleOf": _keyword("number", _is_multiple),
+            "multipleOf": MULTIPLE_OF,
             "properties": members,
             "patternProperties": members,
             "additionalProperties": members,
@@ -95,3 +95,6 @@ def _keyword(kind: str | None, holds: Callable[[Any, Any, Schema], bool]) -> Cal
             yield ValidationError("does not fit")
 
     return errors
+
+
+MULTIPLE_OF = _keyword("number", _is_multiple)
