@@ -56,7 +56,9 @@ def compared_rows(answers: Sequence[tuple[str, float | None]], width: int) -> li
     return rows
 
 
-def _captioned_rows(answers: list[tuple[str, str, str | None]], size: terminal_size) -> list[str]:
+def _captioned_rows(
+    answers: Sequence[tuple[str, str, str | None]], size: terminal_size
+) -> list[str]:
     """`answers` each have a rating, a text and any reasoning."""
     ratings, texts, reasonings = zip(*answers, strict=True)
     captions = [Text.assemble((f"{n}.", "bold"), (r, "cyan")) for n, r in enumerate(ratings, 1)]
