@@ -1,10 +1,10 @@
 """Where a chat template comes from: the user's choice, the checkpoint, or ChatML."""
 
 from contextlib import suppress
+from typing import TYPE_CHECKING
 
 from beamchat.chat.errors import InputError, ModelError, Notify, UsageError
-from beamchat.chat.options.sources import if_not_unicode
-from beamchat.chat.prompt.builtin import BUILT_IN, CHATML_MARKERS, ChatML, ChatTemplate
+from beamchat.chat.prompt.builtin import BUILT_IN, CHATML_MARKERS, ChatML
 from beamchat.chat.prompt.variables import Variables
 from beamchat.chat.textfiles import read_text
 from beamchat.models.checkpoint.base import (
@@ -16,6 +16,9 @@ from beamchat.models.checkpoint.base import (
 from beamchat.models.files import user_path
 from beamchat.models.tokenizer import Tokenizer
 
+if TYPE_CHECKING:
+    from beamchat.chat.prompt.jinja import JinjaTemplate
+
 NO_TEMPLATE = "none"
 
 
@@ -25,7 +28,7 @@ def choose_template(
     choice: str | None,
     variables: Variables,
     notify: Notify,
-) -> tuple[str, ChatTemplate | None]:
+) -> tuple[str, "JinjaTemplate | ChatML | None"]:
     """The template and its name. A base model has none, and can still continue raw text."""
     if found := None if choice in BUILT_IN else _jinja_source(checkpoint, choice, notify):
         from beamchat.chat.prompt.jinja import JinjaTemplate  # importing Jinja takes 50 ms
@@ -61,6 +64,6 @@ def _jinja_source(
         return own[choice]
     with suppress(OSError, RuntimeError):  # too long for a file's name, or ~nobody
         if (file := user_path(choice)).exists():
-            return TemplateSource(choice, read_text(file, None, if_not_unicode(file, notify)))
+            return TemplateSource(choice, read_text(file, notify))
     names = ", ".join([*BUILT_IN, *own])
     raise UsageError(f"There is no chat template {choice[:200]!r}. Give {names} or a Jinja file.")

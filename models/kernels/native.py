@@ -1,8 +1,10 @@
 """The kernels in C (see csrc/), over numpy arrays. Weights keep their format; sums are fp32."""
 
-from collections.abc import Iterable, Iterator, Sequence
+import math
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from threading import Thread
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -38,6 +40,7 @@ _CODEBOOKS = (None, IQ4_CODEBOOK, FP4_CODEBOOK)
 _STORE, _ACCUMULATE, _CLAMPED = 0, 1, 5
 _GATES = {"silu": 2, "gelu": 3, "sigmoid": 4}
 
+_SLAB_ROWS, _WIDEST_PANEL, _BYTES_PER_THREAD = 1024, 32, 1 << 20
 _MOST_DEFERRED = 5
 _NO_NORM = Norm(None, 0.0)
 _NO_PLANE = BitPlane(0, 0, 0)
@@ -137,6 +140,21 @@ class NativeKernels:
         return Packed(storage, tuple(coding), outputs, room, None)
 
     def _pack(self, weight: Weight, into: Packed) -> None:
+        """A slab at a time: numpy's part then works in the CPU's cache, and on all threads."""
+        threads = min(self._cpu[1], weight.values.nbytes // _BYTES_PER_THREAD + 1)
+        rows = min(_SLAB_ROWS, math.ceil(into.outputs / threads / _WIDEST_PANEL) * _WIDEST_PANEL)
+        count, _ = _native.panel_shape(self._cpu, into.storage, into.coding, rows, weight.inputs)
+
+        def pack(slabs: Iterable[int]) -> None:
+            for index in slabs:
+                slab = weight.rows(slice(index * rows, (index + 1) * rows))
+                panels = into.panels[index * count :][:count]
+                self._pack_slab(slab, into._replace(outputs=len(slab.values), panels=panels))
+
+        # Consecutive slabs, since threads that met on a fresh huge page would each clear it.
+        _side_by_side(pack, np.array_split(np.arange(math.ceil(into.outputs / rows)), threads))
+
+    def _pack_slab(self, weight: Weight, into: Packed) -> None:
         values = np.ascontiguousarray(weight.values)
         planes: tuple[BitPlane, ...] = _NO_PLANE, _NO_PLANE
         scales: Sequence[Any] = weight.scales, None, None, None
@@ -267,6 +285,26 @@ class NativeKernels:
         normalizers = np.empty(len(scores), np.float32)
         _native.log_sum_exp(self._cpu, normalizers, scores, cap or 0)
         return Logits(scores, normalizers)
+
+
+def _side_by_side(work: Callable[[Any], None], shares: Sequence[Any]) -> None:
+    """Not with an executor, which takes no work once a program's main thread has returned."""
+    errors: list[Exception] = []
+
+    def attempt(share: Any) -> None:
+        try:
+            work(share)
+        except Exception as error:
+            errors.append(error)
+
+    threads = [Thread(target=attempt, args=[share]) for share in shares[1:]]
+    for thread in threads:
+        thread.start()
+    attempt(shares[0])
+    for thread in threads:
+        thread.join()
+    if errors:
+        raise errors[0]
 
 
 def _coding(format: BlockFormat) -> Coding:

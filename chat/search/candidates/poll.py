@@ -17,7 +17,7 @@ _SHOWN = 2000  # characters of a failed candidate, and of the complaint about it
 class Ballot:
     """A candidate that has ended, as it was judged."""
 
-    answer: Answer | None  # None if it fell short of its constraint
+    answer: Answer | None  # None if it fell short of its constraint, or was not waited for
     conclusion: str | None = None
     complaint: str | None = None  # why it can't be the answer
 
@@ -40,6 +40,14 @@ class Poll:
         """Whether a check with no vote has all the answers that it needs, at this score or more."""
         passed = (a for a in self._eligible() if a.finish_reason == "stop" and a.score >= least)
         return not self._options.vote and sum(1 for _ in passed) >= self._options.top
+
+    def is_certain(self, to_come: int) -> bool:
+        """Whether the one conclusion that is wanted would win, whatever is still `to_come`."""
+        if self._options.top > 1 or self._is_open_ended(to_come):
+            return False
+        first, second, *_ = *map(len, self._camps()), 0, 0
+        is_enough = first / (len(self.ballots) + to_come) >= self._options.min_agreement
+        return first > second + to_come and is_enough
 
     def is_decided(self, to_come: int) -> bool:
         """Whether a vote can do without the candidates `to_come`."""
@@ -99,11 +107,11 @@ class Poll:
         ranked = [sorted(camp, key=_merit, reverse=True) for camp in camps.values()]
         return sorted(ranked, key=lambda camp: (len(camp), camp[0].score), reverse=True)
 
-    def _is_open_ended(self) -> bool:
+    def _is_open_ended(self, to_come: int = 0) -> bool:
         """Asked to sum a poem up, a model now and then finds a word for it."""
         finished = [ballot for ballot in self.ballots if ballot.finished]
         stated = sum(ballot.conclusion is not None for ballot in finished)
-        return is_stated(self._options) and 2 * stated < len(finished)
+        return is_stated(self._options) and 2 * stated < len(finished) + to_come
 
     def _why_no_vote(self) -> str:
         if self._eligible()[0].finish_reason == "length":

@@ -9,12 +9,14 @@ import re
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
-from jsonschema import Draft202012Validator
+from jsonschema import Draft202012Validator, validators
 from referencing import Registry
 
 from beamchat.chat.batch.records import as_text, fold
 from beamchat.chat.errors import Notify
+from beamchat.chat.search.constraints.schema.dialects import modernize
 from beamchat.chat.search.constraints.schema.keywords import QUOTE
+from beamchat.chat.search.constraints.schema.validation import MULTIPLE_OF
 from beamchat.chat.search.constraints.spans import units
 from beamchat.chat.verbs.extract.dates import dates_in, moments_in, times_in
 from beamchat.chat.verbs.extract.fields import NUMBERS, Fields, is_open, nullable, text_unless_said
@@ -22,12 +24,15 @@ from beamchat.chat.verbs.extract.numbers import Mention, numbers_in
 from beamchat.chat.verbs.extract.shapes import PARTS, Shape, with_parts
 
 _BARE = ("yes", "no", "true", "false")
+_INTO_MEMBER = re.compile(r"(?<!\$defs)(?<!definitions)/properties/[^/]+(?=/)")
 _FINDERS: dict[str, Callable[[str, str], dict[str, Mention]]] = {
     "number": lambda text, _: numbers_in(text),
     "date": dates_in,
     "date-time": moments_in,
     "time": lambda text, _: times_in(text),
 }
+
+_Validator = validators.extend(Draft202012Validator, {"multipleOf": MULTIPLE_OF})  # type: ignore[no-untyped-call]
 
 
 class Form:
@@ -75,6 +80,8 @@ class Form:
         if keyword not in PARTS:
             schema = text_unless_said(schema)
         asking = with_parts(schema, self._asking)
+        if isinstance(reference := schema.get("$ref"), str):
+            asking["$ref"] = _INTO_MEMBER.sub(r"\g<0>/anyOf/0", reference)  # past `nullable`
         types = Shape({}, {"type": schema.get("type", [])}).types
         if "string" in types and keyword != "allOf" and is_open(shape):
             if types & NUMBERS and isinstance(schema["type"], list):  # a number is quoted too
@@ -103,8 +110,8 @@ class Form:
 
     def _fitting(self, schema: Mapping[str, Any], kind: str, about: str) -> dict[str, Mention]:
         """The text's mentions whose values the schema allows."""
-        validator = Draft202012Validator(self._fields.root, registry=Registry())
-        fits = validator.evolve(schema=schema).is_valid
+        validator = _Validator(self._fields.root, registry=Registry())
+        fits = validator.evolve(schema=modernize(dict(schema))).is_valid
         found = self._find(kind, about if kind.startswith("date") else "")
         return {
             said: each for said, each in found.items() if each.value is None or fits(each.value)

@@ -2,6 +2,8 @@
 
 import dataclasses
 import os
+import subprocess
+import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -104,6 +106,21 @@ def test_tiles_that_share_their_unpacking_give_each_row_what_it_gets_alone(nativ
         assert np.array_equal(native.linear(x[:rows], matrix), alone[:rows])
 
 
+def test_a_matrix_is_packed_in_slabs_by_threads_that_outlive_the_main_one():
+    script = """if True:
+        import threading, numpy as np
+        from beamchat.models.formats import Weight
+        from beamchat.models.kernels.native import NativeKernels
+        def check():
+            threading.main_thread().join()
+            values, kernels = np.random.rand(3333, 200).astype("f"), NativeKernels("portable", 3)
+            table = kernels.matrix([Weight(values)])
+            print(np.array_equal(kernels.embed(table, range(3333), 200), values))
+        threading.Thread(target=check).start()
+    """
+    assert subprocess.check_output([sys.executable, "-c", script], text=True) == "True\n"
+
+
 @pytest.mark.parametrize("name", BLOCK_FORMATS)
 @pytest.mark.parametrize("byte", [0x00, 0x7F, 0x80, 0xFF])
 def test_the_largest_codes_and_inputs_overflow_no_partial_sum(native, name, byte):
@@ -171,13 +188,20 @@ def test_a_rows_result_is_the_same_to_the_bit_in_any_company(native, stored):
 
 
 def random_layout(rng, kv_heads, head_dim):
-    """A prompt's chunk, or beams whose tails share some slots."""
+    """A prompt's chunk, samples whose long tails soon part, or beams that share some slots."""
     trunk, rows = rng.integers(1, 120), rng.integers(1, 20)
     kv = normal(rng, 2, 2, kv_heads, 200, head_dim)
     if rng.random() < 0.4:
         trunks = np.arange(trunk, trunk + rows, dtype=np.int32)
         return Layout(kv, trunks, np.zeros(rows, np.int32), np.zeros((rows, 0), np.int32))
     slots = rng.permutation(np.arange(trunk, 200))
+    if rng.random() < 0.4:
+        rows = rows % 3 + 1
+        tails = slots[: len(slots) // rows * rows].reshape(rows, -1).astype(np.int32)
+        joint = rng.integers(4)
+        tails[:, :joint] = tails[0, :joint]
+        depths = rng.integers(5, tails.shape[1] + 1, rows).astype(np.int32)
+        return Layout(kv, np.full(rows, trunk, np.int32), depths, tails)
     depths = rng.integers(1, 9, rows).astype(np.int32)
     tails = np.zeros((rows, depths.max()), np.int32)
     for row, depth in enumerate(depths):

@@ -28,7 +28,7 @@ class SchemaValidator:
             "$ref": _keyword(None, lambda value, to, _: self.fits(value, definition(root, to))),
             QUOTE: _keyword("string", lambda text, marked, _: not marked or is_quote(text)),
             "pattern": _keyword("string", lambda text, pattern, _: matches(pattern, text)),
-            "multipleOf": _keyword("number", _is_multiple),
+            "multipleOf": MULTIPLE_OF,
             "properties": members,
             "patternProperties": members,
             "additionalProperties": members,
@@ -58,9 +58,8 @@ class SchemaValidator:
 
     def _evaluated(self, members: dict[str, Any], schema: Schema) -> set[str]:
         parts = list(subschemas(schema, {"allOf", "anyOf", "oneOf", "if"}))
-        parts += [
-            part for key, part in schema.get("dependentSchemas", {}).items() if key in members
-        ]
+        dependents = schema.get("dependentSchemas", {})
+        parts += [dependents[key] for key in dependents if key in members]
         if "if" in schema:
             parts += subschemas(schema, {"then" if self.fits(members, schema["if"]) else "else"})
         if "$ref" in schema:
@@ -68,9 +67,8 @@ class SchemaValidator:
         keys = {key for key in members if member_schemas(schema, key)}
         for part in parts:
             if self.fits(members, part):
-                keys.update(
-                    members if "unevaluatedProperties" in part else self._evaluated(members, part)
-                )
+                takes_all = "unevaluatedProperties" in part
+                keys.update(members if takes_all else self._evaluated(members, part))
         return keys
 
 
@@ -97,3 +95,6 @@ def _keyword(kind: str | None, holds: Callable[[Any, Any, Schema], bool]) -> Cal
             yield ValidationError("does not fit")
 
     return errors
+
+
+MULTIPLE_OF = _keyword("number", _is_multiple)

@@ -69,6 +69,14 @@ def test_text_is_quoted_unless_the_schema_says_otherwise(schema, quoted):
     assert ("'x-quote': True" in str(Form(fields, "").schema)) == fields.is_copied("f") == quoted
 
 
+@pytest.mark.parametrize("reference", ["#/$defs/a%20b", "#/$defs/c/anyOf/0", "#size"])
+def test_a_reference_is_followed_as_the_grammar_follows_it(reference):
+    size = {"enum": ["S", "L"]}
+    known = {"a b": size, "c": {"anyOf": [size]}, "d": size | {"$anchor": "size"}}
+    fields = Fields([], {"properties": {"size": {"$ref": reference}}, "$defs": known})
+    assert (fields.described(), fields.typed("size", "l")) == ("size: S, L", "L")
+
+
 def test_a_model_that_holds_itself():
     class Part(pydantic.BaseModel):
         name: str
@@ -92,3 +100,12 @@ def test_a_model_that_holds_itself():
 def test_a_schema_that_gives_no_columns_is_refused(schema, message):
     with pytest.raises(UsageError, match=message):
         Fields([], schema)
+
+
+@pytest.mark.parametrize(
+    "rule",
+    [{"minimum": "1"}, {"multipleOf": 0}, {"$ref": "#/gone"}, {"$ref": "#/properties/total"}],
+)
+def test_a_malformed_number_is_refused_though_the_grammar_never_sees_it(rule):
+    with pytest.raises(UsageError, match="--json-schema can't be used"):
+        Fields([], {"properties": {"total": {"type": "number", **rule}}})
