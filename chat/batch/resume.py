@@ -12,7 +12,7 @@ import shutil
 import tempfile
 import time
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import BinaryIO, Self
@@ -46,6 +46,7 @@ class OutputFile:
         self._lock = real.with_name(f".{real.name}.lock")
         self.files = [path, self._manifest, self._draft, self._draft_manifest, self._lock]
         self._size = 0  # up to the end of the last whole entry that `entries` has yielded
+        self._readers = ExitStack()  # of `entries`, which a caller may leave half read
 
     @contextmanager
     def locked(self) -> Iterator[Self]:
@@ -86,6 +87,7 @@ class OutputFile:
     def entries(self) -> Iterator[Entry]:
         """The file's whole entries. Only a torn one may follow them."""
         with self._explaining(), self._real.open("rb") as file:
+            self._readers.push(file)
             header = self._layout.read_header(file)
             if header is None:
                 file.seek(0)
@@ -122,7 +124,7 @@ class OutputFile:
         self._write_draft(itertools.chain([self._layout.header], entries))
         with self._explaining():
             manifest.save(self._draft_manifest)
-            put_in_place(self._draft, self._real)
+            self._adopt_draft()
         self._settle()
 
     def append(self, entries: Iterable[bytes]) -> None:
@@ -149,7 +151,7 @@ class OutputFile:
                     merged = (next(new, e) if e.failed else e for e in self._layout.entries(old))
                     self._write_draft(itertools.chain([header], (e.written for e in merged)))
                 with self._explaining():
-                    put_in_place(self._draft, self._real)
+                    self._adopt_draft()
 
     def _write_draft(self, entries: Iterable[bytes]) -> None:
         with self._explaining():
@@ -161,6 +163,10 @@ class OutputFile:
         with file:
             self._write(file, entries)
             self._size = file.tell()
+
+    def _adopt_draft(self) -> None:
+        self._readers.close()  # Windows can't replace a file that is open
+        put_in_place(self._draft, self._real)
 
     def _settle(self) -> None:
         """Undo a replacement that was broken off or, once its draft is in place, complete it.

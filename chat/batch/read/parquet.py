@@ -161,7 +161,12 @@ def _value(scalar: Any) -> Any:
         return _value(scalar.value)
     if isinstance(scalar, pyarrow.BinaryScalar):  # text that is not UTF-8
         return scalar.as_buffer().to_pybytes().decode(errors="surrogateescape")
-    text = scalar.cast(pyarrow.string()).as_py()
+    try:
+        text = scalar.cast(pyarrow.string()).as_py()
+    except pyarrow.ArrowInvalid:  # on Windows, Arrow may have no table of time zones
+        if not isinstance(scalar, pyarrow.TimestampScalar):
+            raise
+        text = f"{scalar.cast(pyarrow.timestamp(scalar.type.unit)).cast(pyarrow.string())}Z"
     return CellError(text) if text.startswith("<") else text  # <value out of range: ...>
 
 
