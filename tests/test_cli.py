@@ -103,7 +103,7 @@ def test_info(tiny_model):
         (["generate", "hi", "-m", "nowhere"], 1, "no model 'nowhere'"),
         (["generate", "--messages", "absent.json"], 1, "absent.json"),
         (["generate", "word " * 3000], 1, "context holds 2,048"),
-        (["generate", "--messages", "~nobody-here/x"], 1, "~nobody-here/x"),
+        (["generate", "--messages", "~nobody-here/x"], 1, "nobody-here"),
         (["generate", "a\udcffb"], 2, "not UTF-8"),
         (["generate", "hi", "--diversity-penalty", "2"], 2, "--groups"),
         (["generate", "hi", "--diversity-on", "runs"], 2, "--groups"),

@@ -2,6 +2,7 @@
 
 import ast
 import configparser
+import shutil
 import subprocess
 from collections import Counter, defaultdict
 from functools import cache
@@ -128,7 +129,9 @@ def test_each_type_name_has_one_meaning():
     assert {name: found for name, found in files.items() if len(found) > 1} == {}
 
 
-@pytest.mark.skipif(not (ROOT / ".git").exists(), reason="needs git's list of files")
+@pytest.mark.skipif(
+    not ((ROOT / ".git").exists() and shutil.which("git")), reason="needs git's list of files"
+)
 def test_no_folder_is_too_full_to_take_in():
     tracked = subprocess.check_output(["git", "ls-files", "-z"], cwd=ROOT, text=True)
     files = (file for file in tracked.split("\0") if file and not file.endswith(".md"))

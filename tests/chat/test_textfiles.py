@@ -23,7 +23,8 @@ def test_one_notice_names_the_encoding_that_was_assumed():
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-16-le", "utf-16-be", "cp1252"])
 def test_a_pipes_lines_come_as_they_arrive(encoding):
     reading, writing = os.pipe()
-    os.set_blocking(reading, False)  # reading too far fails the test, not hangs it
+    if os.name == "posix":  # reading too far fails the test, not hangs it
+        os.set_blocking(reading, False)
     with os.fdopen(reading, "rb") as stream, os.fdopen(writing, "wb", buffering=0) as pipe:
         lines = decode(stream, "stdin", line_chars=100)
         for line in ("hi", "café"):

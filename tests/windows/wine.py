@@ -20,7 +20,7 @@ ZIG = [sys.executable, "-m", "ziglang"]
 # pip reads markers for the system that it runs on, so what only Windows needs is named here.
 PACKAGES = """colorama psutil tzdata pip pyarrow pypdf[crypto] starlette uvicorn
     gguf hypothesis openai pydantic[email] pyte pytest pytest-timeout pytest-xdist
-    sacrebleu tokenizers"""
+    sacrebleu scipy tokenizers<1"""
 
 # Wine 8 lacks bcryptprimitives.dll, from which every wheel made with Rust takes random numbers.
 RANDOM_NUMBERS = """

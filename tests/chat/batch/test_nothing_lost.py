@@ -81,7 +81,7 @@ def test_a_field_that_no_row_has_is_a_bad_setting(batch, output):
     Path("in.jsonl").write_text(jsonl({"text": "a", "n": 1}, {"text": "b", "m": 2}))
     with pytest.raises(InputError, match="no 'txet'"):
         batch("in.jsonl", output=output, template="{txet}")
-    assert sorted(path.name for path in Path().glob("*out*")) == [f".{output}.lock"]
+    assert {path.name for path in Path().glob("*out*")} <= {f".{output}.lock"}
 
 
 def test_error_rows_alone_replace_no_answers_and_bind_no_settings(batch, engine, output):

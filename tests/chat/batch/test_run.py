@@ -82,7 +82,8 @@ def test_a_pipe_is_answered_before_it_ends(batch, engine, pipe, capsys):
             pipe.close()
 
     pipe.write("first\n")
-    os.set_blocking(sys.stdin.fileno(), False)  # reading too far fails the test, not hangs it
+    if os.name == "posix":  # reading too far fails the test, not hangs it
+        os.set_blocking(sys.stdin.fileno(), False)
     engine.before_answer = write_more
     assert batch("-", batch_size=1) == 0
     assert [row["answer"] for row in parse_jsonl(capsys.readouterr().out)] == ["FIRST", "SECOND"]
@@ -136,7 +137,7 @@ def test_the_input_is_never_the_output(batch, link):
     ("source", "output", "cause"),
     [
         ("absent.txt", "out.csv", "No such file"),
-        ("echo", "out.csv", "directory"),
+        ("echo", "out.csv", "directory" if os.name == "posix" else "denied"),
         ("in.txt", "out.xls", "should end in"),
         ("in.txt", "absent/out.csv", "no folder"),
         ("cut.json", "out.csv", "cut off"),

@@ -167,7 +167,7 @@ def test_a_question_in_the_place_of_a_command_names_generate():
 
 
 def test_a_check_comes_from_no_file_and_no_variable(run, home, tmp_path, monkeypatch):
-    command = f"touch {tmp_path}/ran"
+    command = f"touch {tmp_path.as_posix()}/ran"
     run("generate", {"messages": ASKED, "check": command}, "-n", "1")
     (home / "config.toml").write_text(f'check = "{command}"')
     with pytest.raises(UsageError, match="only from --check"):

@@ -32,7 +32,8 @@ def test_a_later_run_reads_only_what_is_new(tiny_model, path, options):
     warm = ask(tiny_model, path, (7, 8), **options)
     assert warm.usage.reused_tokens == 200
     assert outcome(warm) == outcome(ask(tiny_model, None, (7, 8), **options))
-    assert (path.stat().st_ino, stat.S_IMODE(written.st_mode)) == (written.st_ino, 0o600)
+    assert path.stat().st_ino == written.st_ino
+    assert stat.S_IMODE(written.st_mode) == 0o600 or os.name == "nt"
 
 
 def test_on_torch_too(tiny_model, path):

@@ -68,7 +68,8 @@ def test_only_changed_files_are_read_again(folder, reads):
     reads.clear()
     before = (folder / "lease.txt").stat()
     (folder / "lease.txt").write_text((folder / "lease.txt").read_text().replace("900", "750"))
-    os.utime(folder / "lease.txt", ns=(before.st_atime_ns, before.st_mtime_ns))
+    if os.name == "posix":  # Windows gives no other time of change
+        os.utime(folder / "lease.txt", ns=(before.st_atime_ns, before.st_mtime_ns))
     (folder / "garden/roses.md").unlink()
     again = opened(folder, passages=9, min_relevance=0)
     found = again.search("deposit roses rain")
@@ -105,7 +106,7 @@ def test_a_file_that_cannot_be_read_gets_one_notice_and_stops_nothing(folder):
 
 def test_the_index_is_private_and_only_a_cache(folder, home, monkeypatch):
     expected, path = opened(folder).search("deposit"), index.index_path([folder], None)
-    assert (path.stat().st_mode & 0o077, path.parent.stat().st_mode & 0o077) == (0, 0)
+    assert (path.stat().st_mode | path.parent.stat().st_mode) & 0o077 == 0 or os.name == "nt"
     path.write_bytes(b"no database" * 500)
     assert opened(folder).search("deposit") == expected
     shutil.rmtree(home / "cache")

@@ -124,12 +124,12 @@ def test_a_folder_that_cannot_be_listed_gets_a_notice(monkeypatch):
 @pytest.mark.parametrize(
     ("path", "cause"),
     [
-        ("gone.txt", "Can't read gone.txt: No such file"),
-        ("gone/*.txt", "Can't read gone: No such file"),
-        ("a\0", "null byte"),
-        ("d/*.rs", r"No file matches d/\*\.rs"),
-        ("d/a.png/*", "Not a directory"),
-        ("d/void", "d/void has no files"),
+        ("gone.txt", "Can't read gone.txt: (No such file|.*not f[io]u?nd)"),
+        ("gone/*.txt", "Can't read gone: (No such file|.*not f[io]u?nd)"),
+        ("a\0", "null (byte|character)"),
+        ("d/*.rs", r"No file matches d.\*\.rs"),
+        ("d/a.png/*", "Not a directory" if os.name == "posix" else "Can't read d.a.png"),
+        ("d/void", "d.void has no files"),
         ("d", "nothing to read. Left out: 1 hidden, 1 ignored by .gitignore, 1 binary"),
     ],
 )

@@ -12,7 +12,8 @@ NAMES = ["my notes.txt", "it's [1].txt", "src/a.py", "src/b.py", "src/.hidden.py
 def folder(tmp_path, monkeypatch):
     (tmp_path / "here" / "src").mkdir(parents=True)
     monkeypatch.chdir(tmp_path / "here")
-    monkeypatch.setenv("HOME", "src")
+    for variable in ("HOME", "USERPROFILE"):
+        monkeypatch.setenv(variable, "src")
     for name in NAMES:
         Path(name).touch()
 

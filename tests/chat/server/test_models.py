@@ -129,6 +129,7 @@ def vector(text):
 @pytest.fixture
 def embedders(monkeypatch):
     """The names of those that were loaded. `make clients` has a real one."""
+    monkeypatch.setattr("beamchat.chat.server.exchange.has_library", lambda: True)
     opened = []
     encoder = SimpleNamespace(
         encode=lambda texts, **_: [*map(vector, texts)],

@@ -1,4 +1,5 @@
 import datetime
+import re
 import tomllib
 from pathlib import Path
 
@@ -78,7 +79,7 @@ def test_whatever_is_found_is_in_the_text(text):
     st.sampled_from(["%Y-%m-%d", "%d.%m.%Y", "%d %B %Y", "%b %d, %Y", "%d-%b-%Y", "%Y年%m月%d日"]),
 )
 def test_any_date_in_any_style(day, style):
-    spelling = day.strftime(style)
+    spelling = re.sub("%.", lambda code: day.strftime(code[0]), style)  # in any code page
     assert dates_in(f"Sent on {spelling}, by post.") == {spelling: (day.isoformat(), None)}
 
 

@@ -1,5 +1,6 @@
 import csv
 import json
+import os
 from pathlib import Path
 
 import numpy as np
@@ -73,7 +74,7 @@ def test_the_examples_are_read_once_for_a_model(run, engine, home):
     (rows, first), again = read(), read()
     assert (first, again) == (19, (rows, 1))
     [kept] = home.glob("cache/vectors/*")
-    assert kept.stat().st_mode & 0o077 == 0
+    assert kept.stat().st_mode & 0o077 == 0 or os.name == "nt"
     kept.write_bytes(kept.read_bytes()[:-9])
     assert read() == (rows, 19)
     engine.impression = lambda text: [1, *parity(text)]
