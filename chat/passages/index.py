@@ -157,7 +157,10 @@ def explaining(path: Path) -> Iterator[None]:
         yield
     except sqlite3.Error as error:
         if not isinstance(error, sqlite3.OperationalError):  # it is damaged
-            path.unlink(missing_ok=True)
+            try:
+                path.unlink(missing_ok=True)
+            except PermissionError:  # Windows removes no file that is open
+                path.write_bytes(b"")
         raise InputError(f"The files' index can't be used: {error}. Try again.") from error
 
 
