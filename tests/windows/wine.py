@@ -22,6 +22,9 @@ PACKAGES = """colorama psutil tzdata pip pyarrow pypdf[crypto] starlette uvicorn
     gguf hypothesis openai pydantic[email] pyte pytest pytest-timeout pytest-xdist
     sacrebleu scipy tokenizers<1"""
 
+# The last may be more seconds than a socket takes on Windows.
+LINUX_ONLY = ("PYTHONPATH", "PYTHONDONTWRITEBYTECODE", "HF_HUB_ETAG_TIMEOUT")
+
 # Wine 8 lacks bcryptprimitives.dll, from which every wheel made with Rust takes random numbers.
 RANDOM_NUMBERS = """
 int SystemFunction036(void *, unsigned);
@@ -52,13 +55,11 @@ def write_launcher(folder, name, *program, piped=False, **variables):
         "TINY_MODELS": folder / "models",
     }
     settings = [f"{key}={value}" for key, value in variables.items()]
+    unset = [f"--unset={variable}" for variable in LINUX_ONLY]
     command = shlex.join(
         [
             "env",
-            "-u",
-            "PYTHONPATH",
-            "-u",
-            "PYTHONDONTWRITEBYTECODE",
+            *unset,
             *settings,
             "wine",
             *map(str, program),

@@ -1,3 +1,4 @@
+import gc
 import os
 import shutil
 import sys
@@ -75,6 +76,8 @@ def test_only_changed_files_are_read_again(folder, reads):
     found = again.search("deposit roses rain")
     assert reads == ["lease.txt"]
     assert "750" in found.passages[0].text and "Roses" not in str(found)
+    del again  # Windows removes no file that is open
+    gc.collect()
     shutil.rmtree(index.index_path([folder], None).parent)
     assert opened(folder, passages=9, min_relevance=0).search("deposit roses rain") == found
 

@@ -22,7 +22,8 @@ CHAT = [
 
 @pytest.fixture(autouse=True)
 def store(tmp_path, monkeypatch):
-    monkeypatch.setenv("HOME", str(tmp_path))
+    for variable in ("HOME", "USERPROFILE"):
+        monkeypatch.setenv(variable, str(tmp_path))
     monkeypatch.delenv("OLLAMA_MODELS", raising=False)
     monkeypatch.setattr(ollama, "_STORES", ollama._STORES[:1])  # not this machine's service's
     monkeypatch.setattr(constants, "HF_HUB_CACHE", str(tmp_path / "hub"))
