@@ -51,7 +51,8 @@ static inline int group_of(int bits) { return bits == 2 || bits == 3 || bits == 
  *   BLOCKS  for each block: P scales, and P offsets if there are any. Then for each chunk:
  *           each group's P int8 multipliers for the scale, and P for the offset, if there are any;
  *           and [bits][P] words. A word's four bytes belong to a quad of consecutive inputs, and
- *           each byte holds one bit plane of as many quads as fit, lowest bits first.
+ *           each byte holds one bit plane of as many quads as fit, lowest bits first. Six bits,
+ *           which most heads have, lie in a way that is quicker to unpack: see blocks.h.
  *
  * A stack has the panels, and the biases, of one expert after another. */
 typedef struct {

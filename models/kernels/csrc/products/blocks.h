@@ -13,6 +13,15 @@ INLINE uvec load_plane(const char *words, int quad, int bits, int below) {
     return (shift < 0 ? word << -shift : word >> shift) & 0x01010101u * ((1 << bits) - 1) << below;
 }
 
+/* Three words hold a quad each in their bytes' low six bits, and a fourth quad in the rest. */
+INLINE uvec load_six_bits(const char *words, int quad) {
+    words += quad / 4 * 3 * PANEL * 4;
+    if (quad % 4 < 3) return (uvec)load(words + quad % 4 * PANEL * 4) & 0x3f3f3f3f;
+    uvec codes = {0};
+    EACH(i, 3) codes |= ((uvec)load(words + i * PANEL * 4) & 0xc0c0c0c0) >> (6 - 2 * i);
+    return codes;
+}
+
 /* Where the parts of a panel's current chunk lie. */
 typedef struct {
     const char *scales, *multipliers, *words;
@@ -39,6 +48,7 @@ INLINE void next_chunk(Cursor *at, Coding c) {
 INLINE uvec load_codes(const Cursor *at, Coding c, int quad, int v) {
     const int low = low_bits(c.bits);
     const char *words = at->words + v * LANES * 4;
+    if (c.bits == 6) return load_six_bits(words, quad);
     uvec codes = load_plane(words, quad, low, 0);
     if (c.bits > low) codes |= load_plane(words + low * PANEL * 4, quad, c.bits - low, low);
     if (c.codebook) codes = look_up(c.codebook == IQ4_CODES ? IQ4 : FP4, codes);

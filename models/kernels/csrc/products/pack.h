@@ -63,6 +63,16 @@ static char *write_plane(char *out, uvec codes[][VECTORS], int below, int bits) 
     return out;
 }
 
+/* As `load_six_bits` reads them. */
+static char *write_six_bits(char *out, uvec codes[][VECTORS]) {
+    for (int first = 0; first < CHUNK / 4; first += 4) EACH(i, 3) EACH(v, VECTORS) {
+        const uvec word = codes[first + i][v] | (codes[first + 3][v] << (6 - 2 * i) & 0xc0c0c0c0);
+        memcpy(out, &word, sizeof word);
+        out += sizeof word;
+    }
+    return out;
+}
+
 static char *pack_block(char *out, const idx rows[PANEL], const Packing *p, idx block) {
     const Coding c = p->matrix.coding;
     const idx blocks = p->inputs / c.block, group = group_of(c.bits), groups = p->inputs / group;
@@ -89,9 +99,10 @@ static char *pack_block(char *out, const idx rows[PANEL], const Packing *p, idx 
         for (idx done = 0; c.multipliers && done < CHUNK; done += group, next++)
             for (int kind = 0; kind <= c.offsets; kind++, out += PANEL)
                 memcpy(out, multipliers[kind][next], PANEL);
+        uvec(*chunk)[VECTORS] = codes + input / 4;
         const int low = low_bits(c.bits);
-        out = write_plane(out, codes + input / 4, 0, low);
-        out = write_plane(out, codes + input / 4, low, c.bits - low);
+        out = c.bits == 6 ? write_six_bits(out, chunk)
+                          : write_plane(write_plane(out, chunk, 0, low), chunk, low, c.bits - low);
     }
     return out;
 }
