@@ -26,6 +26,7 @@ def _prepare_streams() -> None:
     sys.stdout, sys.stderr = sys.stdout or nowhere, sys.stderr or nowhere
     if sys.platform == "win32":
         _prepare_windows_streams()
+        os.environ.setdefault("HF_HUB_DISABLE_SYMLINKS_WARNING", "1")  # copies serve as well
     if isinstance(sys.stdout, io.TextIOWrapper):  # a pipe gets the exact text in any locale
         sys.stdout.reconfigure(encoding=None if sys.stdout.isatty() else "utf-8", errors="replace")
 
