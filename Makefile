@@ -14,7 +14,7 @@ CUDA_IS_WASTED := $(if $(wildcard /dev/nvidiactl /dev/dxg),,$(filter Linux,$(she
 # Few of the installed modules are ever imported, so each is compiled on first use instead.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: chat serve test test-windows test-systems clients templates oracle vocabularies mixture lint types docs
+.PHONY: chat serve test pytest test-windows test-systems clients templates oracle vocabularies mixture lint types docs
 
 chat: $(VENV)/.installed
 	@$(BIN)/beamchat chat
@@ -22,7 +22,11 @@ chat: $(VENV)/.installed
 serve: $(VENV)/.installed
 	@$(BIN)/beamchat serve
 
-test: lint types
+# mypy uses one core, so it runs beside the tests.
+test: lint
+	@$(MAKE) --no-print-directory --jobs 2 types pytest
+
+pytest: $(VENV)/.installed-dev
 	$(BIN)/pytest -q --numprocesses 2 --dist worksteal
 
 # The Windows wheel under Wine: its answers beside Linux's, then the tests. It takes wine and

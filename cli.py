@@ -4,6 +4,7 @@ Nothing is imported before `main` can catch Ctrl-C. The commands are in chat/com
 """
 
 import errno
+import gc
 import io
 import os
 import sys
@@ -15,6 +16,7 @@ def main() -> None:
         status = _run()
     except KeyboardInterrupt:
         status = 130
+    gc.freeze()  # or Python would take a fifth of a second to look for garbage on its way out
     sys.exit(status)
 
 

@@ -42,7 +42,7 @@ LAYERS = {
         "config tokenizer",
         "families",
         "formats rope protocol",
-        "logits files aliases",
+        "logits files aliases threads",
         "errors",
     ],
 }

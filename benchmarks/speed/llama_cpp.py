@@ -78,7 +78,7 @@ class Turn:
     def start(self) -> Row:
         """From a command's start to its exit, after one token."""
         theirs = self._completion(QUESTION, 1, "--no-warmup")
-        ours = [BEAMCHAT, "generate", QUESTION, "-n", 1, "--backend", "native"]
+        ours = [BEAMCHAT, "generate", QUESTION, "-n", 1, "--backend", "native", "--no-stdin"]
         ours += ["-m", self._file, "--threads", self.flags.threads]
         if not self.number:  # fills the system's cache, and that of the vocabulary
             run(ours)

@@ -271,5 +271,7 @@ class Scheduler:
 
     def _stop(self, job: Job, *, whole: bool) -> None:
         run, job.run = job.run, None
+        if run and isinstance(run.search, CandidateSearch):
+            run.search.close()
         if run:
             self.caches.release(run.cache, job.spec, whole=whole)

@@ -1,10 +1,10 @@
 """The kernels in C (see csrc/), over numpy arrays. Weights keep their format; sums are fp32."""
 
 import math
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from threading import Thread
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -33,6 +33,7 @@ from beamchat.models.kernels.protocol import (
     Stretch,
 )
 from beamchat.models.logits import Floats, Logits
+from beamchat.models.threads import in_thread
 
 # As in kernels.h. The last is the bytes of any block format.
 _STORAGES = (np.float32, np.float16, BFLOAT16, np.int8, np.uint8)
@@ -152,7 +153,11 @@ class NativeKernels:
                 self._pack_slab(slab, into._replace(outputs=len(slab.values), panels=panels))
 
         # Consecutive slabs, since threads that met on a fresh huge page would each clear it.
-        _side_by_side(pack, np.array_split(np.arange(math.ceil(into.outputs / rows)), threads))
+        own, *others = np.array_split(np.arange(math.ceil(into.outputs / rows)), threads)
+        packing = [in_thread(partial(pack, share)) for share in others]
+        pack(own)
+        for share in packing:
+            share.result()
 
     def _pack_slab(self, weight: Weight, into: Packed) -> None:
         values = np.ascontiguousarray(weight.values)
@@ -285,26 +290,6 @@ class NativeKernels:
         normalizers = np.empty(len(scores), np.float32)
         _native.log_sum_exp(self._cpu, normalizers, scores, cap or 0)
         return Logits(scores, normalizers)
-
-
-def _side_by_side(work: Callable[[Any], None], shares: Sequence[Any]) -> None:
-    """Not with an executor, which takes no work once a program's main thread has returned."""
-    errors: list[Exception] = []
-
-    def attempt(share: Any) -> None:
-        try:
-            work(share)
-        except Exception as error:
-            errors.append(error)
-
-    threads = [Thread(target=attempt, args=[share]) for share in shares[1:]]
-    for thread in threads:
-        thread.start()
-    attempt(shares[0])
-    for thread in threads:
-        thread.join()
-    if errors:
-        raise errors[0]
 
 
 def _coding(format: BlockFormat) -> Coding:

@@ -1,5 +1,6 @@
 """The one tokenizer."""
 
+import codecs
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import cached_property, lru_cache
@@ -208,7 +209,7 @@ class Tokenizer:
 
 def _spell_bytes(piece: str) -> bytes:
     try:
-        return piece.translate(steps.BYTE_OF_LETTER).encode("latin-1")
+        return codecs.charmap_encode(piece, "strict", steps.BYTE_OF_LETTER)[0]
     except UnicodeEncodeError:  # put into the vocabulary by hand, outside the byte alphabet
         return piece.encode()
 

@@ -37,7 +37,7 @@ class RepetitionPenalty:
         self._factor = options.repetition_penalty
         self._on_logits = options.penalty_on == "logits"
         counted = task.prompt_ids if options.penalize_prompt and self._factor != 1 else ()
-        self.seen_at_start: Ids = np.unique(np.array(counted, np.intp))
+        self.seen_at_start: Ids = np.array(sorted(set(counted)), np.intp)
 
     def seen_after(self, seen: Ids, token: int) -> Ids:
         return seen if self._factor == 1 or token in seen else np.concatenate((seen, [token]))

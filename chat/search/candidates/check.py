@@ -6,11 +6,12 @@ import subprocess
 import tempfile
 import time
 from collections.abc import Callable, Sequence
+from concurrent import futures
 from concurrent.futures import Future
 from contextlib import ExitStack, suppress
-from functools import cache, partial
+from functools import partial
 from pathlib import Path
-from threading import Event, Lock, Thread
+from threading import Event, Lock
 from typing import NamedTuple
 
 import numpy as np
@@ -18,10 +19,13 @@ import numpy as np
 from beamchat.chat.errors import InputError
 from beamchat.chat.search.candidates.shell import running
 from beamchat.chat.search.protocol import Task
+from beamchat.models.threads import in_thread
 
 MAX_OUTPUT = 1_000_000  # bytes that a command may print, on each stream
 _POLL_SECONDS = 0.01
-_INTERRUPTED = "The check was interrupted."
+_ENDED = "The check was no longer wanted."
+_one_at_a_time = Lock()  # a user's command may well write to a fixed file
+_exiting = Event()
 
 
 class Verdict(NamedTuple):
@@ -29,50 +33,50 @@ class Verdict(NamedTuple):
     said: str  # the conclusion, if any; or else the complaint
 
 
-def checker(task: Task) -> Callable[[str, bool], Verdict | None] | None:
-    """Given a text and whether to wait, it has a verdict, or None for now. Each text is judged
-    once. A function is called on the spot, since what it uses may belong to this thread."""
-    check, seconds = task.options.check, task.options.check_timeout
-    if check is None:
-        return None
-    if isinstance(check, str):
-        started = cache(lambda text: _Background(partial(_run, check, seconds, task.row, text)))
-        return lambda text, wait: started(text).verdict(wait)
-    called = cache(partial(_call, check))
-    return lambda text, wait: called(text)
+class Checker:
+    """Judges each text once. A command runs while the model goes on. A function is called on the
+    spot, since what it uses may belong to this thread."""
+
+    def __init__(self, task: Task) -> None:
+        self._task = task
+        self._verdicts: dict[str, Verdict] = {}
+        self._running: dict[str, Future[Verdict]] = {}
+        self._closed = Event()
+
+    def verdict(self, text: str, wait: bool) -> Verdict | None:
+        """None while a command runs that is not waited for."""
+        if text not in self._verdicts:
+            check = self._task.options.check
+            if callable(check):
+                self._verdicts[text] = _call(check, text)
+            elif verdict := self._from_command(text, wait):
+                self._verdicts[text] = verdict
+        return self._verdicts.get(text)
+
+    def close(self) -> None:
+        """End the command, if one still runs."""
+        self._closed.set()
+
+    def _from_command(self, text: str, wait: bool) -> Verdict | None:
+        if not (outcome := self._running.get(text)):
+            outcome = self._running[text] = in_thread(partial(self._in_turn, text))
+        while wait and not outcome.done():
+            futures.wait([outcome], _POLL_SECONDS)  # on Windows, an endless wait is deaf to Ctrl-C
+        return outcome.result() if outcome.done() else None
+
+    def _in_turn(self, text: str) -> Verdict:
+        def is_wanted() -> bool:
+            return not (self._closed.is_set() or _exiting.is_set())
+
+        with _one_at_a_time:
+            return _run(self._task, text, is_wanted) if is_wanted() else Verdict(False, _ENDED)
 
 
-class _Background:
-    """A command that runs while the model goes on. Ctrl-C ends it, and so does our exit."""
-
-    _one_at_a_time = Lock()  # a user's command may well write to a fixed file
-
-    def __init__(self, run: Callable[[Event], Verdict]) -> None:
-        self._unwanted, self._outcome = Event(), Future[Verdict]()
-        self._thread = Thread(target=self._work, args=[run], daemon=True)
-        atexit.register(self._end)
-        self._thread.start()
-
-    def verdict(self, wait: bool) -> Verdict | None:
-        try:
-            while wait and self._thread.is_alive():
-                self._thread.join(_POLL_SECONDS)  # on Windows, an endless wait is deaf to Ctrl-C
-        except BaseException:
-            self._end()
-            raise
-        return self._outcome.result() if self._outcome.done() else None
-
-    def _work(self, run: Callable[[Event], Verdict]) -> None:
-        try:
-            with self._one_at_a_time:
-                self._outcome.set_result(run(self._unwanted))
-        except Exception as error:
-            self._outcome.set_exception(error)
-        atexit.unregister(self._end)
-
-    def _end(self) -> None:
-        self._unwanted.set()
-        self._thread.join(1)  # longer only if it still waits for its turn
+@atexit.register
+def _end_commands() -> None:
+    _exiting.set()
+    with _one_at_a_time:
+        pass
 
 
 def _call(function: Callable[[str], object], text: str) -> Verdict:
@@ -85,10 +89,9 @@ def _call(function: Callable[[str], object], text: str) -> Verdict:
     return Verdict(True, str(value).strip())
 
 
-def _run(command: str, seconds: float, row: str | None, text: str, unwanted: Event) -> Verdict:
+def _run(task: Task, text: str, is_wanted: Callable[[], bool]) -> Verdict:
     """Its streams are files: it needn't read its input, and no stray child can hold a pipe."""
-    if unwanted.is_set():
-        return Verdict(False, _INTERRUPTED)
+    command, seconds, row = str(task.options.check), task.options.check_timeout, task.row
     try:
         # On Windows, a child that is still dying can keep its files from being removed.
         scratch = tempfile.TemporaryDirectory(prefix="beamchat-", ignore_cleanup_errors=True)
@@ -106,7 +109,7 @@ def _run(command: str, seconds: float, row: str | None, text: str, unwanted: Eve
                 stderr=files.enter_context(err.open("wb")),
                 env=variables,
             ) as process:
-                if complaint := _supervise(process, seconds, (out, err), unwanted):
+                if complaint := _supervise(process, seconds, (out, err), is_wanted):
                     return Verdict(False, complaint)
             stdout, stderr = (each.read_text("utf-8", "replace").strip() for each in (out, err))
     except OSError as error:
@@ -118,11 +121,14 @@ def _run(command: str, seconds: float, row: str | None, text: str, unwanted: Eve
 
 
 def _supervise(
-    process: subprocess.Popen[bytes], seconds: float, outputs: Sequence[Path], unwanted: Event
+    process: subprocess.Popen[bytes],
+    seconds: float,
+    outputs: Sequence[Path],
+    is_wanted: Callable[[], bool],
 ) -> str:
     """Wait for the command. Returns the limit that it broke."""
     deadline = time.monotonic() + seconds
-    while not unwanted.is_set():
+    while is_wanted():
         with suppress(subprocess.TimeoutExpired):
             process.wait(_POLL_SECONDS)
         if any(output.stat().st_size > MAX_OUTPUT for output in outputs):
@@ -131,4 +137,4 @@ def _supervise(
             return ""
         if time.monotonic() > deadline:
             return f"The check was ended after {seconds:g} s: see --check-timeout."
-    return _INTERRUPTED
+    return _ENDED

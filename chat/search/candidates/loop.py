@@ -15,7 +15,7 @@ from beamchat.chat.errors import ConstraintError
 from beamchat.chat.options.declarations import MAX_TRIES, NARROWING, SearchOptions
 from beamchat.chat.results import Answer, CandidateView, Progress
 from beamchat.chat.search.candidates import conclusion
-from beamchat.chat.search.candidates.check import checker
+from beamchat.chat.search.candidates.check import Checker
 from beamchat.chat.search.candidates.poll import Ballot, Poll
 from beamchat.chat.search.preface import Stepping
 from beamchat.chat.search.protocol import Search, Step, Task
@@ -56,7 +56,7 @@ class CandidateSearch:
         self._task, self._start = task, start
         self._options = options = task.options
         self._tries = options.tries or options.beams
-        self._check = checker(task)
+        self._check = None if options.check is None else Checker(task)
         self._poll = Poll(options)
         self._candidates: list[Candidate] = []
         self._unweighed: deque[Moment] = deque()
@@ -103,6 +103,11 @@ class CandidateSearch:
             raise ConstraintError(self._poll.failure())
         return self._answers
 
+    def close(self) -> None:
+        """For a search that is given up."""
+        if self._check:
+            self._check.close()
+
     @property
     def _running(self) -> list[Candidate]:
         return [candidate for candidate in self._candidates if candidate.unchecked is None]
@@ -147,7 +152,8 @@ class CandidateSearch:
         ballot = candidate.unchecked
         assert ballot
         if self._check and (answer := ballot.answer):
-            if not (verdict := self._check(answer.text, not (self._running or self._has_place()))):
+            is_idle = not (self._running or self._has_place())
+            if not (verdict := self._check.verdict(answer.text, wait=is_idle)):
                 return None
             if not verdict.passed:
                 ballot = Ballot(answer, complaint=verdict.said)

@@ -3,7 +3,6 @@
 from beamchat.chat.errors import ConstraintError
 from beamchat.chat.search.constraints.base import Constraint
 from beamchat.chat.search.constraints.choice import Choice, encode_choices
-from beamchat.chat.search.constraints.grammar import regex_grammar
 from beamchat.chat.search.constraints.quote import Quote
 from beamchat.chat.search.constraints.require import Required
 from beamchat.chat.search.constraints.spans import Spans
@@ -27,9 +26,11 @@ def _shape(task: Task, spelling: Spelling) -> Constraint | None:
     if options.choice:
         return Choice(spelling, list(encode_choices(task)))
     if options.regex is not None:
+        # Here and below, because llguidance and jsonschema are slow to import.
+        from beamchat.chat.search.constraints.grammar import regex_grammar
+
         return regex_grammar(spelling, options.regex, task.dummy_space)
     if options.json_schema is not None:
-        # Here, because jsonschema is slow to import.
         from beamchat.chat.search.constraints.schema.build import json_constraint
 
         return json_constraint(task, spelling, options.json_schema)

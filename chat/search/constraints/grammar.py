@@ -5,7 +5,6 @@ import json
 import re
 import threading
 from collections.abc import Callable, Mapping
-from concurrent.futures import ThreadPoolExecutor
 from itertools import takewhile
 from typing import Any, TypeVar
 
@@ -17,6 +16,7 @@ from beamchat.chat.search.constraints.base import Constraint
 from beamchat.chat.search.constraints.patterns import check_pattern
 from beamchat.chat.search.constraints.spelling import Spelling
 from beamchat.chat.search.scores import Mask
+from beamchat.models.threads import in_thread
 
 # Two characters that Unicode promises never to assign. Each has a token past the model's own.
 SLOT = "\U0010fffe"  # in a grammar, stands for text that something else will match
@@ -26,6 +26,8 @@ DECOY = "\U0010ffff"  # in no grammar: what accepts it accepts any text
 # and a model can't lose itself in whitespace.
 _JSON_LAYOUT = {"item_separator": ", ", "key_separator": ": ", "whitespace_flexible": False}
 _LIMITS = LLParserLimits(verbose_errors=False)
+_STACK_BYTES = 250 << 20  # for the longest schema that we take; Windows gives no more
+_SIZING_STACKS = threading.Lock()
 _T = TypeVar("_T")
 
 
@@ -113,12 +115,12 @@ def _compile(spelling: Spelling, lark: str, flag: str) -> LLMatcher:
 
 
 def _on_deep_stack(function: Callable[..., _T], *arguments: Any, **keywords: Any) -> _T:
-    """llguidance recurses along references, and 400 of them overflow a stack on Windows."""
-    with ThreadPoolExecutor(1) as thread:
-        usual = threading.stack_size(64 << 20)
-        outcome = thread.submit(function, *arguments, **keywords)
+    """llguidance recurses along references, and a thousand of them overflow a usual stack."""
+    with _SIZING_STACKS:
+        usual = threading.stack_size(_STACK_BYTES)
+        outcome = in_thread(functools.partial(function, *arguments, **keywords))
         threading.stack_size(usual)
-        return outcome.result()
+    return outcome.result()
 
 
 def _reason(error: str) -> str:

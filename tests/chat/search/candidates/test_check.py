@@ -1,6 +1,7 @@
 import os
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 import pytest
@@ -77,10 +78,10 @@ def test_commands_take_turns_and_end_with_the_process(tmp_path):
     script = """if True:
         import os, time
         from types import SimpleNamespace as Task
-        from beamchat.chat.search.candidates.check import checker
+        from beamchat.chat.search.candidates.check import Checker
         command = "echo $$ >> pids; sleep 100"
-        check = checker(Task(options=Task(check=command, check_timeout=100), row=None))
-        assert check("a", False) is check("b", False) is None
+        check = Checker(Task(options=Task(check=command, check_timeout=100), row=None))
+        assert all(check.verdict(text, wait=False) is None for text in "abc")
         while not os.path.exists("pids"):
             time.sleep(0.01)
         time.sleep(0.1)
@@ -123,6 +124,22 @@ def test_a_slow_check_fails_and_its_children_are_ended(tmp_path):
     message = failure(f"sleep 100 & echo $! > {tmp_path}/pid; wait", check_timeout=0.5)
     assert "ended after 0.5 s" in message
     until(lambda: not is_running(int((tmp_path / "pid").read_text())))
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+def test_a_command_ends_when_its_answer_is_given_up(tiny_model, tmp_path):
+    pid, check = tmp_path / "pid", f"echo $$ > {tmp_path}/new; mv {tmp_path}/new {tmp_path}/pid"
+
+    def interrupting(total, length):
+        if pid.exists():
+            raise KeyboardInterrupt
+        time.sleep(0.001)
+        return total
+
+    options = {"check_timeout": 500, "tries": 500, "max_new_tokens": 8, "score_fn": interrupting}
+    with pytest.raises(KeyboardInterrupt):
+        Chatbot.load(tiny_model).generate("a", check=f"{check}; sleep 500", **options)
+    until(lambda: not is_running(int(pid.read_text())))
 
 
 def test_a_daemon_that_a_check_starts_is_not_waited_for(tmp_path):

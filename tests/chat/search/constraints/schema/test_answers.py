@@ -269,3 +269,9 @@ def test_a_long_chain_of_references_is_an_error():
     chain = {str(link): {"$ref": f"#/$defs/{link + 1}"} for link in range(600)}
     with pytest.raises(ConstraintError, match="too deep"):
         greedy("1", {"$ref": "#/$defs/0", "$defs": chain | {"600": INTEGER}})
+
+
+def test_a_long_chain_of_references_overflows_no_stack():
+    links = {str(n): {"type": "array", "items": {"$ref": f"#/$defs/{n + 1}"}} for n in range(1500)}
+    schema = {"$ref": "#/$defs/0", "$defs": links | {"1500": {"type": "null"}}}
+    assert search(Wish(BYTES, "[[]]"), json_schema=schema, beams=1).texts == ["[[]]"]
