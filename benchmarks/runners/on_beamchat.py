@@ -43,7 +43,7 @@ def widths(widths: list[int], steps: int, **options: Any) -> dict[str, Any]:
     step's milliseconds. On real text, since what the beams say decides what they share."""
     from beamchat.models.kernels.native import NativeKernels
 
-    bot, mix, counts = Runner(backend="native", **options).bot, NativeKernels.add_experts, []
+    bot, mix, counts = Runner(**options).bot, NativeKernels.add_experts, []
 
     def counting(self: Any, x: Any, norm: Any, scores: Any, experts: Any, scale: float) -> None:
         if len(x) == beams:  # so not a prompt

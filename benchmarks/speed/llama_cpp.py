@@ -12,7 +12,7 @@ from statistics import median
 
 from benchmarks.processes import BEAMCHAT, call, run, time_command
 from benchmarks.quality.datasets import gsm8k
-from benchmarks.record import Record, Row, figure, parser_for, run_benchmark, table
+from benchmarks.record import Failure, Record, Row, figure, parser_for, run_benchmark, table
 from benchmarks.speed.cells import ISAS
 from benchmarks.speed.contestants import llama_features, llama_variables
 from benchmarks.workspace import MIXTURE, MODELS, RANDOM_MODELS, Workspace
@@ -24,7 +24,7 @@ WIDTHS = (1, 2, 3, 5, 8, 16)
 OUR_STEPS = {"greedy": 1, "5 beams": 5, "5 sampled rows": "vote", "8 beams": 8}
 # For each part: llama.cpp's work, and ours.
 RATIOS = {
-    "steps": [*product(["greedy"], OUR_STEPS), ("5 sequences", "5 beams"), ("prefill", "prefill")],
+    "steps": [*product(["greedy"], OUR_STEPS), ("5 unrelated", "5 beams"), ("prefill", "prefill")],
     "start": [("start", "start"), ("start with --no-repack", "start")],
     "answers": [("greedy answer", "--vote answer")],
 }
@@ -62,13 +62,13 @@ class Turn:
         flags, mixture = self.flags, self.model == MIXTURE
         sizes = ["-c", 2048, "-npp", flags.prompt, "-pps", "-ntg", flags.steps]
         sizes += ["-npl", "1,5" if mixture else 1, "--output-format", "jsonl"]
-        theirs: Row = {"prefill": [], "greedy": [], "5 sequences": []}
+        theirs: Row = {"prefill": [], "greedy": [], "5 unrelated": []}
         for flash in ("on", "off"):
             lines = run(self._llama("batched-bench", *sizes, "-fa", flash), self._variables).stdout
             one, *five = (json.loads(line) for line in lines.splitlines() if line.startswith("{"))
             theirs["prefill"].append(1000 * one["t_pp"])
             theirs["greedy"].append(1000 * one["t_tg"] / flags.steps)
-            theirs["5 sequences"] += [1000 * test["t_tg"] / flags.steps for test in five]
+            theirs["5 unrelated"] += [1000 * test["t_tg"] / flags.steps for test in five]
         work = OUR_STEPS | {"prefill": None}
         cells = [(flags.prompt, rows) for rows in work.values()]
         arguments = {"runner": {"library": "beamchat", **self._options}, "cells": cells}
@@ -98,7 +98,9 @@ class Turn:
         questions, total = [row.fields["text"] for row in rows], 0.0
         for question in questions:
             said = run(self._completion(question, ANSWER_TOKENS), self._variables).stderr
-            total += sum(map(float, re.findall(r"(?:sampling|eval) time = *([\d.]+) ms", said)))
+            if not (times := re.findall(r"(?:sampling|eval) time = *([\d.]+) ms", said)):
+                raise Failure("llama-completion printed no timings")
+            total += sum(map(float, times))
         ours = self._call("on_beamchat:votes", questions=questions, **self._options)
         return {
             "llama.cpp": {"greedy answer": [total / len(rows)]},
