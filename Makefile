@@ -1,16 +1,17 @@
 PYTHON ?= python3
 VENV ?= .venv
-BIN := $(abspath $(VENV))/bin
+BIN := "$(abspath $(VENV))"/bin
 CLIENTS ?= $(VENV)/clients
 TOOLS ?= $(VENV)/tools
 WINE_HOME ?= $(VENV)/wine
 REQUIRED := setup.cfg $(wildcard requirements/*.txt)
 NATIVE := setup.py $(wildcard models/kernels/csrc/*.* models/kernels/csrc/*/*.*)
 # The package takes a range of torch versions; development and CI use this one.
-# An Intel Mac has none. On Linux, PyPI's comes with 3 GB of CUDA, so with no GPU PyTorch's is used.
-TORCH := $(if $(filter Darwin-x86_64,$(shell uname -s)-$(shell uname -m)),,torch==2.13.0)
+# Older Macs lack it. On Linux, PyPI's comes with 3 GB of CUDA, so with no GPU PyTorch's is used.
+TORCH := $(if $(filter Darwin,$(shell uname -s)),,torch==2.13.0)
 CPU_TORCH ?= https://download.pytorch.org/whl/cpu
 CUDA_IS_WASTED := $(if $(wildcard /dev/nvidiactl /dev/dxg),,$(filter Linux,$(shell uname -s)))
+TOO_OLD := beamchat needs Python 3.11 or later. Name one, as in: make chat PYTHON=python3.12
 # Few of the installed modules are ever imported, so each is compiled on first use instead.
 unexport PYTHONDONTWRITEBYTECODE
 
@@ -68,17 +69,18 @@ lint: $(VENV)/.installed-dev
 
 # mypy takes the package's name from its folder, so it gets a link called beamchat.
 types: $(VENV)/.installed-dev
-	mkdir -p $(VENV)/typecheck && ln -sfn $(CURDIR) $(VENV)/typecheck/beamchat
-	cd $(VENV)/typecheck && $(BIN)/mypy --config-file $(CURDIR)/pyproject.toml \
+	mkdir -p $(VENV)/typecheck && ln -sfn "$(CURDIR)" $(VENV)/typecheck/beamchat
+	cd $(VENV)/typecheck && $(BIN)/mypy --config-file "$(CURDIR)"/pyproject.toml \
 		beamchat/__init__.py beamchat/__main__.py beamchat/cli.py beamchat/chat beamchat/models
 
 docs: $(VENV)/.installed
 	$(BIN)/python docs/scripts/reference.py
 
-$(BIN)/pip:
+$(VENV)/bin/pip:
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "$(TOO_OLD)")'
 	$(PYTHON) -m venv $(VENV)
 
-$(VENV)/.installed: $(REQUIRED) $(NATIVE) | $(BIN)/pip
+$(VENV)/.installed: $(REQUIRED) $(NATIVE) | $(VENV)/bin/pip
 ifdef CUDA_IS_WASTED
 	$(BIN)/pip install --quiet --no-deps --retries 1 --index-url $(CPU_TORCH) $(TORCH) \
 		|| echo "No CPU build of torch came from $(CPU_TORCH), so PyPI's is taken."
@@ -86,7 +88,7 @@ endif
 	$(BIN)/pip install --quiet $(TORCH) --editable '.[embeddings,pdf,serve]'
 	touch $@
 
-$(VENV)/.installed-dev: $(REQUIRED) $(NATIVE) | $(BIN)/pip
+$(VENV)/.installed-dev: $(REQUIRED) $(NATIVE) | $(VENV)/bin/pip
 	$(BIN)/pip install --quiet --no-compile $(TORCH) --editable '.[dev]'
 	touch $@ $(VENV)/.installed
 

@@ -3,7 +3,6 @@
 Nothing is imported before `main` can catch Ctrl-C. The commands are in chat/command_line.py.
 """
 
-import errno
 import gc
 import io
 import os
@@ -48,7 +47,7 @@ if sys.platform == "win32":
 
 def _run() -> int:
     """Run a command, and turn every expected failure into a message and an exit code."""
-    from beamchat.chat.display.terminal import discard, uninterrupted
+    from beamchat.chat.display.terminal import discard, is_closed_pipe, uninterrupted
 
     with uninterrupted():  # an interrupted import can lose Ctrl-C, or make another error of it
         import click
@@ -72,8 +71,7 @@ def _run() -> int:
         message, status = str(OutOfMemoryError("main")), 1
     except OSError as failure:
         discard(sys.stdout)
-        closed = os.name == "nt" and failure.errno == errno.EINVAL and not failure.filename
-        if closed or isinstance(failure, BrokenPipeError):
+        if is_closed_pipe(failure):
             return 0
         culprit = failure.filename or "Writing the output"
         message, status = f"{culprit}: {failure.strerror or failure}.", 1

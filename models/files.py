@@ -11,6 +11,8 @@ from typing import Any
 
 from beamchat.models.errors import ModelError
 
+# On Windows 0o700 would bar colleagues from what is made there, and the user after an elevated run.
+PRIVATE_FOLDER = 0o777 if os.name == "nt" else 0o700
 _SCRATCH = "scratch"
 _HEX = "[0-9a-f]" * 8
 _FOLDERS = f".beamchat-{_HEX}.tmp"
@@ -34,7 +36,7 @@ def replacing(path: Path, *, private: bool = False) -> Iterator[Path]:
     # A folder, since safetensors writes to a file of its own beside the one that it is given.
     folder = path.with_name(f".beamchat-{os.urandom(4).hex()}.tmp")
     scratch = folder / _SCRATCH
-    folder.mkdir(mode=0o700)
+    folder.mkdir(mode=PRIVATE_FOLDER)
     try:
         with _locked(folder):
             scratch.touch(mode=0o600 if private else 0o666)

@@ -68,7 +68,7 @@ def connect(address: str, local_cpus: int, stack: ExitStack) -> ModuleType:
     try:
         import ray  # after the variables are set: it reads some of them on import
     except ImportError:
-        raise UsageError("--ray needs Ray: pip install 'beamchat[ray]'.") from None
+        raise UsageError('--ray needs Ray: pip install "beamchat[ray]".') from None
     stack.callback(ray.shutdown)
     try:
         ray.init(address, logging_level=logging.ERROR, log_to_driver=False, **arguments)

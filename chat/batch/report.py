@@ -47,7 +47,7 @@ class Tally:
             MofNCompleteColumn(),
             "rows{task.description}",
             TimeRemainingColumn(),
-            console=Console(stderr=True),
+            console=Console(stderr=True, legacy_windows=False),
             refresh_per_second=2,  # drawing takes time from the search
             transient=True,
             redirect_stdout=False,

@@ -31,7 +31,7 @@ from beamchat.chat.batch.write import (
     encode,
 )
 from beamchat.chat.display import messages
-from beamchat.chat.display.terminal import is_screen
+from beamchat.chat.display.terminal import is_closed_pipe, is_screen
 from beamchat.chat.engine.request import Request
 from beamchat.chat.errors import BeamchatError, ConstraintError, InputError, Notify, UsageError
 from beamchat.chat.options.declarations import MODEL_OPTIONS, ModelOptions
@@ -325,7 +325,7 @@ def _print(entry: bytes) -> None:
     try:
         sys.stdout.buffer.write(entry)
         sys.stdout.buffer.flush()
-    except BrokenPipeError:
-        raise
     except OSError as error:
+        if is_closed_pipe(error):
+            raise
         raise BeamchatError(f"Can't write the answers: {error.strerror}. -o can resume.") from error

@@ -10,7 +10,7 @@ from pathlib import Path
 from beamchat.chat.conversation.record import Conversation
 from beamchat.chat.errors import InputError, UsageError
 from beamchat.chat.home import data_folder
-from beamchat.models.files import remove_scratch_files, replacing
+from beamchat.models.files import PRIVATE_FOLDER, remove_scratch_files, replacing
 
 MAX_NAME_BYTES = 100
 MAX_FILE_BYTES = 64 << 20  # some fifteen million tokens
@@ -128,7 +128,7 @@ def _locked(verb: str) -> Iterator[None]:
     from filelock import FileLock  # slow to import, and shell completion comes through here
 
     try:
-        folder().mkdir(mode=0o700, parents=True, exist_ok=True)
+        folder().mkdir(mode=PRIVATE_FOLDER, parents=True, exist_ok=True)
         with FileLock(folder() / ".lock", timeout=LOCK_WAIT_S, mode=0o600):
             remove_scratch_files(folder())  # no one else is saving, so a killed chat left them
             yield

@@ -1,5 +1,6 @@
 """The user's terminal: what it can do, how large it is, and the signals that it sends."""
 
+import errno
 import os
 import signal
 import sys
@@ -28,6 +29,13 @@ def window_size(stream: TextIO) -> os.terminal_size:
     except (OSError, ValueError):
         columns = lines = 0
     return os.terminal_size((columns or 80, lines or 24))
+
+
+def is_closed_pipe(error: OSError) -> bool:
+    """Windows' C library says EINVAL. So does Python for many a system error, with a `winerror`."""
+    if os.name == "nt" and error.errno == errno.EINVAL:
+        return not (error.filename or getattr(error, "winerror", None))
+    return isinstance(error, BrokenPipeError)
 
 
 def discard(stream: TextIO) -> None:

@@ -11,6 +11,7 @@ from beamchat.chat.results import Answer, FinishReason, Progress, Result, Token
 from beamchat.chat.search import start_search
 from beamchat.chat.search.calibration import ChoiceScorer
 from beamchat.chat.search.candidates.conclusion import tokens_to_state
+from beamchat.chat.search.candidates.loop import CandidateSearch
 from beamchat.chat.search.logprobs import scored_token
 from beamchat.chat.search.protocol import Search, Step, Task
 from beamchat.models.logits import Floats, Logits
@@ -47,6 +48,10 @@ class Run:
         self.step = self.search.advance(logits)
         self.cache.reorder(self.step.parents or [0])
         self.steps += 1
+
+    def end_checks(self) -> None:
+        if isinstance(self.search, CandidateSearch):
+            self.search.close()
 
 
 @dataclass(eq=False)

@@ -64,6 +64,8 @@ class Scheduler:
     def cancel(self, job: Job) -> None:
         """The next step drops it. What it has read stays, for reuse."""
         self._cancelled.append(job)
+        if run := job.run:
+            run.end_checks()  # at once, since that step may be long in coming
 
     def step(self) -> None:
         """Read about a chunk of the waiting prompts, then take one step of every search."""
@@ -271,7 +273,6 @@ class Scheduler:
 
     def _stop(self, job: Job, *, whole: bool) -> None:
         run, job.run = job.run, None
-        if run and isinstance(run.search, CandidateSearch):
-            run.search.close()
         if run:
+            run.end_checks()
             self.caches.release(run.cache, job.spec, whole=whole)

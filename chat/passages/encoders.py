@@ -31,7 +31,7 @@ def load_encoder(role: str, name: str) -> Any:
         with without_progress_bars():  # transformers looks as it is imported, and then draws none
             import sentence_transformers
     except ImportError:
-        raise UsageError(f"{_NEEDED_BY[role]}: pip install 'beamchat[embeddings]'.") from None
+        raise UsageError(f'{_NEEDED_BY[role]}: pip install "beamchat[embeddings]".') from None
     logging.getLogger("sentence_transformers").setLevel(logging.ERROR)
     if os.path.isdir(folder := user_path(name)):  # noqa: PTH112  (Path's raises on a long name)
         name = str(folder)

@@ -13,6 +13,7 @@ from beamchat.chat.errors import InputError, MissingExtra
 from beamchat.chat.home import cache_folder
 from beamchat.chat.passages.terms import defined_names, searchable
 from beamchat.chat.prompt.attachments import Attachment
+from beamchat.models.files import PRIVATE_FOLDER
 
 VERSION = 1  # of the tables, and of how files are read and cut
 INDEXES_KEPT = 16
@@ -165,7 +166,7 @@ def explaining(path: Path) -> Iterator[None]:
 
 
 def _opened(path: Path) -> sqlite3.Connection:
-    path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+    path.parent.mkdir(mode=PRIVATE_FOLDER, parents=True, exist_ok=True)
     path.touch(mode=0o600)
     for old in sorted(path.parent.glob("*.sqlite"), key=os.path.getmtime)[:-INDEXES_KEPT]:
         old.unlink(missing_ok=True)

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 from beamchat.chat.display.messages import notice
 from beamchat.chat.options.declarations import ModelOptions
 from beamchat.models.checkpoint.find import find_checkpoint
+from beamchat.models.threads import wait_for
 
 if TYPE_CHECKING:
     from beamchat.chat.engine.engine import Engine
@@ -51,7 +52,7 @@ class Loader:
     def wait(self) -> None:
         if not self.busy and not self.done:
             self._settle()
-        self._engine.exception()
+        wait_for(self._engine)
 
     def engine(self) -> "Engine":
         """Wait for the model, and pass on what loading it had to say."""

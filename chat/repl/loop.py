@@ -76,7 +76,8 @@ def _open_conversation(frontend: Frontend, settings: ChatSettings) -> None:
 def _reader(frontend: Frontend, encoding: str | None) -> Callable[[], str]:
     if not frontend.interactive:
         return line_reader(encoding)
-    if not is_screen(sys.stdout) and not is_screen(sys.stderr):
+    # On Windows, prompt_toolkit can draw only on standard output.
+    if not (is_screen(sys.stdout) or (is_screen(sys.stderr) and sys.platform != "win32")):
         frontend.loader.start()
         notice('Each line is a message. To send or paste several as one, put them between """.')
         return partial(read_prompted, encoding)

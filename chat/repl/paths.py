@@ -11,7 +11,7 @@ from urllib.parse import urlsplit
 from beamchat.chat.errors import UsageError
 from beamchat.models.files import user_path
 
-_ESCAPES = os.sep == "/"  # on Windows a backslash parts folders
+_BACKSLASH_ESCAPES = os.sep == "/"  # on Windows a backslash parts folders
 _ESCAPED = re.compile(r"\\(\W)")
 _NEEDS_ESCAPE = re.compile(r"[^\w./~-]")
 
@@ -38,7 +38,7 @@ def unquoted(typed: str) -> str:
 def path_completions(typed: str) -> tuple[str, dict[str, str]]:
     """The last name of a path that is being typed, and what it could become, spelled alike."""
     quote = typed[:1] if typed[:1] in ("'", '"') else ""
-    escaping = _ESCAPES and not quote and bool(_ESCAPED.search(typed))
+    escaping = _BACKSLASH_ESCAPES and not quote and bool(_ESCAPED.search(typed))
     sep = os.sep if typed.rfind(os.sep) > typed.rfind("/") else "/"
     before, slash, last = typed.removeprefix(quote).rpartition(sep)
     folder, start = (_ESCAPED.sub(r"\1", s) if escaping else s for s in (before + slash, last))
@@ -54,7 +54,7 @@ def path_completions(typed: str) -> tuple[str, dict[str, str]]:
 
 def _words(typed: str) -> list[str]:
     words = shlex.shlex(typed, posix=True)
-    words.whitespace_split, words.commenters, words.escape = True, "", "\\" * _ESCAPES
+    words.whitespace_split, words.commenters, words.escape = True, "", "\\" * _BACKSLASH_ESCAPES
     try:
         return list(words)
     except ValueError:  # an apostrophe that opens no quotation

@@ -81,7 +81,7 @@ class Endpoint:
 async def answer_embeddings(service: Service, body: JsonObject, client: wire.Connection) -> str:
     request, model = read_embedding_request(body), service.embedder
     if not has_library():
-        raise ApiError(501, "Embeddings need a package: pip install 'beamchat[embeddings]'.")
+        raise ApiError(501, 'Embeddings need a package: pip install "beamchat[embeddings]".')
     entries, tokens, cut = list[JsonObject](), 0, 0
     for start in range(0, len(request.texts), _EMBEDDED_AT_ONCE):
         texts = request.texts[start : start + _EMBEDDED_AT_ONCE]

@@ -26,7 +26,7 @@ def run_server(
 ) -> None:
     """Whatever can be refused is, before the model is loaded."""
     if not all(map(importlib.util.find_spec, ("starlette", "uvicorn"))):
-        raise UsageError("The server needs Starlette and uvicorn: pip install 'beamchat[serve]'.")
+        raise UsageError('The server needs Starlette and uvicorn: pip install "beamchat[serve]".')
     from beamchat.chat.server.app import make_app
     from beamchat.chat.server.exchange import Service
     from beamchat.chat.server.http import HttpServer

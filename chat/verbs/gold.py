@@ -69,7 +69,7 @@ def show_figures(figures: Mapping[str, Any]) -> None:
     if figures.get("absent"):
         share = figures["absent_left_empty"]
         messages.report(f"Of {figures['absent']:,} absent fields, {share:.1%} were left empty.")
-    console = Console(stderr=True, highlight=False)
+    console = Console(stderr=True, highlight=False, legacy_windows=False)
     for table in _tables(figures):
         if table.row_count:
             console.print(table)

@@ -26,7 +26,8 @@ def chunks(count: int, size: int, doing: str, notify: Notify) -> Iterator[slice]
     slices = [slice(start, start + size) for start in range(0, count, size)]
     if len(slices) > _SILENT_CHUNKS:
         if is_screen(sys.stderr):
-            return iter(track(slices, doing, console=Console(stderr=True), transient=True))
+            console = Console(stderr=True, legacy_windows=False)
+            return iter(track(slices, doing, console=console, transient=True))
         notify(f"{doing}.")
     return iter(slices)
 

@@ -16,7 +16,7 @@ from beamchat.models.config import ModelConfig
 from beamchat.models.errors import ModelError
 from beamchat.models.rope import Rope
 
-_INSTALL = "Install the `transformers` extra: pip install 'beamchat[transformers]'"
+_INSTALL = 'Install the `transformers` extra: pip install "beamchat[transformers]"'
 try:
     import transformers
     from transformers.cache_utils import Cache, CacheLayerMixin

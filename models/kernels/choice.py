@@ -102,15 +102,20 @@ def _instruction_set() -> str | None:
 
 def _available(device: str) -> bool:
     """Importing torch takes seconds, so it is only asked where there may be such a device."""
+    if not (package := importlib.util.find_spec("torch")):
+        return False
     if device == "mps":
         plausible = sys.platform == "darwin" and platform.machine() == "arm64"
     elif sys.platform == "win32":
         system = Path(os.environ["SYSTEMROOT"], "System32")
-        plausible = (system / "nvcuda.dll").exists() or any(system.glob("amdhip64*.dll"))
+        has_driver = (system / "nvcuda.dll").exists() or any(system.glob("amdhip64*.dll"))
+        libraries = Path(package.origin or "").parent / "lib"  # PyPI's torch has neither of these
+        is_built = (libraries / "c10_cuda.dll").exists() or (libraries / "c10_hip.dll").exists()
+        plausible = has_driver and is_built
     else:
         drivers = ("/dev/nvidiactl", "/dev/dxg", "/dev/kfd")  # NVIDIA, WSL, ROCm
         plausible = any(Path(driver).exists() for driver in drivers)
-    if not plausible or not importlib.util.find_spec("torch"):
+    if not plausible:
         return False
     import torch
 

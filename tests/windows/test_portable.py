@@ -1,15 +1,19 @@
 """What Windows does in its own way, with commands that any system has."""
 
+import errno
 import json
+import os
 import subprocess
 import sys
 import threading
+import time
 from pathlib import Path
 
 import pytest
 from filelock import FileLock
 
 from beamchat import ConstraintError
+from beamchat.chat.display.terminal import is_closed_pipe
 from beamchat.chat.repl.paths import path_completions, typed_paths
 from beamchat.models.checkpoint.find import find_checkpoint
 from beamchat.models.errors import ModelError
@@ -64,6 +68,33 @@ def test_a_child_that_outlives_a_check_is_ended():
     """
     assert checked(code, toy.script("a"), check_timeout=60).texts == ["a"]
     FileLock("held").acquire(timeout=20).lock.release()  # the child has it for as long as it lives
+
+
+def test_a_check_is_ended_when_beamchat_is_killed(tiny_model):
+    Path("check.py").write_text("""if True:
+        import filelock, time
+        with filelock.FileLock("held"):
+            open("begun", "w").close()
+            time.sleep(100)
+    """)
+    check = ["--check", f'"{sys.executable}" check.py', "--check-timeout", "100"]
+    ask = ["generate", "hi", "-m", tiny_model, "--choice", "a", "--no-stdin", *check]
+    with subprocess.Popen([sys.executable, "-m", "beamchat", *ask]) as process:
+        while process.poll() is None and not Path("begun").exists():
+            time.sleep(0.02)
+        process.kill()
+    assert Path("begun").exists()
+    FileLock("held").acquire(timeout=20).lock.release()
+
+
+def test_only_a_failed_write_is_taken_for_a_closed_pipe():
+    system_error = OSError(errno.EINVAL, "The paging file is too small", None, 1455)
+    assert not is_closed_pipe(system_error)
+    reading, writing = os.pipe()
+    os.close(reading)
+    with os.fdopen(writing, "wb", buffering=0) as pipe, pytest.raises(OSError) as raised:
+        pipe.write(b"a")
+    assert is_closed_pipe(raised.value)
 
 
 def test_a_prompt_is_not_expanded(tiny_model):

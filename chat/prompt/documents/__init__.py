@@ -55,7 +55,7 @@ def _pdf_pages(content: bytes, source: str, notify: Notify) -> list[str]:
 
         from beamchat.chat.prompt.documents.pdf.text import pdf_pages
     except ImportError:
-        raise MissingExtra(f"Reading {source} needs pypdf: pip install 'beamchat[pdf]'.") from None
+        raise MissingExtra(f'Reading {source} needs pypdf: pip install "beamchat[pdf]".') from None
     return pdf_pages(content, source, MAX_PAGES, notify)
 
 

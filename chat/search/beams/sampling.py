@@ -63,8 +63,8 @@ class Drawer:
         self._temperature = max(options.temperature, _COLDEST)
         self._generator = np.random.default_rng(_seed(options, task))
         # How far below the peak min-p can keep a token, with room for rounding. Top-p needs all.
-        is_enough = options.min_p and options.top_p == 1
-        self._reach = 1 - self._temperature * math.log(options.min_p) if is_enough else math.inf
+        min_p = options.min_p if options.top_p == 1 else 0
+        self._reach = 1 - self._temperature * math.log(min_p) if min_p else math.inf
 
     def tokens(self, row: Scores) -> Iterator[int]:
         """In the order drawn. The others follow, best first, should a constraint refuse those."""

@@ -6,7 +6,6 @@ import subprocess
 import tempfile
 import time
 from collections.abc import Callable, Sequence
-from concurrent import futures
 from concurrent.futures import Future
 from contextlib import ExitStack, suppress
 from functools import partial
@@ -19,7 +18,7 @@ import numpy as np
 from beamchat.chat.errors import InputError
 from beamchat.chat.search.candidates.shell import running
 from beamchat.chat.search.protocol import Task
-from beamchat.models.threads import in_thread
+from beamchat.models.threads import in_thread, wait_for
 
 MAX_OUTPUT = 1_000_000  # bytes that a command may print, on each stream
 _POLL_SECONDS = 0.01
@@ -60,8 +59,8 @@ class Checker:
     def _from_command(self, text: str, wait: bool) -> Verdict | None:
         if not (outcome := self._running.get(text)):
             outcome = self._running[text] = in_thread(partial(self._in_turn, text))
-        while wait and not outcome.done():
-            futures.wait([outcome], _POLL_SECONDS)  # on Windows, an endless wait is deaf to Ctrl-C
+        if wait:
+            wait_for(outcome)
         return outcome.result() if outcome.done() else None
 
     def _in_turn(self, text: str) -> Verdict:

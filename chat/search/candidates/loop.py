@@ -25,7 +25,7 @@ from beamchat.models.logits import Logits
 _FOR_A_VOTE = {"temperature": 0.7, "min_p": 0.05}
 _FOR_A_CHECK = {"temperature": 1.0, "min_p": 0.05}
 # Once the winner is certain, the others have this much longer to agree with it.
-_GRACE, _GRACE_STEPS = 1.25, 32
+_GRACE_FACTOR, _GRACE_STEPS = 1.25, 32
 # A candidate knows nothing of the others, nor of its judge.
 _OWN_DEFAULTS = (
     *("vote", "check", "tries", "check_timeout", "min_agreement"),
@@ -60,7 +60,7 @@ class CandidateSearch:
         self._poll = Poll(options)
         self._candidates: list[Candidate] = []
         self._unweighed: deque[Moment] = deque()
-        self._step, self._last_step = 0, math.inf
+        self._step, self._deadline = 0, math.inf
         self._first: Logits | None = None  # the prompt's
         self._prompt_row = 0
         self._answers: list[Answer] = []
@@ -174,8 +174,8 @@ class CandidateSearch:
         if not (unheard := [c for c in self._candidates[: self.max_live_rows] if not c.ballot]):
             return len(scores) >= self.max_live_rows and self._poll.is_decided(to_come)
         if self._poll.is_certain(to_come):
-            self._last_step = min(self._last_step, _GRACE * step + _GRACE_STEPS)
-        if step < self._last_step:
+            self._deadline = min(self._deadline, _GRACE_FACTOR * step + _GRACE_STEPS)
+        if step < self._deadline:
             return False
         for candidate in unheard:
             candidate.ballot = Ballot(None)

@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 import numpy as np
 from llguidance import LLMatcher, LLParserLimits, LLTokenizer, TokenizerWrapper, regex_to_lark
 
-from beamchat.chat.errors import ConstraintError, UsageError
+from beamchat.chat.errors import ConstraintError, OutOfMemoryError, UsageError
 from beamchat.chat.search.constraints.base import Constraint
 from beamchat.chat.search.constraints.patterns import check_pattern
 from beamchat.chat.search.constraints.spelling import Spelling
@@ -118,8 +118,12 @@ def _on_deep_stack(function: Callable[..., _T], *arguments: Any, **keywords: Any
     """llguidance recurses along references, and a thousand of them overflow a usual stack."""
     with _SIZING_STACKS:
         usual = threading.stack_size(_STACK_BYTES)
-        outcome = in_thread(functools.partial(function, *arguments, **keywords))
-        threading.stack_size(usual)
+        try:  # no daemon: one that came back from Rust while Python exits would crash it
+            outcome = in_thread(functools.partial(function, *arguments, **keywords), daemon=False)
+        except RuntimeError as error:  # no room for the stack
+            raise OutOfMemoryError("main") from error
+        finally:
+            threading.stack_size(usual)
     return outcome.result()
 
 

@@ -185,7 +185,7 @@ def test_a_missing_library_gets_a_one_line_fix(run, word_embedder, monkeypatch):
     monkeypatch.setattr(embedder, "load_encoder", word_embedder)
     monkeypatch.setitem(sys.modules, "sentence_transformers", None)
     embedder.load_encoder.cache_clear()
-    with pytest.raises(UsageError, match=r"^.*pip install 'beamchat\[embeddings\]'\.$"):
+    with pytest.raises(UsageError, match=r'^.*pip install "beamchat\[embeddings\]"\.$'):
         run(f"{LABEL} -o out.csv")
     assert not Path("out.csv").exists()
     assert len(run(f"{BATCH} --examples solved.csv")[0]) == 3  # a small file needs no embedder

@@ -25,7 +25,7 @@ def pdf_pages(content: bytes, source: str, max_pages: int, notify: Notify) -> li
         raise InputError(f"{source} is encrypted. Save a copy without its password.") from None
     except DependencyError as error:
         raise MissingExtra(
-            f"{source} needs another package: {error!s:.200}. Try pip install 'beamchat[pdf]'."
+            f'{source} needs another package: {error!s:.200}. Try pip install "beamchat[pdf]".'
         ) from None
     except LimitReachedError as error:
         raise InputError(f"{source} is beyond one of pypdf's limits: {error!s:.200}") from None

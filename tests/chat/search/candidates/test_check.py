@@ -7,6 +7,9 @@ from pathlib import Path
 import pytest
 
 from beamchat import Chatbot, ConstraintError
+from beamchat.chat.engine.loading import load_engine
+from beamchat.chat.engine.request import Request
+from beamchat.chat.options.declarations import ModelOptions, SearchOptions
 from support import toy
 from support.checkpoints import save_tiny_chat_model
 from support.families import FAMILIES
@@ -139,6 +142,19 @@ def test_a_command_ends_when_its_answer_is_given_up(tiny_model, tmp_path):
     options = {"check_timeout": 500, "tries": 500, "max_new_tokens": 8, "score_fn": interrupting}
     with pytest.raises(KeyboardInterrupt):
         Chatbot.load(tiny_model).generate("a", check=f"{check}; sleep 500", **options)
+    until(lambda: not is_running(int(pid.read_text())))
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+def test_a_command_ends_when_its_events_are_no_longer_read(tiny_model, tmp_path):
+    pid, check = tmp_path / "pid", f"echo $$ > {tmp_path}/new; mv {tmp_path}/new {tmp_path}/pid"
+    options = {"check_timeout": 500, "tries": 500, "max_new_tokens": 8}
+    engine = load_engine(ModelOptions(model=str(tiny_model)), print)
+    events = engine.events(Request("a", SearchOptions(check=f"{check}; sleep 500", **options)))
+    while not pid.exists():
+        next(events)
+        time.sleep(0.001)
+    events.close()
     until(lambda: not is_running(int(pid.read_text())))
 
 

@@ -1,11 +1,14 @@
 import json
 import re
+import sys
+import threading
 
 import jsonschema
 import pytest
 
-from beamchat.chat.errors import ConstraintError, UsageError
+from beamchat.chat.errors import ConstraintError, OutOfMemoryError, UsageError
 from beamchat.chat.search import start_search
+from beamchat.chat.search.constraints import grammar
 from support.toy import Intent, Noise, Table, ToyTokenizer, byte_tokenizer, search, task_for
 
 BYTES = byte_tokenizer("<marker>", '{"', '":', ' "', '",', '"}', "name", "age", "null", "ab", " a")
@@ -146,3 +149,12 @@ def test_a_property_may_be_named_like_a_keyword():
 def test_a_regex_that_the_model_cannot_meet_is_an_error(regex):
     with pytest.raises(ConstraintError):
         search(Noise(ToyTokenizer("ab")), regex=regex)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="Windows takes no such size")
+def test_no_room_for_a_deep_stack_is_out_of_memory(monkeypatch):
+    monkeypatch.setattr(grammar, "_STACK_BYTES", 1 << 60)
+    usual = threading.stack_size()
+    with pytest.raises(OutOfMemoryError):
+        search(Noise(BYTES, 0), regex="never compiled before")
+    assert threading.stack_size() == usual
