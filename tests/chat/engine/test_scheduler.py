@@ -1,5 +1,6 @@
 """Requests that join, leave and fail while others run."""
 
+import sys
 import time
 from unittest.mock import Mock
 
@@ -118,7 +119,10 @@ def test_ctrl_c_in_one_call_spares_a_stream_that_shared_its_step(bot):
 def test_a_stream_has_its_text_though_its_second_run_takes_fewer_steps(bot, tmp_path, monkeypatch):
     """Rows run ahead of a slow check, and the second time it is quick."""
     monkeypatch.chdir(tmp_path)
-    scheduler, command = bot._engine.scheduler, "until [ -e go ]; do sleep 0.01; done"
+    (tmp_path / "check.py").write_text(
+        "import os, time\nwhile not os.path.exists('go'): time.sleep(0.01)"
+    )
+    scheduler, command = bot._engine.scheduler, f'"{sys.executable}" check.py'
     options = {"check": command, "beams": 1, "tries": 500, "regex": "ab", "min_new_tokens": 0}
     job = add(scheduler, [5, 7], report_steps=True, check_timeout=60, **options)
     for _ in range(100):
