@@ -7,7 +7,7 @@ from beamchat.chat.display.messages import notice, one_line, report, size_in_byt
 from beamchat.chat.display.terminal import is_screen
 from beamchat.chat.home import config_file
 from beamchat.chat.options.declarations import ModelOptions
-from beamchat.chat.options.sources import has_standing_model, save_model
+from beamchat.chat.options.sources import save_model, standing_model
 from beamchat.models.aliases import ALIAS_OF
 
 
@@ -27,7 +27,7 @@ _BEST_FIRST = (
 def is_first_run() -> bool:
     return (
         bool(sys.stdin and sys.stdin.isatty() and is_screen(sys.stderr))
-        and not has_standing_model()
+        and standing_model() is None
     )
 
 

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator
+from contextlib import suppress
 from itertools import chain
 from typing import Any
 
@@ -14,9 +15,10 @@ from beamchat.chat.engine.loading import (
     open_model,
     weight_memory,
 )
-from beamchat.chat.errors import ModelError
+from beamchat.chat.errors import BeamchatError, ModelError
 from beamchat.chat.home import config_file
-from beamchat.chat.options.declarations import ModelOptions
+from beamchat.chat.options.declarations import ModelOptions, split_model
+from beamchat.chat.options.sources import standing_model
 from beamchat.models.aliases import ALIAS_OF, ALIASES
 from beamchat.models.checkpoint.find import other_programs_checkpoints
 from beamchat.models.checkpoint.gguf import GgufCheckpoint
@@ -70,10 +72,13 @@ def show_models(as_json: bool) -> None:
         print_json(rows)
         return
     alias_width, width = max(map(len, ALIASES)), max(map(len, found))
+    default = None
+    with suppress(BeamchatError):  # a damaged config is for the commands that need it to report
+        default, _ = split_model(standing_model() or ModelOptions.model)
     for name, facts in found.items():
         alias = ALIAS_OF.get(name, "")
         size = size_in_bytes(facts["size_bytes"]) if facts["size_bytes"] else "not downloaded"
-        remark = "  (default)" if alias == ModelOptions.model else ""
+        remark = "  (default)" if default in (alias, name) else ""
         remark += "  (can't be run: `info` says why)" if "error" in facts else ""
         print(f"{alias:<{alias_width}}  {printable(name):<{width}}  {size}{remark}")
 

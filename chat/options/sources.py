@@ -60,8 +60,8 @@ def with_preferences(
     return dataclasses.replace(ModelOptions.of(model), template_var_optional=standing), search
 
 
-def has_standing_model() -> bool:
-    return bool(_from_config(None, ["model"]) or _from_environment(None, ["model"]))
+def standing_model() -> str | None:
+    return _preferences(["model"], {}).get("model")
 
 
 def save_model(name: str) -> None:

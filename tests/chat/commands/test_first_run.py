@@ -2,8 +2,10 @@ import shutil
 import tomllib
 
 import pytest
+from click.testing import CliRunner
 
 from beamchat import UsageError
+from beamchat.chat.command_line import commands
 from beamchat.chat.commands.first_run import _choices
 from beamchat.chat.options.declarations import ModelOptions
 from beamchat.chat.options.sources import save_model, with_preferences
@@ -79,3 +81,13 @@ def test_a_suffix_does_not_outlast_its_model_or_overrule_a_flag():
     assert ModelOptions.of({"quantize": "int8"}).with_model("135m").quantize == "int8"
     with pytest.raises(UsageError, match="another --quantize"):
         with_preferences({"model": "granite:int4", "quantize": "int8"})
+
+
+@pytest.mark.parametrize(
+    ("config", "marked"), [("", ["360m"]), ('model = "granite:int4"', ["granite"]), ("[", [])]
+)
+def test_the_list_of_models_marks_the_one_that_was_chosen(home, config, marked):
+    (home / "config.toml").write_text(config)
+    done = CliRunner().invoke(commands, "models")
+    assert done.exit_code == 0
+    assert [line.split()[0] for line in done.stdout.splitlines() if "(default)" in line] == marked
