@@ -60,8 +60,8 @@ class Turn:
 
     def steps(self) -> Row:
         flags, mixture = self.flags, self.model == MIXTURE
-        sizes = ["-c", 2048, "-npp", flags.prompt, "-pps", "-ntg", flags.steps]
-        sizes += ["-npl", "1,5" if mixture else 1, "--output-format", "jsonl"]
+        sizes = ["-c", 2048, "-npp", flags.prompt, "-ntg", flags.steps, "--output-format", "jsonl"]
+        sizes += ["-npl", "1,5", "-pps"] if mixture else ["-npl", 1]  # -pps fails on Qwen 3.5
         theirs: Row = {"prefill": [], "greedy": [], "5 unrelated": []}
         for flash in ("on", "off"):
             lines = run(self._llama("batched-bench", *sizes, "-fa", flash), self._variables).stdout
