@@ -3,7 +3,6 @@
 import time
 from datetime import timedelta
 
-from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TimeRemainingColumn
 
 from beamchat.chat.batch.resume import Done
@@ -11,6 +10,7 @@ from beamchat.chat.batch.row import Row
 from beamchat.chat.batch.verb import Outcome
 from beamchat.chat.batch.write import describe_failure
 from beamchat.chat.display import messages
+from beamchat.chat.display.terminal import stderr_console
 from beamchat.chat.errors import BeamchatError
 from beamchat.chat.results import Result
 
@@ -47,7 +47,7 @@ class Tally:
             MofNCompleteColumn(),
             "rows{task.description}",
             TimeRemainingColumn(),
-            console=Console(stderr=True, legacy_windows=False),
+            console=stderr_console(),
             refresh_per_second=2,  # drawing takes time from the search
             transient=True,
             redirect_stdout=False,

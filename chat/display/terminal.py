@@ -7,7 +7,10 @@ import sys
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import TextIO
+from typing import TYPE_CHECKING, TextIO
+
+if TYPE_CHECKING:
+    from rich.console import Console
 
 
 def is_screen(stream: TextIO) -> bool:
@@ -29,6 +32,13 @@ def window_size(stream: TextIO) -> os.terminal_size:
     except (OSError, ValueError):
         columns = lines = 0
     return os.terminal_size((columns or 80, lines or 24))
+
+
+def stderr_console(highlight: bool = True) -> "Console":
+    """On Windows, Rich would judge by standard output, and move that one's cursor."""
+    from rich.console import Console  # slow to import, and this module is the first
+
+    return Console(stderr=True, highlight=highlight, legacy_windows=False)
 
 
 def is_closed_pipe(error: OSError) -> bool:

@@ -6,12 +6,12 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
 from beamchat.chat.batch.records import fold
 from beamchat.chat.display import messages
+from beamchat.chat.display.terminal import stderr_console
 
 THRESHOLDS = (0.5, 0.7, 0.8, 0.9, 0.95)
 CONFUSIONS = 5
@@ -69,7 +69,7 @@ def show_figures(figures: Mapping[str, Any]) -> None:
     if figures.get("absent"):
         share = figures["absent_left_empty"]
         messages.report(f"Of {figures['absent']:,} absent fields, {share:.1%} were left empty.")
-    console = Console(stderr=True, highlight=False, legacy_windows=False)
+    console = stderr_console(highlight=False)
     for table in _tables(figures):
         if table.row_count:
             console.print(table)

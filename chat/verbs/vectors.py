@@ -7,10 +7,9 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 
 import numpy as np
-from rich.console import Console
 from rich.progress import track
 
-from beamchat.chat.display.terminal import is_screen
+from beamchat.chat.display.terminal import is_screen, stderr_console
 from beamchat.chat.errors import Notify
 from beamchat.chat.home import cache_folder
 from beamchat.chat.verbs.embedder import Vectors
@@ -26,8 +25,7 @@ def chunks(count: int, size: int, doing: str, notify: Notify) -> Iterator[slice]
     slices = [slice(start, start + size) for start in range(0, count, size)]
     if len(slices) > _SILENT_CHUNKS:
         if is_screen(sys.stderr):
-            console = Console(stderr=True, legacy_windows=False)
-            return iter(track(slices, doing, console=console, transient=True))
+            return iter(track(slices, doing, console=stderr_console(), transient=True))
         notify(f"{doing}.")
     return iter(slices)
 
